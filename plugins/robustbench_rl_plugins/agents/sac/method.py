@@ -1,0 +1,81 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018, arXiv:1812.05905).
+
+With y = Σₖ γᵏrₖ + γⁿ(1 − d)(minᵢ Q′ᵢ(s′, a′) − α log π(a′|s′)) over n steps, the critics minimise
+(Qᵢ(s, a) − y)², and the actor minimises α log π(ã|s) − minᵢ Qᵢ(s, ã). α aims at an entropy of −|A|.
+"""
+
+import copy
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from robustbench_rl.kit import Experience, Learner, TrainContext, polyak
+from robustbench_rl.plugin import BuildContext
+from robustbench_rl_plugins.agents.actor_critic import ActorCritic
+from robustbench_rl_plugins.agents.sac import SacConfig
+
+STATISTICS_EVERY = 100  # updates between small moves of the observation statistics
+
+
+def build(context: BuildContext[SacConfig]) -> ActorCritic:
+    return ActorCritic(context.task, context.config.hidden, context.config.layers)
+
+
+class Sac(Learner):
+    model: ActorCritic
+
+    def __init__(self, context: TrainContext[SacConfig]) -> None:
+        self.config = config = context.config
+        self.action_size = context.task.action_size
+        self.model = build(context).to(context.device)
+        self.critics = copy.deepcopy(self.model.critics)
+        self.log_alpha = torch.tensor(math.log(0.2), device=context.device, requires_grad=True)
+        self.actor_parameters = [*self.model.actor.parameters(), self.log_alpha]
+        self.actor_optimizer = torch.optim.Adam(self.actor_parameters, config.lr, fused=True)
+        self.critic_optimizer = torch.optim.Adam(self.critics.parameters(), config.lr, fused=True)
+        self.experience = Experience(context, envs=config.envs, capacity=config.buffer)
+
+    def update(self, step: int) -> Mapping[str, Tensor]:
+        config, model = self.config, self.model
+        self._gather(step)
+        batch = self.experience.buffer.sample(config.batch, config.gamma, config.n_step)
+        state, next_state = model.standardize(batch.observation), model.standardize(batch.next_observation)
+        with torch.no_grad():
+            alpha = self.log_alpha.exp()
+            next_action, log_density = model.actor.sample(next_state)
+            value = model.critics(next_state, next_action).amin(0) - alpha * log_density
+            target = batch.reward + batch.discount * value
+        critic_loss = (self.critics(state, model.range.to_unit(batch.action)) - target).square().mean()
+        self.critic_optimizer.zero_grad()
+        critic_loss.backward()
+        self.critic_optimizer.step()
+
+        if step % config.actor_every == 0:
+            action, log_density = model.actor.sample(state)
+            actor_loss = (alpha * log_density - self.critics(state, action).amin(0)).mean()
+            alpha_loss = -self.log_alpha * (log_density.detach().mean() - self.action_size)
+            self.actor_optimizer.zero_grad()
+            (actor_loss + alpha_loss).backward(inputs=self.actor_parameters)
+            self.actor_optimizer.step()
+        polyak(model.critics, self.critics, config.tau)
+        return {"critic": critic_loss}
+
+    def snapshot(self, weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        return {name: value for name, value in weights.items() if not name.startswith("critics.")}
+
+    def budget(self) -> Mapping[str, int]:
+        return {"env_steps": self.experience.steps}
+
+    def _gather(self, step: int) -> None:
+        config, model, experience = self.config, self.model, self.experience
+        while experience.steps < max(config.warmup, config.envs * (config.n_step + 1)):
+            experience.step(
+                lambda x: model.range.to_task(x.new_empty(len(x), self.action_size).uniform_(-1, 1))
+            )
+        experience.step(lambda x: model.range.to_task(model.actor.sample(model.standardize(x))[0]))
+        if config.standardize and step % STATISTICS_EVERY == 0:
+            model.standardize.fit(
+                experience.buffer.sample(4096, config.gamma).observation, 0.05 if step else 1
+            )

@@ -1,0 +1,115 @@
+"""The bundled attacks: their keys and threat models. The modules beside this one carry them out."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from robustbench_rl.plugin import AttackPlugin, Config, Task, Threat, hookimpl
+
+
+class SizedConfig(Config):
+    eps: float = Field(ge=0, le=1e6, description="the size: a std for gaussian, and otherwise a radius")
+    units: Literal["raw", "std", "policy-std"] = Field(
+        default="raw", description="raw; std, multiples of the dataset's std; or policy-std, of the policy's"
+    )
+
+
+class NormedConfig(SizedConfig):
+    norm: Literal["linf", "l2"] = Field(default="linf", description="linf or l2; the task sets the default")
+    per: Literal["step", "episode"] = Field(
+        default="step", description="step or, with l2, episode; the task sets the default"
+    )
+
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        norm = given.get("norm", "l2" if given.get("per") == "episode" else task.defaults.get("norm", "linf"))
+        return {"norm": norm, "per": task.defaults.get("per", "step") if norm == "l2" else "step"}
+
+    @model_validator(mode="after")
+    def _episode_budgets_are_l2(self) -> Self:
+        if self.per == "episode" and self.norm != "l2":
+            raise ValueError("per=episode works only with norm=l2")
+        return self
+
+
+class SearchConfig(SizedConfig):
+    candidates: int = Field(default=20, ge=1, le=10_000, description="uniform points tried at each step")
+
+
+class MinQConfig(SearchConfig):
+    state: Literal["perturbed", "true"] = Field(
+        default="perturbed",
+        description="where Q is read: the perturbed state, as DMBP does, or the true, as RORL does",
+    )
+
+
+class GradientConfig(NormedConfig):
+    steps: int = Field(default=10, ge=1, le=10_000, description="gradient steps for each observation")
+    objective: Literal["action", "q"] = Field(
+        default="action",
+        description="move the action away from the clean one, or lower its Q at the true state",
+    )
+    samples: int = Field(default=8, ge=1, le=1_000, description="draws averaged, if the victim is random")
+
+
+def _bounded(config: SizedConfig, *, adaptive: bool) -> Threat:
+    norm, per = (config.norm, config.per) if isinstance(config, NormedConfig) else ("linf", "step")
+    return Threat(kind="bounded", eps=config.eps, units=config.units, norm=norm, per=per, adaptive=adaptive)
+
+
+def _adaptive(config: SizedConfig) -> Threat:
+    return _bounded(config, adaptive=True)
+
+
+def _gradient_needs(config: GradientConfig) -> list[str]:
+    return ["critic"] if config.objective == "q" else []
+
+
+@hookimpl
+def register_attacks() -> list[AttackPlugin]:
+    return [
+        AttackPlugin(
+            name="none",
+            summary="The true observations",
+            threat=lambda config: Threat(kind="none"),
+            factory=f"{__name__}.noise:Clean",
+        ),
+        AttackPlugin(
+            name="gaussian",
+            summary="Independent Gaussian noise of std eps",
+            config=SizedConfig,
+            threat=lambda config: Threat(kind="gaussian", eps=config.eps, units=config.units),
+            factory=f"{__name__}.noise:Gaussian",
+        ),
+        AttackPlugin(
+            name="uniform",
+            summary="Uniform noise within eps",
+            config=NormedConfig,
+            threat=lambda config: _bounded(config, adaptive=False),
+            factory=f"{__name__}.noise:Uniform",
+        ),
+        AttackPlugin(
+            name="mad",
+            summary="Of random candidates, the one that changes the action most",
+            config=SearchConfig,
+            threat=_adaptive,
+            factory=f"{__name__}.search:Mad",
+        ),
+        AttackPlugin(
+            name="minq",
+            summary="Of random candidates, the one with the lowest Q",
+            config=MinQConfig,
+            needs=["critic"],
+            threat=_adaptive,
+            factory=f"{__name__}.search:MinQ",
+        ),
+        AttackPlugin(
+            name="pgd",
+            summary="Projected gradient steps through the defense and the policy",
+            config=GradientConfig,
+            needs=_gradient_needs,
+            threat=_adaptive,
+            factory=f"{__name__}.gradient:Pgd",
+        ),
+    ]

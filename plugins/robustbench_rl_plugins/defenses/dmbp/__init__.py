@@ -1,0 +1,100 @@
+"""The diffusion model-based predictor."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from robustbench_rl.plugin import TEST_TIME, BuildContext, DefensePlugin, Task, TrainConfig, Trainer, hookimpl
+
+# The paper's Table 4, by task family: the embedding width ζ, and the loss's length M.
+TABLE_4 = {
+    "hopper": (64, 6),
+    "halfcheetah": (64, 2),
+    "walker2d": (64, 4),
+    "pen": (128, 6),
+    "hammer": (128, 6),
+    "door": (128, 6),
+    "relocate": (128, 4),
+    "kitchen": (256, 4),
+}
+
+
+class DmbpConfig(TrainConfig):
+    paper: ClassVar[Mapping[str, Any]] = {
+        "steps": 300_000,
+        "validations": 30,
+        "hidden": 512,
+        "activation": "mish",
+        "batch": 64,
+        "lr": 3e-4,
+        "average": 0.995,
+        "standardize": False,
+        "samples": 50,
+    }
+
+    steps: int = Field(default=8_000, ge=1, le=10**9, description="gradient updates")
+    validations: int = Field(default=8, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
+    validation_episodes: int = Field(default=64, ge=1, le=10_000, description="stretches of data tracked")
+    k: Annotated[Annotated[int, Field(ge=1)] | Literal["table"], TEST_TIME] = Field(
+        default=4,
+        description="the step at which the chain starts; table reads it off the attack (--protocol paper)",
+    )
+    samples: Annotated[int, TEST_TIME] = Field(
+        default=0, ge=0, le=1_000, description="random chains averaged; 0 follows the posterior mean"
+    )
+    width: int = Field(default=16, ge=4, le=512, multiple_of=4, description="the embedding width ζ")
+    hidden: int = Field(default=128, ge=1, le=4096, description="units in each of the head's three layers")
+    activation: Literal["silu", "mish"] = Field(default="silu", description="mish is far slower on a CPU")
+    history: int = Field(default=4, ge=1, le=32, description="N: past estimates that the network sees")
+    unroll: int = Field(default=6, ge=1, le=32, description="M: steps in the non-Markovian loss")
+    diffusion_steps: int = Field(default=10, ge=1, le=100, description="K: noise levels trained on")
+    feedback: Literal["released", "eq7"] = Field(
+        default="released",
+        description="what training feeds back: as the authors' code does, or as Eq. 7 says",
+    )
+    batch: int = Field(default=128, ge=2, le=65_536, description="windows per update")
+    lr: float = Field(default=2e-3, gt=0, description="Adam's learning rate")
+    average: float = Field(
+        default=0.98, ge=0, lt=1, description="decay of the weights' average, every 5 updates"
+    )
+    standardize: bool = Field(default=True, description="standardise the network's inputs")
+
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        width, unroll = TABLE_4.get(task.family or "", (64, 6))
+        narrowing = 1 if given.get("preset") == "paper" else 4
+        return super().defaults(task, given) | {"width": width // narrowing, "unroll": unroll}
+
+    @model_validator(mode="after")
+    def _trained_on_k(self) -> Self:
+        highest = 5 if self.k == "table" else self.k
+        if highest > self.diffusion_steps:
+            raise ValueError(
+                f"k={self.k} is past the {self.diffusion_steps} diffusion steps that are trained"
+            )
+        return self
+
+
+def _needs(config: DmbpConfig) -> list[str]:
+    return ["dataset", "vector-observations", *(["paper-protocol"] if config.k == "table" else [])]
+
+
+def _seconds(context: BuildContext[DmbpConfig]) -> float:
+    config = context.config
+    return config.steps * config.unroll * (0.006 + 0.004 * (config.width / 16) ** 2 * config.batch / 128)
+
+
+@hookimpl
+def register_defenses() -> list[DefensePlugin]:
+    return [
+        DefensePlugin(
+            name="dmbp",
+            summary="A diffusion model that denoises each state from the last few (Yang and Xu 2024)",
+            config=DmbpConfig,
+            needs=_needs,
+            factory=f"{__name__}.method:Dmbp",
+            trainer=Trainer(learner=f"{__name__}.method:DmbpLearner", seconds=_seconds),
+            usual_agent="cql",
+        )
+    ]

@@ -1,0 +1,3 @@
+from robustbench_rl.cli import main
+
+main()

@@ -1,0 +1,127 @@
+"""The Python API. The command line is a thin layer over it."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from robustbench_rl.errors import InputError
+from robustbench_rl.progress import Reporter
+from robustbench_rl.registry.discovery import installed
+from robustbench_rl.results.schema import Result
+from robustbench_rl.results.store import read_all
+from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow import grid, recipes
+from robustbench_rl.workflow.catalog import Catalog, only
+from robustbench_rl.workflow.grid import Grid
+from robustbench_rl.workflow.plan import Plan
+from robustbench_rl.workflow.recipes import Collected
+from robustbench_rl.workflow.runner import Resources, Runner
+from robustbench_rl.workflow.suite import read_suite
+
+__all__ = ["Result", "collect", "load_results", "run", "train"]
+
+Location = str | PathLike[str]
+
+
+def run(
+    *,
+    task: Any = None,
+    agent: Any = None,
+    defense: Any = None,
+    attack: Any = None,
+    suite: Location | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    protocol: str | None = None,
+    baseline: bool | None = None,
+    train: bool = True,
+    dry_run: bool = False,
+    device: str = "auto",
+    jobs: int | None = None,
+    out: Location = "results",
+    quiet: bool = False,
+) -> list[Any]:
+    """Score every combination of task, agent, defense and attack, and return a `Result` for each.
+
+    Each of the four takes a spec, a live object, or a list of them. An option that is None takes the suite's
+    value, or else its default: the task's episode count, seed 0, the `strict` protocol, and a baseline.
+    A cell that cannot be scored has a `status` and a `reason`; bad input raises `InputError`.
+    With `dry_run`, nothing is run or written, and each cell is a dict whose `action` says what would happen.
+    """
+    reporter = _reporter(quiet)
+    resources = Resources.of(device=device, jobs=jobs, train=train)
+    components = {"task": task, "agent": agent, "defense": defense, "attack": attack}
+    asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol, baseline=baseline)
+    cells = grid.cells([asked] if suite is None else read_suite(_path(suite), asked))
+    runner = Runner(Plan(cells), _path(out), resources, reporter)
+    return runner.preview() if dry_run else runner.run()
+
+
+def train(
+    *,
+    task: Any = None,
+    agent: Any = None,
+    defense: Any = None,
+    device: str = "auto",
+    threads: int = 1,
+    out: Location | None = None,
+    quiet: bool = False,
+) -> Weights:
+    """Train one agent or defense, unless its weights exist. Return their `folder` and `card`.
+
+    A defense that changes training trains the agent. Weights go to the user's cache, or to the zoo folder `out`.
+    """
+    reporter = _reporter(quiet)
+    resources = Resources.of(device=device, threads=threads)
+    asked = Grid.of(task=task, agent=agent, defense=defense, baseline=False)
+    entry = only(list(grid.entries(asked, Catalog())), "task, agent and defense")
+    trainings = [each for each in entry.trainings if each.defense or not asked.defense]
+    if not trainings:
+        raise InputError(f"{entry.defense_spec if asked.defense else entry.agent.spec} has nothing to train")
+    training = only(trainings, "thing to train")
+    if training.agent:
+        unmet = [*entry.unmet().values()]
+    else:  # a filter serves every agent
+        unmet = [
+            f"{training.label} needs '{need}'"
+            for part in entry.defenses
+            for need in entry.task.lacks(part.as_trained)
+        ]
+    if unmet:
+        raise InputError("; ".join(unmet))
+    return resources.assets(reporter).weights(training, None if out is None else _path(out))
+
+
+def collect(
+    *,
+    task: Any = None,
+    agent: Any = None,
+    steps: int | None = None,
+    seed: int = 0,
+    id: str | None = None,
+    train: bool = True,
+    device: str = "auto",
+    quiet: bool = False,
+) -> Collected:
+    """Write one Minari dataset, unless it exists: the task's own, or `steps` steps of any agent."""
+    reporter = _reporter(quiet)
+    resources = Resources.of(device=device, train=train)
+    request = recipes.Request.of(task=task, agent=agent, steps=steps, seed=seed, id=id)
+    entry, recipe = request.resolve()
+    return Collected.of(resources.assets(reporter).collect(entry, recipe, request.seed))
+
+
+def load_results(*places: Location) -> list[Result]:
+    """Every result in these folders and files (default: `results`). A damaged file is named on stderr."""
+    return list(read_all(map(_path, places or ["results"]), Reporter().warn))
+
+
+def _path(location: Location) -> Path:
+    return Path(location).expanduser()
+
+
+def _reporter(quiet: bool) -> Reporter:
+    reporter = Reporter(quiet)
+    for problem in installed().problems:
+        reporter.warn(problem)
+    return reporter

@@ -1,0 +1,39 @@
+"""The `robustbench-rl` command."""
+
+from typing import Annotated
+
+import typer
+
+from robustbench_rl.cli import listing, making, scoring
+from robustbench_rl.version import __version__
+
+app = typer.Typer(
+    help="Score reinforcement-learning agents and defenses under observation attacks.\n\n"
+    "Try: robustbench-rl run --defense dmbp --agent cql",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command()(scoring.run)
+app.command()(making.train)
+app.command()(making.collect)
+app.command("list")(listing.show)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"robustbench-rl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="robustbench-rl")

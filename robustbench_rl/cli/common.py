@@ -1,0 +1,51 @@
+"""What the commands share: flags, exit statuses and output."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Annotated, Any
+
+import typer
+
+from robustbench_rl.errors import InputError, describe
+
+FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def specs(flag: str, text: str) -> Any:
+    return typer.Option(f"--{flag}", metavar="SPEC", help=text, show_default=False)
+
+
+Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where networks run.")]
+NoTrain = Annotated[bool, typer.Option("--no-train", help="Refuse to train missing weights.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Turn errors into one line and an exit status, and keep what plugins print off stdout."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The same command carries on from here.", err=True)
+        raise typer.Exit(INTERRUPTED) from None
+    except Exception as error:
+        typer.echo(f"Error: {describe(error)}", err=True)
+        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
+
+
+def print_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=1, allow_nan=False, default=str))
+
+
+def print_rich(items: Iterable[Any]) -> None:
+    """Strings are printed as they are. Into a file or a pipe, nothing is wrapped."""
+    from rich.console import Console
+
+    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000)
+    for item in items:
+        console.print(item)

@@ -1,0 +1,79 @@
+"""`train` and `collect`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import robustbench_rl
+from robustbench_rl.cli.common import Device, Json, NoTrain, print_json, specs, working
+
+# Lists, so that a repeated flag is refused and not silently dropped.
+Task = Annotated[list[str] | None, specs("task", "Default: the agent's usual task.")]
+
+
+def train(
+    task: Task = None,
+    agent: Annotated[
+        list[str] | None, specs("agent", "The agent to train, or that the defense trains.")
+    ] = None,
+    defense: Annotated[list[str] | None, specs("defense", "The defense to train.")] = None,
+    device: Device = "auto",
+    threads: Annotated[
+        int, typer.Option(metavar="N", help="CPU threads. Only large networks gain from more.")
+    ] = 1,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A zoo folder. Default: your cache.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train one agent or defense, unless its weights exist. The same command resumes."""
+    with working():
+        weights = robustbench_rl.train(
+            task=task or None,
+            agent=agent or None,
+            defense=defense or None,
+            device=device,
+            threads=threads,
+            out=out,
+        )
+    card = weights.card
+    if as_json:
+        print_json({"folder": weights.folder, **card.model_dump(mode="json")})
+        return
+    score = "" if card.validation_return is None else f" Validation return: {card.validation_return:.1f}."
+    typer.echo(f"Kept update {card.selected_step:,} of {card.steps:,} ({card.selection}).{score}")
+    typer.echo(f"Weights are in {weights.folder}")
+
+
+def collect(
+    task: Task = None,
+    agent: Annotated[
+        list[str] | None, specs("agent", "The agent to roll out. Default: the task's recipe.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="Default: the recipe's, or 100,000.")] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="Collection seed, 0 to 999.")] = 0,
+    dataset_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="The dataset's Minari id.")
+    ] = None,
+    no_train: NoTrain = False,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Write one Minari dataset, unless it exists. The same command resumes."""
+    with working():
+        dataset = robustbench_rl.collect(
+            task=task or None,
+            agent=agent or None,
+            steps=steps,
+            seed=seed,
+            id=dataset_id,
+            train=not no_train,
+            device=device,
+        )
+    if as_json:
+        print_json(asdict(dataset))
+        return
+    sizes = f"{dataset.episodes:,} episodes, {dataset.steps:,} steps, mean return {dataset.mean_return:.1f}"
+    typer.echo(f"{dataset.id}: {sizes}.\nThe dataset is in {dataset.folder}")

@@ -1,0 +1,1 @@
+"""Offline data: collecting episodes, and storing them as Minari datasets."""

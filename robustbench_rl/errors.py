@@ -1,0 +1,50 @@
+"""The errors that the package raises on purpose. Their messages are written for users."""
+
+import difflib
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+
+class RobustBenchError(Exception):
+    """The base of every error below."""
+
+
+class InputError(RobustBenchError, ValueError):
+    """The request cannot be carried out as given. The command line exits with status 2."""
+
+
+class DamagedFileError(RobustBenchError):
+    """A stored result, weight file, checkpoint or dataset cannot be trusted."""
+
+
+class NewerFormatError(DamagedFileError):
+    """A stored file was written in a format that only a later release reads."""
+
+
+class ComponentError(RobustBenchError):
+    """A component broke its contract, as an attack does that exceeds its budget."""
+
+
+class Unsupported(RobustBenchError):
+    """Raised by a component for a pairing that cannot work: the cell is skipped, not failed."""
+
+
+def describe(error: BaseException) -> str:
+    """An error as one line, with its type where the message was not written for users."""
+    if isinstance(error, RobustBenchError):
+        return str(error)
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        message = first["msg"].removeprefix("Value error, ")
+        place = ".".join(map(str, first["loc"]))
+        return f"{place}: {message[0].lower()}{message[1:]}" if place else message
+    return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+
+
+def hint(word: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid word, or else all of them."""
+    choices = sorted(valid)
+    if nearest := difflib.get_close_matches(word[:100], choices, n=1, cutoff=0.5):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."

@@ -1,0 +1,86 @@
+"""Measuring every perturbation against the attack's declared threat model."""
+
+import torch
+from torch import Tensor
+
+from robustbench_rl.errors import ComponentError
+from robustbench_rl.evaluation.victim import expect_shape
+from robustbench_rl.kit import Ball, Masked
+from robustbench_rl.plugin import Task, Threat
+
+# The rounding tolerance. Each dimension is forgiven one float32 step at the observation's size, which is
+# what adding a perturbation to it can cost. The norm of what remains may exceed eps by RELATIVE_TOLERANCE.
+FLOAT32_STEP = 2.0**-23
+RELATIVE_TOLERANCE = 1e-5
+
+
+class Budget:
+    """The account of one shard's episodes."""
+
+    def __init__(self, task: Task, threat: Threat, scale: Tensor, episodes: int) -> None:
+        self._task, self._threat, self._scale = task, threat, scale
+        self._spent = torch.zeros(episodes, dtype=torch.float64, device=scale.device)  # squared ℓ₂ norms
+        self._charged = torch.zeros_like(self._spent)  # the same, less rounding
+        self.max_used = 0.0
+
+    def ball(self, true: Tensor, rows: Tensor) -> Ball | None:
+        eps = self._threat.eps
+        if eps is None:
+            return None
+        return Ball(
+            center=true.clone(),
+            radius=(eps**2 - self._spent[rows]).clamp_min(0).sqrt().float(),
+            norm=self._threat.norm or "linf",
+            scale=self._scale.clone(),
+            valid_range=self._task.observation_range,
+        )
+
+    def deliver(self, true: Tensor, proposal: Tensor | Masked, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The observation and the mask that the victim gets, if the threat allows them."""
+        if isinstance(proposal, Masked) != (self._threat.kind == "mask"):
+            raise ComponentError("an attack returns Masked if, and only if, its threat is a mask")
+        if isinstance(proposal, Masked):
+            expect_shape(proposal.mask, true.shape, "the attack")
+            mask = proposal.mask.bool().clone()
+            count = mask.flatten(1).sum(1)
+            self._check(count, count, self._threat.dims or 0, "masked dimensions")
+            return true.masked_fill(mask, 0), mask
+        expect_shape(proposal, true.shape, "the attack")
+        delivered = proposal.detach().to(true, copy=True)
+        if not torch.equal(delivered, true):
+            self._measure(true, delivered, rows)
+        return delivered, None
+
+    def _measure(self, true: Tensor, delivered: Tensor, rows: Tensor) -> None:
+        threat = self._threat
+        if threat.kind == "none":
+            raise ComponentError(
+                "the attack exceeded its budget: it changed an observation, and declares no threat"
+            )
+        if not delivered.isfinite().all():
+            raise ComponentError("the attack delivered NaN or infinity")
+        change = (delivered.double() - true.double()).abs()
+        rounding = FLOAT32_STEP * torch.maximum(true.abs(), delivered.abs())
+        scale = self._scale.double().clamp_min(1e-30)
+        size = (change / scale).flatten(1)
+        if threat.kind == "gaussian":
+            self.max_used = max(self.max_used, float(size.max()))
+            return
+        if (valid := self._task.observation_range) and not torch.equal(delivered, delivered.clamp(*valid)):
+            raise ComponentError(f"the attack left the observation's valid range {valid}")
+        charge = ((change - rounding).clamp_min(0) / scale).flatten(1)
+        if threat.per == "episode":
+            self._spent[rows] += size.square().sum(1)
+            self._charged[rows] += charge.square().sum(1)
+            size, charge = self._spent.sqrt(), self._charged.sqrt()
+        elif threat.norm == "l2":
+            size, charge = size.norm(dim=1), charge.norm(dim=1)
+        self._check(size, charge, threat.eps or 0, f"in {threat.norm} norm per {threat.per}")
+
+    def _check(self, size: Tensor, charge: Tensor, limit: float, what: str) -> None:
+        used = float(size.max())
+        self.max_used = max(self.max_used, used)
+        if float(charge.max()) > limit * (1 + (RELATIVE_TOLERANCE if charge.is_floating_point() else 0)):
+            raise ComponentError(
+                f"the attack exceeded its budget: {used:.7g} {what}, against {limit:.7g} allowed"
+            )

@@ -1,0 +1,218 @@
+"""The rollout loop: env, attack, budget check, victim, env."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from robustbench_rl import seeds
+from robustbench_rl.errors import ComponentError
+from robustbench_rl.evaluation.budget import Budget
+from robustbench_rl.evaluation.victim import Victim, VictimProbe, map_rows
+from robustbench_rl.kit import Attack, AttackContext, Response, Rng, StepContext
+from robustbench_rl.kit.frames import push
+from robustbench_rl.plugin import Threat
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adversary:
+    attack: Attack
+    threat: Threat
+    scale: Tensor | None = None
+    """The size of one of the threat's units in each dimension, unless they are raw."""
+    protocol: str = "strict"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One step of the episodes that were still running, for an observer. `rows` are their places in the shard."""
+
+    rows: NDArray[Any]
+    observation: NDArray[Any]
+    action: NDArray[Any]
+    reward: NDArray[Any]
+    next_observation: NDArray[Any]
+    terminated: NDArray[Any]
+
+
+@dataclass(kw_only=True)
+class Outcome:
+    returns: list[float] = field(default_factory=list)
+    max_used: float = 0.0
+    flags: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class _Streams:
+    """A shard's random streams, one for each step and role."""
+
+    seed: int
+    shard: int
+    size: int
+
+    def open(self, role: str, step: int, rows: Tensor) -> Rng:
+        generator = torch.Generator(rows.device).manual_seed(
+            seeds.stream_seed(self.seed, self.shard, step, role)
+        )
+        return Rng(generator, rows, self.size)
+
+    def seed_global(self, role: str, step: int, device: torch.device) -> None:
+        """Give code that calls torch.randn, and not its context's generator, a stream of its own too."""
+        seed = seeds.stream_seed(self.seed, self.shard, step, role, "global")
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def isolated(device: torch.device, threads: int = 1) -> Iterator[None]:
+    """Fix the thread count, on which rounding depends, and leave the caller's random state as it was."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def rollout(
+    victim: Victim,
+    adversary: Adversary | None = None,
+    *,
+    seed: int,
+    shard: int,
+    episodes: int,
+    device: torch.device,
+    explore: bool = False,
+    observer: Callable[[Step], None] | None = None,
+) -> Outcome:
+    """Run the first `episodes` episodes of one shard as a batch, from which each leaves as it ends."""
+    task = victim.task
+    streams = _Streams(seed, shard, task.shard_size)
+    outcome, returns = Outcome(), np.zeros(episodes)
+    attacker = _Attacker(adversary, victim, streams, outcome, episodes, device) if adversary else None
+    disclosed = adversary.threat if adversary and adversary.protocol == "paper" else None
+    slots, state = np.arange(episodes), None
+    last_action = torch.zeros(episodes, task.action_size, device=device)
+
+    with isolated(device), torch.no_grad(), closing(task.make_envs(episodes)) as envs:
+        frames = envs.reset(
+            slots, [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)]
+        )
+        for step in range(task.horizon):
+            rows = torch.as_tensor(slots, device=device)
+            observation = torch.tensor(frames, dtype=torch.float32, device=device)
+            context = StepContext(
+                step=step,
+                last_action=last_action,
+                rng=streams.open("victim", step, rows),
+                threat=disclosed,
+                explore=explore,
+            )
+            if attacker:
+                observation, mask = attacker.deliver(observation, rows, state, context)
+                context = replace(context, mask=mask)
+
+            # The only place where the victim's state advances.
+            streams.seed_global("victim", step, device)
+            response, state = victim.respond(observation, state, context)
+            _require_numbers(response, task.discrete, step)
+
+            action = response.action.cpu().numpy()
+            next_frames, reward, terminated, truncated = envs.step(slots, action)
+            if not (np.isfinite(reward).all() and np.isfinite(next_frames).all()):
+                raise ComponentError(f"the environment returned NaN or infinity at step {step}")
+            returns[slots] += reward
+            if observer:
+                observer(
+                    Step(
+                        rows=slots,
+                        observation=frames,
+                        action=action,
+                        reward=reward,
+                        next_observation=next_frames,
+                        terminated=terminated,
+                    )
+                )
+
+            running = np.flatnonzero(~(terminated | truncated))
+            if len(running) == 0:
+                break
+            keep = torch.as_tensor(running, device=device)
+            slots, frames = slots[running], next_frames[running]
+            state = map_rows(lambda x, keep=keep: x[keep], state)  # type: ignore[misc]
+            last_action = response.action[keep]
+            if task.discrete:
+                last_action = torch.nn.functional.one_hot(last_action, task.action_size)
+            last_action = last_action.float()
+            if attacker:
+                attacker.keep(keep)
+
+    outcome.returns = returns.tolist()
+    return outcome
+
+
+def _require_numbers(response: Response, discrete: bool, step: int) -> None:
+    # A discrete policy may rule an action out with a score of minus infinity.
+    if (response.output.isnan() if discrete else ~response.output.isfinite()).any():
+        who = "the policy" if response.policy_input.isfinite().all() else "a defense's filter"
+        raise ComponentError(f"{who} returned NaN or infinity at step {step}")
+
+
+class _Attacker:
+    """The attack's side of one shard: its budget, its memory and the true frames."""
+
+    def __init__(
+        self,
+        adversary: Adversary,
+        victim: Victim,
+        streams: _Streams,
+        outcome: Outcome,
+        episodes: int,
+        device: torch.device,
+    ) -> None:
+        self._adversary, self._victim, self._streams, self._outcome = adversary, victim, streams, outcome
+        scale = torch.ones(()) if adversary.scale is None else adversary.scale
+        self._budget = Budget(victim.task, adversary.threat, scale.to(device), episodes)
+        self._memory: dict[str, Tensor] = {}
+        self._true_input: Tensor | None = None
+        self._random_victim = False
+
+    def deliver(
+        self, true: Tensor, rows: Tensor, state: Any, context: StepContext
+    ) -> tuple[Tensor, Tensor | None]:
+        task, streams, step = self._victim.task, self._streams, context.step
+        self._true_input = push(self._true_input, true.clone(), task.frames)
+        if step == 0 and self._adversary.protocol == "paper":
+            return true, None
+        probe_context = replace(context, rng=streams.open("probe", step, rows))
+        probe = VictimProbe(self._victim, state, probe_context, self._random_victim)
+        attack_context = AttackContext(
+            task=task,
+            step=step,
+            victim=probe,
+            true_input=self._true_input,
+            rng=streams.open("attack", step, rows),
+            episode_rng=streams.open("attack", -1, rows),
+            memory=self._memory,
+            flag=self._outcome.flags.add,
+            _ball=self._budget.ball(true, rows),
+        )
+        streams.seed_global("attack", step, true.device)
+        with torch.enable_grad():
+            proposal = self._adversary.attack.perturb(true.clone(), attack_context)
+        self._random_victim = probe.random
+        delivered = self._budget.deliver(true, proposal, rows)
+        self._outcome.max_used = self._budget.max_used
+        return delivered
+
+    def keep(self, rows: Tensor) -> None:
+        self._memory, self._true_input = map_rows(
+            lambda x: x[rows].detach(), (self._memory, self._true_input)
+        )

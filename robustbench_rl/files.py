@@ -1,0 +1,85 @@
+"""Records, atomic writes, hashes and names for what the package stores."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from platformdirs import user_cache_path
+from pydantic import BaseModel, ConfigDict
+
+from robustbench_rl.errors import DamagedFileError, InputError, NewerFormatError, describe
+
+
+class Record(BaseModel):
+    """A versioned file of strict JSON. A subclass's default for `format` is the newest that it reads."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    format: int
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            content = path.read_bytes()
+            if (version := Record.model_validate_json(content).format) > cls.model_fields["format"].default:
+                raise NewerFormatError(f"{path} has format {version}: upgrade robustbench-rl to read it")
+            return cls.model_validate_json(content)
+        except (OSError, ValueError) as error:
+            raise DamagedFileError(f"{path} is damaged: {describe(error)}") from None
+
+    def write(self, path: Path) -> None:
+        with atomic(path) as draft:
+            draft.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def home() -> Path:
+    """The user's cache: trained weights, and checkpoints of unfinished work."""
+    chosen = os.environ.get("ROBUSTBENCH_RL_HOME")
+    return Path(chosen).expanduser() if chosen else user_cache_path("robustbench-rl")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden path to fill, as a file or a folder, and then move it to `path` in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        draft.unlink(missing_ok=True)
+
+
+def require_writable(folder: Path) -> None:
+    """Create the folder, or refuse before any work is spent on what could not be saved."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "it is a file, not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"cannot write to {folder}: {cause}") from None
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(value: object) -> str:
+    """A short, stable hash of a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def slug(text: str) -> str:
+    """A short form of a spec that is safe as a file name. It need not be unique."""
+    return re.sub(r"[^a-z0-9.+]+", "-", text.lower())[:48].strip("-.")

@@ -1,0 +1,35 @@
+"""What a plugin needs to *implement* its components. This imports torch, so import it from lazy factories."""
+
+from robustbench_rl.kit.attack import Attack, AttackContext, Masked, Probe, Response
+from robustbench_rl.kit.ball import Ball
+from robustbench_rl.kit.experience import Experience
+from robustbench_rl.kit.learner import Dataset, Learner, TrainContext
+from robustbench_rl.kit.networks import ActionRange, Standardizer, mlp, polyak
+from robustbench_rl.kit.policy import Filter, Policy, State, StepContext
+from robustbench_rl.kit.replay import ReplayBuffer, Transitions, Windows
+from robustbench_rl.kit.rng import Rng
+
+__all__ = [
+    "ActionRange",
+    "Attack",
+    "AttackContext",
+    "Ball",
+    "Dataset",
+    "Experience",
+    "Filter",
+    "Learner",
+    "Masked",
+    "Policy",
+    "Probe",
+    "ReplayBuffer",
+    "Response",
+    "Rng",
+    "Standardizer",
+    "State",
+    "StepContext",
+    "TrainContext",
+    "Transitions",
+    "Windows",
+    "mlp",
+    "polyak",
+]

@@ -1,0 +1,82 @@
+"""An attack, and what it may know and do at one step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from robustbench_rl.errors import ComponentError
+from robustbench_rl.kit.ball import Ball
+from robustbench_rl.kit.rng import Rng
+from robustbench_rl.plugin import Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class Response:
+    """What the victim would do. Each field has the leading axes of the observations that were tried."""
+
+    output: Tensor
+    """The policy's differentiable output: the action itself, or a score for each discrete action."""
+    action: Tensor
+    policy_input: Tensor
+    """What the policy saw, after the filters and the frame stack."""
+
+
+class Probe(Protocol):
+    """The victim in its present state. Calling it changes nothing, and never uses the victim's own noise."""
+
+    random: bool
+    """Whether any call so far in these episodes drew random numbers."""
+
+    def __call__(self, observation: Tensor, rows: Tensor | None = None) -> Response:
+        """Try observations of shape (batch, ...) or (candidates, batch, ...).
+
+        `rows` are indices into the batch, for trying only some episodes. Gradients are recorded if
+        `observation` requires them.
+        """
+
+    def undefended(self, policy_input: Tensor) -> Response:
+        """The policy's own response to frame stacks, such as the true ones, with no filter in front of it."""
+
+    def q(self, policy_input: Tensor, action: Tensor) -> Tensor:
+        """The agent's critics, on a last axis, with the leading axes of `action`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackContext:
+    task: Task
+    step: int
+    victim: Probe
+    true_input: Tensor
+    """What an undefended, unattacked policy would see: the stack of true frames."""
+    rng: Rng
+    episode_rng: Rng
+    """Repeats its draws at every step, for choices that hold for a whole episode."""
+    memory: dict[str, Tensor]
+    """Kept from step to step. The runner drops the rows of episodes that end."""
+    flag: Callable[[str], None]
+    """Records, by name, a reason to doubt this cell's score."""
+    _ball: Ball | None
+
+    @property
+    def ball(self) -> Ball:
+        """What the threat allows now: radius `eps`, or what is left of an episode's budget."""
+        if self._ball is None:
+            raise ComponentError("only a threat with eps has a ball")
+        return self._ball
+
+
+@dataclass(frozen=True)
+class Masked:
+    """What a mask attack returns: `mask` is True in the dimensions that read zero."""
+
+    mask: Tensor
+
+
+class Attack:
+    """One instance serves one shard of episodes."""
+
+    def perturb(self, observation: Tensor, context: AttackContext) -> Tensor | Masked:
+        """What to deliver in place of the true frames. The runner checks it against the declared threat."""
+        raise NotImplementedError

@@ -1,0 +1,72 @@
+"""The geometry of a bounded attack."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from robustbench_rl.kit.rng import Rng
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ball:
+    """The observations that may be delivered now. Points may have extra axes in front of the batch."""
+
+    center: Tensor
+    """The true observations."""
+    radius: Tensor
+    """One for each episode, in the threat's units."""
+    norm: Literal["linf", "l2"]
+    scale: Tensor
+    """The size of one unit in each dimension."""
+    valid_range: tuple[float, float] | None = None
+
+    def with_radius(self, radius: Tensor) -> "Ball":
+        return replace(self, radius=radius)
+
+    def select(self, rows: Tensor) -> "Ball":
+        """The ball of some rows of the batch."""
+        return replace(self, center=self.center[rows], radius=self.radius[rows])
+
+    def sample(self, rng: Rng, count: int = 1, *, surface: bool = False) -> Tensor:
+        """Random points of shape (count, batch, ...): uniform in the ball, or on its surface (ℓ∞: corners)."""
+        rng = rng.repeat(count)
+        shape = (count * len(self.center), *self.center.shape[1:])
+        if self.norm == "linf":
+            offset = rng.uniform(shape, -1, 1)
+            offset = offset.sign() if surface else offset
+        else:
+            offset = self._unit(rng.normal(shape))
+            if not surface:
+                offset = offset * self._per_row(rng.uniform(shape[:1]) ** (1 / self.center[0].numel()))
+        return self._point(offset.unflatten(0, (count, -1)) * self._per_row(self.radius))
+
+    def project(self, point: Tensor) -> Tensor:
+        """The point, pulled back into the ball and the valid range."""
+        offset = (point - self.center) / self.scale.clamp_min(1e-30)
+        radius = self._per_row(self.radius)
+        if self.norm == "linf":
+            return self._point(offset.clamp(-radius, radius))
+        return self._point(offset * (radius / self._length(offset)).clamp_max(1))
+
+    def step(self, gradient: Tensor, size: Tensor) -> Tensor:
+        """The change of norm `size`, one for each episode, that gains the most along the gradient."""
+        gradient = gradient * self.scale
+        direction = gradient.sign() if self.norm == "linf" else self._unit(gradient)
+        return direction * self._per_row(size) * self.scale
+
+    def _point(self, offset: Tensor) -> Tensor:
+        point = self.center + offset * self.scale
+        return point.clamp(*self.valid_range) if self.valid_range else point
+
+    def _per_row(self, values: Tensor) -> Tensor:
+        return values.reshape(*values.shape, *[1] * (self.center.ndim - 1))
+
+    def _length(self, offset: Tensor) -> Tensor:
+        axes = tuple(range(1 - self.center.ndim, 0))
+        return torch.linalg.vector_norm(offset, dim=axes, keepdim=True).clamp_min(1e-30)
+
+    def _unit(self, offset: Tensor) -> Tensor:
+        # In double precision, because the squares of a saturated policy's gradients underflow in single.
+        return (offset / self._length(offset.double())).to(offset.dtype)

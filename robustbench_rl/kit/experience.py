@@ -1,0 +1,70 @@
+"""Environments that fill a replay buffer, for learners that train online."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustbench_rl import seeds
+from robustbench_rl.kit.frames import push
+from robustbench_rl.kit.learner import TrainContext
+from robustbench_rl.kit.replay import ReplayBuffer
+
+
+class Experience:
+    """Several environments, stepped together from training seeds and reset as they finish."""
+
+    def __init__(self, context: TrainContext[Any], *, envs: int, capacity: int) -> None:
+        self._task, self._seed, self._device = context.task, context.seed, context.device
+        self._envs, self._count = context.task.make_envs(envs), envs
+        self.buffer = ReplayBuffer(context.task, -(-capacity // envs), envs, context.device)
+        self.steps = 0
+        """Environment steps taken, over all environments."""
+        self._episodes = 0
+        self._restart()
+
+    @torch.no_grad()
+    def step(self, act: Callable[[Tensor], Tensor]) -> None:
+        """Advance every environment. `act` maps frame stacks to actions (indices, if discrete)."""
+        action = act(self._stack)
+        running, ended = np.flatnonzero(~self._final), np.flatnonzero(self._final)
+        frame = np.empty(self._frame.shape, np.float32)
+        reward, terminated, final = (np.zeros(self._count, kind) for kind in (np.float32, bool, bool))
+        if len(running):
+            outcome = self._envs.step(running, action.cpu().numpy()[running])
+            frame[running], reward[running], terminated[running], final[running] = outcome
+        if len(ended):
+            frame[ended] = self._reset(ended)
+        self.buffer.add(
+            self._frame, action, *map(torch.as_tensor, (reward, terminated, self._step, self._final))
+        )
+        self.steps += len(running)
+        self._step = np.where(self._final, 0, self._step + 1)
+        self._final = final | terminated | (self._step >= self._task.horizon)
+        self._frame = torch.as_tensor(frame, device=self._device)
+        self._stack = push(self._stack, self._frame, self._task.frames)
+        if len(ended):
+            self._stack[ended] = push(None, self._frame[ended], self._task.frames)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"buffer": self.buffer.state_dict(), "steps": self.steps, "episodes": self._episodes}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Simulators are not saved, so the episodes that were running are cut short, and new ones start."""
+        self.buffer.load_state_dict(state["buffer"])
+        self.buffer.end_episodes()
+        self.steps, self._episodes = state["steps"], state["episodes"]
+        self._restart()
+
+    def _restart(self) -> None:
+        self._frame = torch.as_tensor(self._reset(np.arange(self._count)), device=self._device).float()
+        self._stack = push(None, self._frame, self._task.frames)
+        self._step = np.zeros(self._count, np.int64)
+        self._final = np.zeros(self._count, bool)
+
+    def _reset(self, slots: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        episodes = range(self._episodes, self._episodes + len(slots))
+        self._episodes += len(slots)
+        return self._envs.reset(slots, [seeds.reset_seed(seeds.TRAINING + self._seed, i) for i in episodes])

@@ -1,0 +1,66 @@
+"""Building blocks that most methods share."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from robustbench_rl.plugin import Task
+
+
+def mlp(
+    sizes: Sequence[int],
+    activation: Callable[[], nn.Module] = nn.ReLU,
+    linear: Callable[[int, int], nn.Module] = nn.Linear,
+) -> nn.Sequential:
+    """Linear layers through `sizes`, with an activation after all but the last."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(sizes):
+        layers += [linear(inputs, outputs), activation()]
+    return nn.Sequential(*layers[:-1])
+
+
+@torch.no_grad()
+def polyak(target: nn.Module, source: nn.Module, rate: float) -> None:
+    """Move the target's parameters a share `rate` of the way to the source's."""
+    torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), rate)
+
+
+class Standardizer(nn.Module):
+    """Observation statistics that are saved with the weights. The identity until fitted."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("std", torch.ones(size))
+
+    def fit(self, observations: Tensor, rate: float = 1.0) -> None:
+        """Move the statistics a share `rate` of the way to those of a batch."""
+        self.mean.lerp_(observations.mean(0), rate)
+        self.std.lerp_(observations.std(0, correction=0) + 1e-3, rate)
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return (observation - self.mean) / self.std
+
+
+class ActionRange(nn.Module):
+    """Converts between [−1, 1] and a task's continuous actions."""
+
+    middle: Tensor
+    half_width: Tensor
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        low, high = (torch.tensor(getattr(task.action_space, end)).float() for end in ("low", "high"))
+        self.register_buffer("middle", (high + low) / 2, persistent=False)
+        self.register_buffer("half_width", (high - low) / 2, persistent=False)
+
+    def to_task(self, unit: Tensor) -> Tensor:
+        return self.middle + self.half_width * unit
+
+    def to_unit(self, action: Tensor) -> Tensor:
+        return (action - self.middle) / self.half_width

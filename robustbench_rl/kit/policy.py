@@ -1,0 +1,71 @@
+"""The two parts of a victim: filters and a policy. Every tensor has the batch as its first axis."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from robustbench_rl.errors import Unsupported
+from robustbench_rl.kit.rng import Rng
+from robustbench_rl.plugin import Threat
+
+State = Any
+"""A filter's memory: None, a tensor, or tuples, lists and dicts of them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepContext:
+    """All that a victim knows besides its observation. It holds no reward and no true state."""
+
+    step: int
+    """0 at an episode's first observation. A batch is always at one step."""
+    last_action: Tensor
+    """The victim's previous action, one-hot if discrete. Zeros at step 0."""
+    rng: Rng
+    mask: Tensor | None = None
+    """Under a mask attack, True where a dimension is hidden."""
+    threat: Threat | None = None
+    """The attack's kind and size under the `paper` protocol, and None under `strict`."""
+    explore: bool = False
+    """True while a dataset is collected: sample actions, if the policy has a distribution."""
+
+
+class Policy(nn.Module):
+    """An agent at test time. It keeps its observation statistics inside, behind the attack."""
+
+    def act(self, observation: Tensor, context: StepContext) -> Tensor:
+        """Actions in the environment's own range or, if discrete, a score for each, of which the best is taken.
+
+        Gradient attacks differentiate this. It must change nothing, because attacks call it too.
+        """
+        raise NotImplementedError
+
+    def q(self, observation: Tensor, action: Tensor) -> Tensor:
+        """Values of shape (batch, critics), for an agent that offers `critic`. Discrete actions are indices."""
+        raise Unsupported("the agent has no critic")
+
+
+class FunctionPolicy(Policy):
+    """A module or callable from a batch of observations to a batch of actions, or of discrete actions' scores."""
+
+    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        self.function = function
+        self.obs_std = getattr(function, "obs_std", None)
+
+    def act(self, observation: Tensor, context: StepContext) -> Tensor:
+        return torch.as_tensor(self.function(observation), dtype=torch.float32, device=observation.device)
+
+
+class Filter(nn.Module):
+    """A defense at test time."""
+
+    def forward(self, observation: Tensor, state: State, context: StepContext) -> tuple[Tensor, State]:
+        """The estimate of one frame, and the next state. `state` is None at step 0.
+
+        It must be pure, with all its memory in `state`: attacks probe it with observations that are never
+        delivered, and only the runner decides which state is kept.
+        """
+        raise NotImplementedError

@@ -1,0 +1,44 @@
+"""What a plugin needs to *declare* its components. Importing this imports no torch.
+
+`robustbench_rl.kit` has what it needs to *implement* them.
+"""
+
+from robustbench_rl.errors import InputError, Unsupported
+from robustbench_rl.plugin.components import (
+    AgentPlugin,
+    AttackPlugin,
+    BuildContext,
+    DefensePlugin,
+    TaskPlugin,
+    Trainer,
+)
+from robustbench_rl.plugin.config import TEST_TIME, Config, TrainConfig
+from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredDataset
+from robustbench_rl.plugin.envs import Envs, GymEnvs
+from robustbench_rl.plugin.hooks import hookimpl
+from robustbench_rl.plugin.task import References, Task
+from robustbench_rl.plugin.threat import Threat
+
+__all__ = [
+    "TEST_TIME",
+    "AgentPlugin",
+    "AttackPlugin",
+    "BuildContext",
+    "Config",
+    "DefensePlugin",
+    "Envs",
+    "Episode",
+    "GymEnvs",
+    "InputError",
+    "Recipe",
+    "References",
+    "Rollouts",
+    "StoredDataset",
+    "Task",
+    "TaskPlugin",
+    "Threat",
+    "TrainConfig",
+    "Trainer",
+    "Unsupported",
+    "hookimpl",
+]

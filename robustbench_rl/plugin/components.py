@@ -1,0 +1,102 @@
+"""What the hooks return: descriptions of components, with lazy factories."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from robustbench_rl.plugin.config import Config
+from robustbench_rl.plugin.task import Task
+from robustbench_rl.plugin.threat import Threat
+
+C = TypeVar("C", bound=Config, covariant=True)
+
+Factory = Callable[[Any], Any] | str
+"""A callable, or `"module:name"` for one that is imported only when it is needed."""
+
+Capabilities = Collection[str] | Callable[[Any], Collection[str]]
+"""Names such as `"critic"`, or a function from the config to them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildContext(Generic[C]):
+    """The argument of an agent's, defense's or attack's factory."""
+
+    task: Task
+    config: C
+    agent_config: Any = None
+    """For a defense that trains the agent: the agent's own config."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trainer:
+    """How weights are made."""
+
+    learner: Factory
+    """From a `kit.TrainContext` to a `kit.Learner`."""
+    seconds: Callable[[BuildContext[Any]], float] | None = None
+    """A rough cost on one CPU core, to tell the user before training starts."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Plugin:
+    kind: ClassVar[str]
+
+    name: str
+    summary: str = ""
+    revision: int = 1
+    """Raise it when behaviour changes: results and weights of other revisions are not reused."""
+    config: type[Config] = Config
+    needs: Capabilities = ()
+    """What the task, agent or defenses must offer. Otherwise the cell is skipped."""
+    offers: Capabilities = ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TaskPlugin(Plugin):
+    kind = "task"
+
+    factory: Factory
+    """From the config to a `Task`."""
+    usual_agent: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AgentPlugin(Plugin):
+    kind = "agent"
+
+    factory: Factory
+    """From a `BuildContext` to a `kit.Policy`. With a trainer, the core then loads its weights."""
+    trainer: Trainer | None = None
+    usual_task: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DefensePlugin(Plugin):
+    """A filter, a change to the agent's training, or both."""
+
+    kind = "defense"
+
+    factory: Factory | None = None
+    """From a `BuildContext` to a `kit.Filter`. With a trainer, the core then loads its weights."""
+    trainer: Trainer | None = None
+    """Trains the filter, once for every agent."""
+    agent_trainer: Trainer | None = None
+    """Trains the agent, in place of the agent's own trainer."""
+    agent_factory: Factory | None = None
+    """Builds the policy that `agent_trainer` trains, where that is not the agent's own network."""
+    smoothing: Callable[[Any], float | None] | None = None
+    """From the config to the std of Gaussian noise that goes on each frame ahead of this defense's filter.
+
+    The core adds this noise itself, because certificates depend on it.
+    """
+    usual_agent: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AttackPlugin(Plugin):
+    kind = "attack"
+
+    factory: Factory
+    """From a `BuildContext` to a `kit.Attack`."""
+    threat: Callable[[Any], Threat]
+    """From the config to the threat model."""

@@ -1,0 +1,44 @@
+"""Typed, frozen configs. Their fields are the keys of a spec."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from robustbench_rl.plugin.task import Task
+from robustbench_rl.seeds import SEED_LIMIT
+
+TEST_TIME = "test-time"
+"""Marks a key that does not affect training, as in `k: Annotated[int, TEST_TIME] = 4`."""
+
+
+class Config(BaseModel):
+    """A component's keys. Stored specs leave defaults out, so a released default must never change.
+
+    A field is a number, a bool, a string, a `Literal`, or a `Path`, whose file is hashed into results.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Defaults that depend on the task, or on the keys that were given."""
+        return {}
+
+
+class TrainConfig(Config):
+    """The keys of whatever trains. Field defaults are the `compact` preset; `paper` lists what differs."""
+
+    paper: ClassVar[Mapping[str, Any]] = {}
+
+    preset: Literal["compact", "paper"] = Field(
+        default="compact", description="compact fits two CPU cores; paper is the published setting"
+    )
+    seed: int = Field(default=0, ge=0, lt=SEED_LIMIT, description="training seed")
+    steps: int = Field(default=10_000, ge=1, le=10**9, description="gradient updates")
+    validations: int = Field(default=20, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
+    validation_episodes: int = Field(default=10, ge=1, le=10_000, description="episodes per validation")
+
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(cls.paper) if given.get("preset") == "paper" else {}

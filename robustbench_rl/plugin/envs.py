@@ -1,0 +1,47 @@
+"""Batched environments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    import gymnasium
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+
+
+class Envs(Protocol):
+    """Numbered environments, of which any subset resets or steps at once. None resets by itself."""
+
+    def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
+        """Start an episode in each slot, as Gymnasium's `reset(seed=...)` would. Return the observations."""
+
+    def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
+        """Return observations, rewards, terminations and truncations, one row per slot."""
+
+    def close(self) -> None: ...
+
+
+class GymEnvs:
+    """`Envs` over ordinary Gymnasium environments."""
+
+    def __init__(self, make: Callable[[], gymnasium.Env[Any, Any]], count: int) -> None:
+        self._envs = [make() for _ in range(count)]
+
+    def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
+        import numpy as np
+
+        return np.stack([self._envs[i].reset(seed=seed)[0] for i, seed in zip(slots, seeds, strict=True)])
+
+    def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
+        import numpy as np
+
+        steps = [self._envs[i].step(action)[:4] for i, action in zip(slots, actions, strict=True)]
+        observations, rewards, terminated, truncated = zip(*steps, strict=True)
+        return np.stack(observations), np.array(rewards, float), np.array(terminated), np.array(truncated)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()

@@ -1,0 +1,100 @@
+"""A task: environments, data, and the rules by which it is scored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from robustbench_rl.errors import InputError
+from robustbench_rl.plugin.datasets import Recipe, StoredDataset
+from robustbench_rl.plugin.envs import Envs, GymEnvs
+
+if TYPE_CHECKING:
+    import gymnasium
+
+
+@dataclass(frozen=True, kw_only=True)
+class References:
+    """The returns that score 0 and 100, and whose they are."""
+
+    low: float
+    high: float
+    source: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Task:
+    """Building one should be quick and import no torch: planning does it before anything is loaded."""
+
+    env_id: str
+    make_envs: Callable[[int], Envs]
+    observation_space: gymnasium.spaces.Box
+    """One frame, as the attack sees it."""
+    action_space: gymnasium.spaces.Box | gymnasium.spaces.Discrete
+    horizon: int
+    """Episodes are cut after this many steps."""
+    frames: int = 1
+    """The policy sees this many frames, oldest first, joined along their first axis."""
+    observation_range: tuple[float, float] | None = None
+    """Where observations have a valid range, as pixels do, attacks stay inside it."""
+    dataset: Recipe | StoredDataset | None = None
+    references: References | None = None
+    min_return: float | None = None
+    """A floor that no episode's return can go below, whatever the policy does."""
+    max_return: float | None = None
+    standard_attacks: tuple[str, ...] = ("none",)
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Values that components may take as their defaults here: `norm`, `per` and `sigma`."""
+    episodes: int = 20
+    shard_size: int = 20
+    """Episodes per batch. It keys the random streams, so a change needs a new revision."""
+    family: str | None = None
+    """Tasks that differ only in their dataset name one family, and share agents that train online."""
+    libraries: tuple[str, ...] = ()
+    """Distributions whose versions affect the dynamics, to be recorded in results."""
+
+    @classmethod
+    def from_gymnasium(cls, env_id: str, **fields: Any) -> Task:
+        """A task over a registered Gymnasium environment. `fields` are any of the class's own."""
+        import gymnasium
+
+        make = partial(gymnasium.make, env_id, max_episode_steps=fields.get("horizon"))
+        with make() as env:
+            if env.spec is None or env.spec.max_episode_steps is None:
+                raise InputError(f"{env_id} has no time limit, so its task needs a horizon")
+            found = {
+                "make_envs": partial(GymEnvs, make),
+                "observation_space": env.observation_space,
+                "action_space": env.action_space,
+                "horizon": env.spec.max_episode_steps,
+            }
+        return cls(env_id=env_id, **found | fields)
+
+    @property
+    def discrete(self) -> bool:
+        return hasattr(self.action_space, "n")
+
+    @property
+    def action_size(self) -> int:
+        """The width of a policy's output: the number of action dimensions, or of discrete actions."""
+        space: Any = self.action_space
+        return int(space.n if self.discrete else space.shape[0])
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one stack of frames."""
+        first, *rest = self.observation_space.shape
+        return (first * self.frames, *rest)
+
+    @property
+    def offers(self) -> frozenset[str]:
+        """What components can need of a task."""
+        return frozenset(
+            {
+                "discrete-actions" if self.discrete else "continuous-actions",
+                "vector-observations" if len(self.input_shape) == 1 else "image-observations",
+                *(["dataset"] if self.dataset else []),
+            }
+        )

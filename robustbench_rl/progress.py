@@ -1,0 +1,70 @@
+"""Messages and progress bars, on stderr."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+
+LOG_INTERVAL = 30.0  # seconds between copies of a bar where stderr is not a terminal
+
+
+class Reporter:
+    """Where long work says what it is doing. Text is printed as it is, never read as markup."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+    def note(self, text: str) -> None:
+        if not self._quiet:
+            self._console.print(text)
+
+    def warn(self, text: str) -> None:
+        """Shown even when quiet."""
+        self._console.print(f"Warning: {text}", style="yellow")
+
+    @contextmanager
+    def bar(self, title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+        """Yield a function that advances a bar by some amount."""
+        progress = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=30),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TimeRemainingColumn(),
+            console=self._console,
+            disable=self._quiet,
+            refresh_per_second=2,
+            speed_estimate_period=120,
+            redirect_stdout=False,
+        )
+        task = progress.add_task(title, total=total, completed=done)
+        logged = time.monotonic()
+
+        def advance(amount: int) -> None:
+            nonlocal logged
+            progress.advance(task, amount)
+            if not (self._quiet or self._console.is_terminal) and time.monotonic() - logged > LOG_INTERVAL:
+                logged = time.monotonic()
+                self._console.print(progress.get_renderable())
+
+        with progress:
+            yield advance
+
+
+def roughly(seconds: float) -> str:
+    """A duration as people say it."""
+    if seconds < 90:
+        return "about a minute" if seconds > 30 else "under a minute"
+    if seconds < 2 * 3600:
+        return f"about {seconds / 60:.0f} minutes"
+    return f"about {seconds / 3600:.0f} hours"

@@ -1,0 +1,142 @@
+"""A plugin together with its resolved config."""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar, get_args, get_origin
+
+from pydantic import TypeAdapter, ValidationError
+
+from robustbench_rl.errors import InputError, describe, hint
+from robustbench_rl.files import file_sha256
+from robustbench_rl.plugin import TEST_TIME, Config, Task
+from robustbench_rl.plugin.components import Capabilities, Factory, Plugin
+from robustbench_rl.registry.specs import spell
+
+P = TypeVar("P", bound=Plugin, covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Component(Generic[P]):
+    plugin: P
+    config: Config
+    task: Task | None
+    """What the defaults were taken from. None for a task itself."""
+
+    @classmethod
+    def resolve(cls, plugin: P, given: Mapping[str, Any], task: Task | None) -> Self:
+        """Check the given keys, typed or as text, and fill in the rest."""
+        label = f"{plugin.kind} '{plugin.name}'"
+        typed = {key: _convert(plugin, key, value) for key, value in given.items()}
+        try:
+            return cls(plugin, _complete(plugin.config, typed, task), task)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["type"] == "missing":
+                key = first["loc"][0]
+                raise InputError(f"{label} needs a value for {key}: {plugin.name}:{key}=...") from None
+            raise InputError(f"{label}: {describe(error)}") from None
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """Every key, as JSON."""
+        return self.config.model_dump(mode="json")
+
+    @cached_property
+    def chosen(self) -> dict[str, Any]:
+        """The keys that differ from their defaults, as JSON.
+
+        A default can depend on other keys, so each key is dropped only if the rest still give this config.
+        """
+        kept = dict(self.config)
+        for key in sorted(kept, key=lambda key: (key == "preset", key)):
+            without = {other: value for other, value in kept.items() if other != key}
+            try:
+                if _complete(self.plugin.config, without, self.task) == self.config:
+                    kept = without
+            except ValidationError:
+                continue
+        return {key: self.values[key] for key in kept}
+
+    @cached_property
+    def spec(self) -> str:
+        return spell(self.plugin.name, self.chosen)
+
+    @cached_property
+    def as_trained(self) -> Self:
+        """This component with its test-time keys at their defaults."""
+        fields = self.plugin.config.model_fields
+        kept = {key: value for key, value in self.chosen.items() if TEST_TIME not in fields[key].metadata}
+        return self.resolve(self.plugin, kept, self.task)
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """The hash of each file of the user's that the config names."""
+        try:
+            return {key: file_sha256(value) for key, value in self.config if isinstance(value, Path)}
+        except OSError as error:
+            raise InputError(f"{self.spec}: cannot read {error.filename}: {error.strerror}") from None
+
+    @cached_property
+    def needs(self) -> frozenset[str]:
+        return self._capabilities(self.plugin.needs)
+
+    @cached_property
+    def offers(self) -> frozenset[str]:
+        return self._capabilities(self.plugin.offers)
+
+    def _capabilities(self, declared: Capabilities) -> frozenset[str]:
+        names = declared(self.config) if callable(declared) else declared
+        return frozenset([names] if isinstance(names, str) else names)
+
+
+def load(factory: Factory) -> Callable[[Any], Any]:
+    return pkgutil.resolve_name(factory) if isinstance(factory, str) else factory
+
+
+def _complete(config: type[Config], given: Mapping[str, Any], task: Task | None) -> Config:
+    return config.model_validate({**(config.defaults(task, given) if task else {}), **given})
+
+
+def _convert(plugin: Plugin, key: str, value: Any) -> Any:
+    label = f"{plugin.kind} '{plugin.name}'"
+    fields = plugin.config.model_fields
+    if key not in fields:
+        advice = hint(key, fields) if fields else "It takes no keys."
+        raise InputError(f"{label} has no key '{key}'. {advice}")
+    try:
+        return _adapter(plugin.config, key).validate_python(_read(fields[key].annotation, value))
+    except ValidationError as error:
+        # A union reports one error for each of its members.
+        wanted = " or ".join(
+            dict.fromkeys(each["msg"].removeprefix("Input should be ") for each in error.errors())
+        )
+        raise InputError(f"{label}: {key} must be {wanted}, not '{value}'") from None
+
+
+def _read(annotation: Any, value: Any) -> Any:
+    """Accept what people type and pydantic does not: fractions, `~`, and choices in any letter case."""
+    if not isinstance(value, str):
+        return value
+    if get_origin(annotation) is Literal:
+        return next((c for c in get_args(annotation) if str(c).lower() == value.lower()), value)
+    if annotation is Path:
+        return Path(value).expanduser()
+    if annotation is float and "/" in value:
+        numerator, _, denominator = value.partition("/")
+        try:
+            return float(numerator) / float(denominator)
+        except (ValueError, ZeroDivisionError):
+            return value
+    for member in get_args(annotation):
+        value = _read(member, value)
+    return value
+
+
+@cache
+def _adapter(config: type[Config], key: str) -> TypeAdapter[Any]:
+    field = config.model_fields[key]
+    annotation: Any = Annotated[field.annotation, *field.metadata, None]
+    return TypeAdapter(annotation, config={"allow_inf_nan": False})

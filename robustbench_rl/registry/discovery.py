@@ -1,0 +1,99 @@
+"""Finding the installed plugins. One that is broken is reported, and the others still load."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pluggy
+
+from robustbench_rl.errors import InputError, describe, hint
+from robustbench_rl.plugin import AgentPlugin, AttackPlugin, DefensePlugin, TaskPlugin, TrainConfig
+from robustbench_rl.plugin.components import Plugin
+from robustbench_rl.plugin.hooks import GROUP, Hooks
+from robustbench_rl.registry.specs import NAME
+
+P = TypeVar("P", bound=Plugin)
+
+KINDS: dict[str, type[Plugin]] = {
+    "tasks": TaskPlugin,
+    "agents": AgentPlugin,
+    "defenses": DefensePlugin,
+    "attacks": AttackPlugin,
+}
+_HOOKS: dict[str, type[Any]] = {f"register_{plural}": kind for plural, kind in KINDS.items()} | {
+    "register_zoo": Path
+}
+
+
+@dataclass
+class Registry:
+    packages: dict[Plugin, str] = field(default_factory=dict)
+    """Every component, with the name of the package that it came from."""
+    zoos: list[Path] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    def all(self, kind: type[P]) -> dict[str, P]:
+        return {plugin.name: plugin for plugin in self.packages if isinstance(plugin, kind)}
+
+    def find(self, kind: type[P], name: str) -> P:
+        plugins = self.all(kind)
+        if name not in plugins:
+            raise InputError(f"unknown {kind.kind} '{name}'. {hint(name, plugins)}")
+        return plugins[name]
+
+
+@cache
+def installed() -> Registry:
+    registry = Registry()
+    # The first to take a name keeps it. Ours go first, so installing a package never changes a spec's meaning.
+    for entry in sorted(
+        entry_points(group=GROUP), key=lambda e: (_package(e) != "robustbench-rl", _package(e))
+    ):
+        try:
+            problems = list(_register(registry, entry))
+        except (Exception, SystemExit) as error:
+            problems = [f"could not be loaded: {describe(error)}"]
+        registry.problems += [f"plugin '{entry.name}' of package '{_package(entry)}' {p}" for p in problems]
+    return registry
+
+
+def _package(entry: EntryPoint) -> str:
+    return entry.dist.name if entry.dist else entry.module
+
+
+def _register(registry: Registry, entry: EntryPoint) -> Iterable[str]:
+    """Add one plugin's components, and yield what is wrong with it."""
+    manager = pluggy.PluginManager(GROUP)
+    manager.add_hookspecs(Hooks)
+    module = entry.load()
+    manager.register(module)
+    callers = manager.get_hookcallers(module) or []
+    if not callers:
+        yield "has no function marked with @hookimpl"
+    for caller in callers:
+        kind = _HOOKS.get(caller.name)
+        if kind is None:
+            yield f"has an unknown hook '{caller.name}'. {hint(caller.name, _HOOKS)}"
+            continue
+        for item in (item for items in caller() for item in items):
+            if not isinstance(item, kind):
+                yield f"returned {type(item).__name__} from {caller.name}, not {kind.__name__}"
+            elif isinstance(item, Path):
+                registry.zoos.append(item)
+            elif fault := _fault(registry, item):
+                yield f"has its {item.kind} '{item.name}' ignored: {fault}"
+            else:
+                registry.packages[item] = _package(entry)
+
+
+def _fault(registry: Registry, plugin: Plugin) -> str | None:
+    if not NAME.fullmatch(plugin.name):
+        return "a name starts with a letter, and has only lower-case letters, digits, '-' and '_'"
+    if owner := registry.all(type(plugin)).get(plugin.name):
+        return f"package '{registry.packages[owner]}' has taken that name"
+    if getattr(plugin, "trainer", None) and not issubclass(plugin.config, TrainConfig):
+        return "it has a trainer, so its config must extend TrainConfig"
+    return None

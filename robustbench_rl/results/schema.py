@@ -1,0 +1,147 @@
+"""Format 1 of a result: one cell, as one file of strict JSON."""
+
+import math
+from statistics import fmean, stdev
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from robustbench_rl.files import Record, digest
+from robustbench_rl.plugin import References, Threat
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class MeasuredThreat(Threat):
+    scale: list[Any] | None = None
+    """The size of one unit in each dimension, unless units are raw."""
+    max_used: float | None = None
+    """The largest size that the runner measured, in the threat's norm (ℓ∞ for `gaussian`) and units."""
+
+
+class WeightsUsed(_Part):
+    """From the card of one set of weights."""
+
+    agent: str | None
+    defense: str | None
+    sha256: str
+    seed: int
+    steps: int
+    budget: dict[str, int]
+    data: dict[str, Any] | None
+    command: str
+
+
+class Provenance(_Part):
+    env_id: str
+    references: References | None
+    standard_attacks: list[str]
+    weights: list[WeightsUsed]
+    files: dict[str, str]
+    """The hashes of the user's own files, by `name.key`."""
+    live: str | None = None
+    """A token that is unique to one run, where a component was a Python object and not an installed plugin."""
+    versions: dict[str, str]
+    device: str | None
+    command: str
+    created: str
+
+
+class Result(Record):
+    format: int = 1
+    kind: Literal["run"] = "run"
+    task: str
+    agent: str
+    defense: str
+    attack: str
+    configs: dict[str, Any]
+    revisions: dict[str, Any]
+    protocol: Literal["strict", "paper"]
+    seed: int
+    episodes: int
+    status: Literal["ok", "skipped", "failed"]
+    reason: str | None = None
+    unmet: list[str] = []
+    """The needs, such as `critic`, for want of which the cell was skipped."""
+    mean: float | None = None
+    ci95: tuple[float, float] | None = None
+    score: float | None = None
+    threat: MeasuredThreat
+    flags: list[str] = []
+    seconds: float = 0.0
+    provenance: Provenance
+    returns: list[float] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.status != "ok":
+            if not self.reason or (self.returns, self.mean, self.ci95, self.score) != (None,) * 4:
+                raise ValueError(f"a {self.status} result has a reason and no scores")
+            return self
+        if not self.returns or len(self.returns) != self.episodes:
+            raise ValueError(f"it should hold {self.episodes} returns")
+        mean = fmean(self.returns)
+        if not (_close(self.mean, mean) and _close(self.score, self.normalized(mean))):
+            raise ValueError("its mean or score does not follow from its returns")
+        if self.episodes > 1 and not (
+            self.ci95 and _close(fmean(self.ci95), mean) and self.ci95[0] <= self.ci95[1]
+        ):
+            raise ValueError("its interval is not centred on its mean")
+        return self
+
+    def normalized(self, value: float) -> float | None:
+        """A return on the scale where the task's references score 0 and 100."""
+        references = self.provenance.references
+        return references and 100 * (value - references.low) / (references.high - references.low)
+
+    @property
+    def slot(self) -> str:
+        """A hash of what was asked for."""
+        asked = (
+            "kind",
+            "task",
+            "agent",
+            "defense",
+            "attack",
+            "configs",
+            "revisions",
+            "protocol",
+            "seed",
+            "episodes",
+        )
+        return digest([getattr(self, name) for name in asked] + [self.provenance.live])
+
+    @property
+    def identity(self) -> str:
+        """A hash of all that must match for a stored result to be reused."""
+        return digest([self.slot, [used.sha256 for used in self.provenance.weights], self.provenance.files])
+
+    def updated(self, **changes: Any) -> Self:
+        """A validated copy."""
+        return self.model_validate(dict(self) | changes)
+
+    def scored(self, returns: list[float], **changes: Any) -> Self:
+        mean = fmean(returns)
+        scores = {"returns": returns, "mean": mean, "ci95": interval(returns), "score": self.normalized(mean)}
+        return self.updated(status="ok", reason=None, **scores, **changes)
+
+
+def interval(values: list[float]) -> tuple[float, float] | None:
+    """Student's 95% interval for the mean. One value gives none."""
+    from scipy.special import stdtrit
+
+    if len(values) < 2:
+        return None
+    mean, half = (
+        fmean(values),
+        float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values)),
+    )
+    return mean - half, mean + half
+
+
+def _close(stored: float | None, computed: float | None) -> bool:
+    if stored is None or computed is None:
+        return stored is computed
+    return math.isclose(stored, computed, rel_tol=1e-9, abs_tol=1e-6)

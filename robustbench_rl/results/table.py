@@ -1,0 +1,83 @@
+"""The table that `run` prints: attacks down the side, defenses across."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from robustbench_rl.results.schema import Result
+
+MAX_COLUMNS = 3
+
+
+def brief(result: Result) -> str:
+    """The score (the return, where there are no references) and its interval; or why there is none."""
+    if result.mean is None:
+        return result.status
+    values = (result.mean, *(result.ci95 or ()))
+    shown = [f"{value if result.score is None else result.normalized(value):.1f}" for value in values]
+    return shown[0] + (f" [{shown[1]}, {shown[2]}]" if result.ci95 else "") + (" !" if result.flags else "")
+
+
+def tables(results: Sequence[Result]) -> Iterator[RenderableType]:
+    """One table for each task, agent and setting, followed by the reasons for its gaps and flags."""
+    groups: defaultdict[tuple[str, str, str, int, int], list[Result]] = defaultdict(list)
+    for result in results:
+        groups[result.task, result.agent, result.protocol, result.seed, result.episodes].append(result)
+    for (task, agent, protocol, seed, episodes), group in groups.items():
+        yield Text(f"\n{agent} on {task}", style="bold")
+        references = group[0].provenance.references
+        measure = "Normalised score" if references else "Mean return"
+        spread = f" [95% interval] over {episodes:,} episodes" if episodes > 1 else " of one episode"
+        yield Text(f"{measure}{spread}; protocol {protocol}, seed {seed}")
+        defenses = list(dict.fromkeys(result.defense for result in group))
+        for first in range(0, len(defenses), MAX_COLUMNS):
+            yield _table(group, defenses[first : first + MAX_COLUMNS])
+        if references:
+            scale = f"0 and 100 are returns of {references.low:.0f} and {references.high:.0f}: {references.source}."
+            yield Text(scale, style="dim")
+        else:
+            yield Text("These are raw returns, because the task has no reference scores.", style="dim")
+        yield from _notes(group)
+
+
+def _table(group: Sequence[Result], defenses: Sequence[str]) -> Table:
+    cells = {(result.attack, result.defense): result for result in group}
+    attacks = list(dict.fromkeys(result.attack for result in group))
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("attack \\ defense", overflow="fold")
+    for defense in defenses:
+        table.add_column(Text(defense), justify="right", overflow="fold")
+    for attack in attacks:
+        row = (cells.get((attack, defense)) for defense in defenses)
+        table.add_row(Text(attack), *(Text(brief(result) if result else "") for result in row))
+    standard = group[0].provenance.standard_attacks
+    if len(standard) > 1 and set(standard) <= set(attacks):
+        worst = (_worst([cells.get((attack, defense)) for attack in standard]) for defense in defenses)
+        table.add_row("worst standard attack", *map(Text, worst), style="bold")
+    return table
+
+
+def _worst(results: Sequence[Result | None]) -> str:
+    """An attack that needs a critic which the agent lacks is waived. Any other gap leaves no worst case."""
+    counted = [result for result in results if result is None or result.unmet != ["critic"]]
+    scored = [result for result in counted if result and result.mean is not None]
+    if not scored or len(scored) < len(counted):
+        return "incomplete"
+    return brief(min(scored, key=lambda result: result.mean or 0)) + (
+        " (waiver)" if counted != results else ""
+    )
+
+
+def _notes(group: Sequence[Result]) -> Iterator[Text]:
+    notes: defaultdict[str, list[str]] = defaultdict(list)
+    for result in group:
+        for note in (
+            [f"{result.status}: {result.reason}"] if result.reason else [f"! {f}" for f in result.flags]
+        ):
+            notes[note].append(f"{result.defense} under {result.attack}")
+    for note, cells in notes.items():
+        yield Text(f"{note} ({cells[0] if len(cells) == 1 else f'{len(cells)} cells'})")

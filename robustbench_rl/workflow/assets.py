@@ -1,0 +1,211 @@
+"""Making the weights and datasets that are missing. Each may need the other, and an agent may need a teacher."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from robustbench_rl import seeds
+from robustbench_rl.errors import ComponentError, InputError
+from robustbench_rl.evaluation.rollout import isolated, rollout
+from robustbench_rl.evaluation.victim import Victim
+from robustbench_rl.files import digest, home, require_writable
+from robustbench_rl.kit import Dataset, Learner, Policy, TrainContext
+from robustbench_rl.plugin import Recipe, Rollouts, StoredDataset
+from robustbench_rl.progress import Reporter
+from robustbench_rl.registry.component import load
+from robustbench_rl.training.loop import fit
+from robustbench_rl.version import versions
+from robustbench_rl.weights import store
+from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow import build
+from robustbench_rl.workflow.catalog import Catalog
+from robustbench_rl.workflow.cells import Entry, TaskChoice, Training, recipe_identity
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assets:
+    reporter: Reporter
+    device: torch.device
+    may_train: bool = True
+    threads: int = 1
+
+    def weights(self, training: Training, out: Path | None = None) -> Weights:
+        """Stored weights, or newly trained ones. With `out`, they end up in that zoo folder."""
+        if found := training.find(out):
+            return found
+        if not self.may_train:
+            raise training.refusal()
+        root = out or store.cache()
+        require_writable(root)
+        with self._exclusive(training.key, f"training {training.label}") as checkpoint:
+            if found := training.find(out):
+                return found
+            self.reporter.note(f"Training {training.label}: {training.cost}.")
+            with isolated(self.device, self.threads):
+                weights = self._train(training, checkpoint, root / training.place)
+            checkpoint.unlink()
+        return weights
+
+    def dataset(self, task: TaskChoice) -> Dataset:
+        source = task.built.dataset
+        if source is None:
+            raise InputError(f"task '{task.spec}' has no dataset")
+        if isinstance(source, StoredDataset):
+            return Dataset(id=source.id, episodes=list(source.load()))
+        return self.collect(Catalog().entry(task, source.agent), source)
+
+    def collect(self, entry: Entry, recipe: Recipe, seed: int = 0) -> Dataset:
+        """The recipe's Minari dataset, collected unless it is there already."""
+        from robustbench_rl.data import collection, minari_store
+
+        task = entry.task
+        origin = {
+            "task": task.spec,
+            "recipe": recipe_identity(recipe),
+            "seed": seed,
+            "files": entry.agent.files,
+        }
+        place = minari_store.folder(recipe.id)
+        with self._exclusive(digest(str(place)), f"collecting {recipe.id}") as scratch:
+            if place.exists():
+                return minari_store.read(recipe.id, origin)
+            require_writable(place.parent)
+            weights = self._all_weights(entry)
+            shares = [
+                share for part in recipe.parts for share in _shares(part, next(iter(weights.values()), None))
+            ]
+            total = sum(steps for _, steps in shares)
+            self.reporter.note(f"Collecting {recipe.id}: {total:,} steps of {entry.agent.spec}.")
+            with self.reporter.bar("Collecting", total) as advance:
+                episodes = collection.collect(
+                    ((build.victim(entry, weights, self.device, rung), steps) for rung, steps in shares),
+                    seed=seed,
+                    folder=scratch / digest([origin, [each.card.sha256 for each in weights.values()]]),
+                    device=self.device,
+                    advance=advance,
+                )
+                dataset = Dataset(id=recipe.id, episodes=list(episodes))
+            minari_store.write(
+                dataset, task.built, algorithm=entry.agent.spec, description=recipe.description, origin=origin
+            )
+            shutil.rmtree(scratch)
+        return dataset
+
+    def _all_weights(self, entry: Entry) -> dict[str, Weights]:
+        if unmet := entry.unmet():
+            raise InputError("; ".join(unmet.values()))
+        return {training.key: self.weights(training) for training in entry.trainings}
+
+    @contextmanager
+    def _exclusive(self, key: str, work: str) -> Iterator[Path]:
+        """Let one process at a time do this work. Yields the path under which it keeps its progress."""
+        folder = home() / "unfinished"
+        require_writable(folder)
+        lock = FileLock(folder / f"{key}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            self.reporter.note(f"Waiting for another process that is {work}.")
+            lock.acquire()
+        try:
+            yield folder / key
+        finally:
+            lock.release()
+
+    def _train(self, training: Training, checkpoint: Path, folder: Path) -> Weights:
+        task, schedule, components = training.task, training.schedule, training.components
+        dataset = self.dataset(task) if training.uses_dataset else None
+
+        def load_agent(agent: str, defense: str) -> Policy:
+            entry = Catalog().entry(task, agent, defense)
+            with isolated(self.device):
+                return build.victim(entry, self._all_weights(entry), self.device).policy
+
+        def score(tensors: dict[str, Tensor]) -> float | None:
+            defense = training.defense and training.defense.as_trained
+            with isolated(self.device, self.threads):
+                if training.agent is None:
+                    assert defense
+                    return learner.validate(build.filter_of(task.built, defense, tensors, self.device))
+                policy = build.policy(task.built, training.agent.as_trained, defense, tensors, self.device)
+                if (own := learner.validate(policy)) is not None:
+                    return own
+            victim = Victim(task.built, policy, build.smoothing(defense))
+            return self._mean_return(victim, schedule.validation_episodes)
+
+        torch.manual_seed(seeds.stream_seed("training", training.seed))
+        learner: Learner = load(training.trainer.learner)(
+            TrainContext(
+                **vars(training.context),
+                device=self.device,
+                seed=training.seed,
+                _dataset=dataset,
+                _load_agent=load_agent,
+            )
+        )
+        history = fit(learner, schedule, score, path=checkpoint, device=self.device, reporter=self.reporter)
+
+        by_return = bool(training.agent) and learner.selection is None
+        measure = (
+            f"mean return over {schedule.validation_episodes} validation episodes" if by_return else None
+        )
+        best_of = f"highest {measure or learner.selection}, of {len(history.scores)} checkpoints"
+        return Weights.save(
+            folder,
+            history.best,
+            history.snapshots,
+            key=training.key,
+            task=task.spec,
+            **{kind: components[kind].spec if kind in components else None for kind in ("agent", "defense")},
+            configs={kind: part.values for kind, part in {"task": task, **components}.items()},
+            revisions={kind: part.plugin.revision for kind, part in {"task": task, **components}.items()},
+            seed=training.seed,
+            steps=schedule.steps,
+            budget=dict(learner.budget()),
+            data=dataset and {"id": dataset.id, "sha256": dataset.sha256, "steps": dataset.steps},
+            selection=best_of if history.scores else "last checkpoint",
+            selected_step=history.best_step,
+            validation_return=history.scores[history.best_step] if by_return else None,
+            validations=history.scores,
+            precision="float16" if learner.half_precision else "float32",
+            command=training.command,
+            seconds=round(history.seconds, 1),
+            device=self.device.type,
+            versions=versions(task.built.libraries),
+        )
+
+    def _mean_return(self, victim: Victim, episodes: int) -> float:
+        size = victim.task.shard_size
+        return fmean(
+            value
+            for shard, first in enumerate(range(0, episodes, size))
+            for value in rollout(
+                victim,
+                seed=seeds.VALIDATION,
+                shard=shard,
+                episodes=min(size, episodes - first),
+                device=self.device,
+            ).returns
+        )
+
+
+def _shares(part: Rollouts, weights: Weights | None) -> list[tuple[int | None, int]]:
+    """Which snapshots to roll out, and for how many steps each."""
+    if part.until_return is None and not part.ladder:
+        return [(None, part.steps)]
+    if weights is None or not weights.card.snapshots:
+        raise ComponentError("the recipe needs snapshots, and its agent keeps none")
+    rungs, scores = weights.card.snapshots, weights.card.validations
+    if part.until_return is not None:
+        last = next((step for step in rungs if scores[step] >= part.until_return), None)
+        if last is None:
+            raise ComponentError(f"no snapshot in {weights.folder} reaches a return of {part.until_return:g}")
+        rungs = [step for step in rungs if step == last or (part.ladder and step < last)]
+    return [(step, -(-part.steps // len(rungs))) for step in rungs]

@@ -1,0 +1,125 @@
+"""Building victims and attacks from components, and running one shard."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from robustbench_rl.errors import ComponentError, InputError, Unsupported
+from robustbench_rl.evaluation.rollout import Adversary, isolated, rollout
+from robustbench_rl.evaluation.victim import Smoothing, Victim
+from robustbench_rl.kit import Filter, Policy
+from robustbench_rl.plugin import BuildContext, Task
+from robustbench_rl.plugin.components import Factory
+from robustbench_rl.registry.component import load
+from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow.cells import AgentChoice, DefenseChoice, Entry
+from robustbench_rl.workflow.shards import Shard, ShardResult
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def find_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError(
+            f"device 'cuda' was asked for, but torch {torch.__version__} finds no CUDA device here"
+        )
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def _frozen(
+    kind: type[M],
+    factory: Factory,
+    context: BuildContext[Any],
+    tensors: Mapping[str, Tensor] | None,
+    device: torch.device,
+) -> M:
+    """A module from a plugin's factory, with its weights, ready to be scored."""
+    with isolated(device):
+        torch.manual_seed(0)  # whatever is left at its initial values is the same in every worker
+        module = load(factory)(context)
+    if not isinstance(module, kind):
+        raise ComponentError(f"a factory returned {type(module).__name__}, not a kit.{kind.__name__}")
+    if tensors is not None:
+        module.load_state_dict(tensors)
+    return module.to(device).requires_grad_(False).eval()
+
+
+def smoothing(defense: DefenseChoice | None) -> list[Filter]:
+    sigma = defense.plugin.smoothing(defense.config) if defense and defense.plugin.smoothing else None
+    return [Smoothing(sigma)] if sigma else []
+
+
+def policy(
+    task: Task,
+    agent: AgentChoice,
+    trained_by: DefenseChoice | None,
+    tensors: Mapping[str, Tensor] | None,
+    device: torch.device,
+) -> Policy:
+    if trained_by and trained_by.plugin.agent_factory:
+        context = BuildContext(task=task, config=trained_by.config, agent_config=agent.config)
+        return _frozen(Policy, trained_by.plugin.agent_factory, context, tensors, device)
+    return _frozen(
+        Policy, agent.plugin.factory, BuildContext(task=task, config=agent.config), tensors, device
+    )
+
+
+def filter_of(
+    task: Task, defense: DefenseChoice, tensors: Mapping[str, Tensor] | None, device: torch.device
+) -> Filter:
+    assert defense.plugin.factory
+    return _frozen(
+        Filter, defense.plugin.factory, BuildContext(task=task, config=defense.config), tensors, device
+    )
+
+
+def victim(
+    entry: Entry, weights: Mapping[str, Weights], device: torch.device, snapshot: int | None = None
+) -> Victim:
+    """`weights` are by training key. `snapshot` picks a rung of the agent's ladder."""
+    task, filters = entry.task.built, []
+    for defense in entry.defenses:
+        filters += smoothing(defense)
+        if defense.plugin.factory:
+            training = entry.filter_training(defense)
+            filters.append(filter_of(task, defense, training and weights[training.key].tensors(), device))
+    training = entry.policy_training
+    tensors = weights[training.key].tensors(snapshot) if training else None
+    return Victim(task, policy(task, entry.agent, training and training.defense, tensors, device), filters)
+
+
+def run_shard(shard: Shard) -> ShardResult:
+    cell, device = shard.cell, find_device(shard.device)
+    task = cell.entry.task.built
+    target = victim(cell.entry, shard.weights, device)
+    scale: Any = shard.dataset_std
+    if cell.threat.units == "policy-std":
+        scale = getattr(target.policy, "obs_std", None)
+        if scale is None:
+            raise Unsupported(
+                f"units=policy-std needs the policy's obs_std, and {cell.entry.agent.spec} has none"
+            )
+    if scale is not None:
+        scale = torch.as_tensor(scale).float()
+        if scale.shape != task.observation_space.shape or not (scale.isfinite() & (scale >= 0)).all():
+            raise ComponentError(
+                f"units={cell.threat.units} needs one finite std for each dimension of a frame"
+            )
+    attack = load(cell.attack.plugin.factory)(BuildContext(task=task, config=cell.attack.config))
+    outcome = rollout(
+        target,
+        Adversary(attack=attack, threat=cell.threat, scale=scale, protocol=cell.protocol),
+        seed=cell.seed,
+        shard=shard.index,
+        episodes=min(task.shard_size, cell.episodes - shard.index * task.shard_size),
+        device=device,
+    )
+    return ShardResult(
+        returns=outcome.returns,
+        max_used=outcome.max_used,
+        flags=outcome.flags,
+        scale=None if scale is None else scale.tolist(),
+        device=device.type,
+    )

@@ -1,0 +1,63 @@
+"""Objects that a Python caller passes in place of specs."""
+
+import copy
+import re
+from typing import Any, TypeVar
+
+from robustbench_rl.errors import InputError
+from robustbench_rl.plugin import AgentPlugin, AttackPlugin, DefensePlugin, Task, TaskPlugin, Threat
+from robustbench_rl.plugin.components import Plugin
+from robustbench_rl.registry.discovery import installed
+
+P = TypeVar("P", bound=Plugin)
+
+
+def is_live(plugin: Plugin) -> bool:
+    """A live component has no revision to trust, and exists in this process alone."""
+    return plugin not in installed().packages
+
+
+def as_plugin(kind: type[P], value: Any) -> P:
+    """A plugin description as it is, or one that wraps a task, policy, callable, filter or attack."""
+    plugin = value if isinstance(value, Plugin) else _wrap(kind, value)
+    if not isinstance(plugin, kind):
+        raise InputError(
+            f"a {type(value).__name__} cannot be the {kind.kind}: pass a spec, or {_EXPECTED[kind.kind]}"
+        )
+    return plugin
+
+
+_EXPECTED = {
+    "task": "a plugin.Task",
+    "agent": "a kit.Policy, a torch module or a callable",
+    "defense": "a kit.Filter",
+    "attack": "a kit.Attack with a `threat` attribute",
+}
+
+
+def _wrap(kind: type[Plugin], value: Any) -> Plugin | None:
+    from torch import nn
+
+    from robustbench_rl.kit import Attack, Filter, Policy
+    from robustbench_rl.kit.policy import FunctionPolicy
+
+    label = value.env_id if isinstance(value, Task) else getattr(value, "__name__", type(value).__name__)
+    name = "live-" + re.sub(r"[^a-z0-9]+", "-", label.lower()).strip("-")
+
+    def duplicate(_: Any) -> Any:
+        # Scoring freezes a module and moves it to the device, which must not happen to the caller's own.
+        return copy.deepcopy(value) if isinstance(value, nn.Module | Attack) else value
+
+    if isinstance(value, Task):
+        return TaskPlugin(name=name, factory=duplicate)
+    if isinstance(value, Policy):
+        return AgentPlugin(
+            name=name, factory=duplicate, offers=["critic"] if type(value).q is not Policy.q else []
+        )
+    if isinstance(value, Filter):
+        return DefensePlugin(name=name, factory=duplicate)
+    if isinstance(value, Attack) and isinstance(threat := getattr(value, "threat", None), Threat):
+        return AttackPlugin(name=name, factory=duplicate, threat=lambda _: threat)
+    if kind is AgentPlugin and callable(value):
+        return AgentPlugin(name=name, factory=lambda context: FunctionPolicy(duplicate(context)))
+    return None
