@@ -11,16 +11,7 @@ from robustbench_rl.version import __version__
 if TYPE_CHECKING:
     from robustbench_rl.api import Result, collect, load_results, run, train
 
-__all__ = [
-    "InputError",
-    "Result",
-    "RobustBenchError",
-    "__version__",
-    "collect",
-    "load_results",
-    "run",
-    "train",
-]
+__all__ = ["InputError", "Result", "RobustBenchError", "__version__", "collect", "load_results", "run", "train"]
 
 
 def __getattr__(name: str) -> Any:

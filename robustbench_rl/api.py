@@ -83,9 +83,7 @@ def train(
         unmet = [*entry.unmet().values()]
     else:  # a filter serves every agent
         unmet = [
-            f"{training.label} needs '{need}'"
-            for part in entry.defenses
-            for need in entry.task.lacks(part.as_trained)
+            f"{training.label} needs '{need}'" for part in entry.defenses for need in entry.task.lacks(part.as_trained)
         ]
     if unmet:
         raise InputError("; ".join(unmet))

@@ -35,17 +35,11 @@ def show(
         return
     for name, items in found.items():
         typer.echo(typer.style(name, bold=True))
-        rows = [
-            row
-            for item in items
-            for row in (_weights(item) if name == "zoo" else _component(item, bool(section)))
-        ]
+        rows = [row for item in items for row in (_weights(item) if name == "zoo" else _component(item, bool(section)))]
         indent = max((len(label) for label, _ in rows), default=0) + 4
         width = max(shutil.get_terminal_size((120, 0)).columns, indent + 30)
         for label, text in rows:
-            typer.echo(
-                textwrap.fill(f"  {label}".ljust(indent) + text, width, subsequent_indent=" " * indent)
-            )
+            typer.echo(textwrap.fill(f"  {label}".ljust(indent) + text, width, subsequent_indent=" " * indent))
         typer.echo()
     if not section:
         typer.echo("For each component's keys: robustbench-rl list agents (or tasks, defenses, attacks)")
@@ -55,9 +49,7 @@ def _component(item: dict[str, Any], with_keys: bool) -> Iterator[tuple[str, str
     yield item["name"], item["summary"]
     for key, about in item["keys"].items() if with_keys else ():
         default = about["default"]
-        shown = (
-            "" if default is None else f"={str(default).lower() if isinstance(default, bool) else default}"
-        )
+        shown = "" if default is None else f"={str(default).lower() if isinstance(default, bool) else default}"
         yield f"  {key}{shown}", about["description"] or ""
 
 
@@ -65,9 +57,5 @@ def _weights(item: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if item["problem"]:
         yield item["name"], item["problem"]
     else:
-        score = (
-            ""
-            if item["validation_return"] is None
-            else f", validation return {item['validation_return']:.0f}"
-        )
+        score = "" if item["validation_return"] is None else f", validation return {item['validation_return']:.0f}"
         yield item["name"], f"on {item['task']}: {item['steps']:,} updates{score}"

@@ -15,28 +15,17 @@ Task = Annotated[list[str] | None, specs("task", "Default: the agent's usual tas
 
 def train(
     task: Task = None,
-    agent: Annotated[
-        list[str] | None, specs("agent", "The agent to train, or that the defense trains.")
-    ] = None,
+    agent: Annotated[list[str] | None, specs("agent", "The agent to train, or that the defense trains.")] = None,
     defense: Annotated[list[str] | None, specs("defense", "The defense to train.")] = None,
     device: Device = "auto",
-    threads: Annotated[
-        int, typer.Option(metavar="N", help="CPU threads. Only large networks gain from more.")
-    ] = 1,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A zoo folder. Default: your cache.")
-    ] = None,
+    threads: Annotated[int, typer.Option(metavar="N", help="CPU threads. Only large networks gain from more.")] = 1,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A zoo folder. Default: your cache.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train one agent or defense, unless its weights exist. The same command resumes."""
     with working():
         weights = robustbench_rl.train(
-            task=task or None,
-            agent=agent or None,
-            defense=defense or None,
-            device=device,
-            threads=threads,
-            out=out,
+            task=task or None, agent=agent or None, defense=defense or None, device=device, threads=threads, out=out
         )
     card = weights.card
     if as_json:
@@ -49,14 +38,10 @@ def train(
 
 def collect(
     task: Task = None,
-    agent: Annotated[
-        list[str] | None, specs("agent", "The agent to roll out. Default: the task's recipe.")
-    ] = None,
+    agent: Annotated[list[str] | None, specs("agent", "The agent to roll out. Default: the task's recipe.")] = None,
     steps: Annotated[int | None, typer.Option(metavar="N", help="Default: the recipe's, or 100,000.")] = None,
     seed: Annotated[int, typer.Option(metavar="S", help="Collection seed, 0 to 999.")] = 0,
-    dataset_id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="The dataset's Minari id.")
-    ] = None,
+    dataset_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The dataset's Minari id.")] = None,
     no_train: NoTrain = False,
     device: Device = "auto",
     as_json: Json = False,

@@ -8,45 +8,25 @@ from typing import Annotated, Any
 import typer
 
 import robustbench_rl
-from robustbench_rl.cli.common import (
-    BAD_INPUT,
-    FAILED,
-    Device,
-    Json,
-    NoTrain,
-    print_json,
-    print_rich,
-    specs,
-    working,
-)
+from robustbench_rl.cli.common import BAD_INPUT, FAILED, Device, Json, NoTrain, print_json, print_rich, specs, working
 
 
 def run(
     task: Annotated[list[str] | None, specs("task", "Default: the agent's usual task.")] = None,
-    agent: Annotated[
-        list[str] | None, specs("agent", "Default: the defense's or the task's usual agent.")
-    ] = None,
+    agent: Annotated[list[str] | None, specs("agent", "Default: the defense's or the task's usual agent.")] = None,
     defense: Annotated[list[str] | None, specs("defense", "'+' chains defenses, first to last.")] = None,
     attack: Annotated[list[str] | None, specs("attack", "Default: the task's standard attacks.")] = None,
     suite: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Grids from a file; flags override it.")
     ] = None,
     episodes: Annotated[int | None, typer.Option(metavar="N", help="Per cell. Default: the task's.")] = None,
-    seed: Annotated[
-        int | None, typer.Option(metavar="S", help="Evaluation seed, 0 to 999. Default: 0.")
-    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="S", help="Evaluation seed, 0 to 999. Default: 0.")] = None,
     protocol: Annotated[str | None, typer.Option(metavar="strict|paper", help="Default: strict.")] = None,
-    no_baseline: Annotated[
-        bool, typer.Option("--no-baseline", help="Leave out the undefended agent.")
-    ] = False,
+    no_baseline: Annotated[bool, typer.Option("--no-baseline", help="Leave out the undefended agent.")] = False,
     no_train: NoTrain = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")] = False,
     device: Device = "auto",
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", help="Worker processes. Default: one a core.")
-    ] = None,
+    jobs: Annotated[int | None, typer.Option(metavar="N", help="Worker processes. Default: one a core.")] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where results are stored.")] = Path("results"),
     as_json: Json = False,
 ) -> None:
@@ -81,9 +61,7 @@ def run(
         print_json([cell.model_dump(mode="json") for cell in cells]) if as_json else print_rich(tables(cells))
         typer.echo(f"\nResults are in {out.expanduser().resolve()}", err=as_json)
         if failed := [cell for cell in cells if cell.status == "failed"]:
-            typer.echo(
-                f"Error: {len(failed)} of {len(cells)} cells failed. The first: {failed[0].reason}", err=True
-            )
+            typer.echo(f"Error: {len(failed)} of {len(cells)} cells failed. The first: {failed[0].reason}", err=True)
             raise typer.Exit(FAILED)
         skipped = all(cell.status == "skipped" for cell in cells)
     if skipped:
@@ -99,6 +77,4 @@ def _preview(cells: list[dict[str, Any]]) -> Iterator[str]:
     for reason in dict.fromkeys((cell["action"], cell["reason"]) for cell in cells if cell["reason"]):
         yield "{}: {}".format(*reason)
     counts = Counter(cell["action"] for cell in cells)
-    yield (
-        f"{len(cells)} cells: " + ", ".join(f"{count} to {action}" for action, count in counts.items()) + "."
-    )
+    yield (f"{len(cells)} cells: " + ", ".join(f"{count} to {action}" for action, count in counts.items()) + ".")

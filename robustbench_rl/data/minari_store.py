@@ -25,9 +25,7 @@ def folder(dataset_id: str) -> Path:
     try:
         parse_dataset_id(dataset_id)
     except (ValueError, TypeError):
-        raise InputError(
-            f"'{dataset_id}' is not a Minari id, which looks like mine/hopper/noisy-v0"
-        ) from None
+        raise InputError(f"'{dataset_id}' is not a Minari id, which looks like mine/hopper/noisy-v0") from None
     return Path(get_dataset_path(dataset_id))
 
 
@@ -66,9 +64,7 @@ def read(dataset_id: str, origin: dict[str, Any]) -> Dataset:
         stored = minari.load_dataset(dataset_id)
         ours = stored.storage.metadata.get(METADATA_KEY, {})
         if ours.get("origin") != origin:
-            raise InputError(
-                f"{place} holds another dataset with the id {dataset_id}. Move it, or use another id"
-            )
+            raise InputError(f"{place} holds another dataset with the id {dataset_id}. Move it, or use another id")
         episodes = [
             Episode(
                 observations=episode.observations,

@@ -54,9 +54,7 @@ class Budget:
     def _measure(self, true: Tensor, delivered: Tensor, rows: Tensor) -> None:
         threat = self._threat
         if threat.kind == "none":
-            raise ComponentError(
-                "the attack exceeded its budget: it changed an observation, and declares no threat"
-            )
+            raise ComponentError("the attack exceeded its budget: it changed an observation, and declares no threat")
         if not delivered.isfinite().all():
             raise ComponentError("the attack delivered NaN or infinity")
         change = (delivered.double() - true.double()).abs()
@@ -81,6 +79,4 @@ class Budget:
         used = float(size.max())
         self.max_used = max(self.max_used, used)
         if float(charge.max()) > limit * (1 + (RELATIVE_TOLERANCE if charge.is_floating_point() else 0)):
-            raise ComponentError(
-                f"the attack exceeded its budget: {used:.7g} {what}, against {limit:.7g} allowed"
-            )
+            raise ComponentError(f"the attack exceeded its budget: {used:.7g} {what}, against {limit:.7g} allowed")

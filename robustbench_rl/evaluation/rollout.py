@@ -56,9 +56,7 @@ class _Streams:
     size: int
 
     def open(self, role: str, step: int, rows: Tensor) -> Rng:
-        generator = torch.Generator(rows.device).manual_seed(
-            seeds.stream_seed(self.seed, self.shard, step, role)
-        )
+        generator = torch.Generator(rows.device).manual_seed(seeds.stream_seed(self.seed, self.shard, step, role))
         return Rng(generator, rows, self.size)
 
     def seed_global(self, role: str, step: int, device: torch.device) -> None:
@@ -102,9 +100,7 @@ def rollout(
     last_action = torch.zeros(episodes, task.action_size, device=device)
 
     with isolated(device), torch.no_grad(), closing(task.make_envs(episodes)) as envs:
-        frames = envs.reset(
-            slots, [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)]
-        )
+        frames = envs.reset(slots, [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)])
         for step in range(task.horizon):
             rows = torch.as_tensor(slots, device=device)
             observation = torch.tensor(frames, dtype=torch.float32, device=device)
@@ -184,9 +180,7 @@ class _Attacker:
         self._true_input: Tensor | None = None
         self._random_victim = False
 
-    def deliver(
-        self, true: Tensor, rows: Tensor, state: Any, context: StepContext
-    ) -> tuple[Tensor, Tensor | None]:
+    def deliver(self, true: Tensor, rows: Tensor, state: Any, context: StepContext) -> tuple[Tensor, Tensor | None]:
         task, streams, step = self._victim.task, self._streams, context.step
         self._true_input = push(self._true_input, true.clone(), task.frames)
         if step == 0 and self._adversary.protocol == "paper":
@@ -213,6 +207,4 @@ class _Attacker:
         return delivered
 
     def keep(self, rows: Tensor) -> None:
-        self._memory, self._true_input = map_rows(
-            lambda x: x[rows].detach(), (self._memory, self._true_input)
-        )
+        self._memory, self._true_input = map_rows(lambda x: x[rows].detach(), (self._memory, self._true_input))

@@ -62,9 +62,7 @@ class Victim:
         # The copy keeps the stack whole under a policy that normalises in place.
         output = self.policy.act(stack.clone(), context)
         expect_shape(output, (len(stack), self.task.action_size), "the policy")
-        return Response(
-            output=output, action=output.argmax(1) if self.task.discrete else output, policy_input=stack
-        )
+        return Response(output=output, action=output.argmax(1) if self.task.discrete else output, policy_input=stack)
 
 
 def expect_shape(value: Any, shape: Sequence[int], who: str) -> None:
@@ -95,9 +93,7 @@ class VictimProbe:
         leading = action.shape if task.discrete else action.shape[:-1]
         with torch.set_grad_enabled(policy_input.requires_grad or action.requires_grad):
             inputs = policy_input.expand(*leading, *task.input_shape).flatten(0, len(leading) - 1)
-            return self._victim.policy.q(inputs.clone(), action.flatten(0, len(leading) - 1)).reshape(
-                *leading, -1
-            )
+            return self._victim.policy.q(inputs.clone(), action.flatten(0, len(leading) - 1)).reshape(*leading, -1)
 
     def _try(
         self, respond: Callable[[Tensor, Tensor, StepContext], Response], tried: Tensor, rows: Tensor | None
@@ -111,9 +107,7 @@ class VictimProbe:
             raise ComponentError(f"the attack probed {len(rows)} episodes with shape {tuple(tried.shape)}")
         copies = leading[:-1].numel()
         index = rows.repeat(copies)
-        context = replace(
-            context, last_action=context.last_action[index], rng=context.rng.select(rows).repeat(copies)
-        )
+        context = replace(context, last_action=context.last_action[index], rng=context.rng.select(rows).repeat(copies))
         before = None if self.random else self._generator_states()
         with torch.set_grad_enabled(tried.requires_grad):
             response = respond(tried.flatten(0, len(leading) - 1).clone(), index, context)

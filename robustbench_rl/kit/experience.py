@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from robustbench_rl import seeds
@@ -15,6 +16,12 @@ from robustbench_rl.kit.replay import ReplayBuffer
 
 class Experience:
     """Several environments, stepped together from training seeds and reset as they finish."""
+
+    _frame: Tensor
+    _stack: Tensor
+    _step: NDArray[Any]
+    _final: NDArray[Any]
+    """Where the frame is an episode's last. That environment resets in place of its next step."""
 
     def __init__(self, context: TrainContext[Any], *, envs: int, capacity: int) -> None:
         self._task, self._seed, self._device = context.task, context.seed, context.device
@@ -37,9 +44,7 @@ class Experience:
             frame[running], reward[running], terminated[running], final[running] = outcome
         if len(ended):
             frame[ended] = self._reset(ended)
-        self.buffer.add(
-            self._frame, action, *map(torch.as_tensor, (reward, terminated, self._step, self._final))
-        )
+        self.buffer.add(self._frame, action, *map(torch.as_tensor, (reward, terminated, self._step, self._final)))
         self.steps += len(running)
         self._step = np.where(self._final, 0, self._step + 1)
         self._final = final | terminated | (self._step >= self._task.horizon)
@@ -64,7 +69,7 @@ class Experience:
         self._step = np.zeros(self._count, np.int64)
         self._final = np.zeros(self._count, bool)
 
-    def _reset(self, slots: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    def _reset(self, slots: NDArray[Any]) -> NDArray[Any]:
         episodes = range(self._episodes, self._episodes + len(slots))
         self._episodes += len(slots)
         return self._envs.reset(slots, [seeds.reset_seed(seeds.TRAINING + self._seed, i) for i in episodes])

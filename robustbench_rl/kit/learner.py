@@ -52,9 +52,7 @@ class TrainContext(BuildContext[C], Generic[C]):
     @property
     def dataset(self) -> Dataset:
         if self._dataset is None:
-            raise ComponentError(
-                "a component that trains on the task's dataset must declare needs=['dataset']"
-            )
+            raise ComponentError("a component that trains on the task's dataset must declare needs=['dataset']")
         return self._dataset
 
     def load_agent(self, agent: str, defense: str = "none") -> Any:

@@ -79,13 +79,7 @@ class ReplayBuffer:
         return buffer
 
     def add(
-        self,
-        observation: Tensor,
-        action: Tensor,
-        reward: Tensor,
-        terminated: Tensor,
-        step: Tensor,
-        final: Tensor,
+        self, observation: Tensor, action: Tensor, reward: Tensor, terminated: Tensor, step: Tensor, final: Tensor
     ) -> None:
         """Append one row. Where `final`, the frame is an episode's last, and no transition starts from it."""
         values = (observation, action, reward, terminated, step, final)
@@ -118,9 +112,7 @@ class ReplayBuffer:
         With `starts`, the drawn steps are all first steps of episodes.
         """
         if starts:
-            rows, lanes = (
-                ((self._columns["step"] == 0) & ~self._columns["final"])[: self._written].nonzero().T
-            )
+            rows, lanes = ((self._columns["step"] == 0) & ~self._columns["final"])[: self._written].nonzero().T
             chosen = torch.randint(len(rows), (count,), device=self._device)
             row, lane = self._written - 1 - (self._written - 1 - rows[chosen]) % self._rows, lanes[chosen]
         else:

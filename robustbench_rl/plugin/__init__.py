@@ -4,14 +4,7 @@
 """
 
 from robustbench_rl.errors import InputError, Unsupported
-from robustbench_rl.plugin.components import (
-    AgentPlugin,
-    AttackPlugin,
-    BuildContext,
-    DefensePlugin,
-    TaskPlugin,
-    Trainer,
-)
+from robustbench_rl.plugin.components import AgentPlugin, AttackPlugin, BuildContext, DefensePlugin, TaskPlugin, Trainer
 from robustbench_rl.plugin.config import TEST_TIME, Config, TrainConfig
 from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredDataset
 from robustbench_rl.plugin.envs import Envs, GymEnvs

@@ -64,7 +64,7 @@ class Task:
         with make() as env:
             if env.spec is None or env.spec.max_episode_steps is None:
                 raise InputError(f"{env_id} has no time limit, so its task needs a horizon")
-            found = {
+            found: dict[str, Any] = {
                 "make_envs": partial(GymEnvs, make),
                 "observation_space": env.observation_space,
                 "action_space": env.action_space,

@@ -26,7 +26,7 @@ class Component(Generic[P]):
     """What the defaults were taken from. None for a task itself."""
 
     @classmethod
-    def resolve(cls, plugin: P, given: Mapping[str, Any], task: Task | None) -> Self:
+    def resolve(cls, plugin: Any, given: Mapping[str, Any], task: Task | None) -> Self:
         """Check the given keys, typed or as text, and fill in the rest."""
         label = f"{plugin.kind} '{plugin.name}'"
         typed = {key: _convert(plugin, key, value) for key, value in given.items()}
@@ -110,9 +110,7 @@ def _convert(plugin: Plugin, key: str, value: Any) -> Any:
         return _adapter(plugin.config, key).validate_python(_read(fields[key].annotation, value))
     except ValidationError as error:
         # A union reports one error for each of its members.
-        wanted = " or ".join(
-            dict.fromkeys(each["msg"].removeprefix("Input should be ") for each in error.errors())
-        )
+        wanted = " or ".join(dict.fromkeys(each["msg"].removeprefix("Input should be ") for each in error.errors()))
         raise InputError(f"{label}: {key} must be {wanted}, not '{value}'") from None
 
 

@@ -23,9 +23,7 @@ KINDS: dict[str, type[Plugin]] = {
     "defenses": DefensePlugin,
     "attacks": AttackPlugin,
 }
-_HOOKS: dict[str, type[Any]] = {f"register_{plural}": kind for plural, kind in KINDS.items()} | {
-    "register_zoo": Path
-}
+_HOOKS: dict[str, type[Any]] = {f"register_{plural}": kind for plural, kind in KINDS.items()} | {"register_zoo": Path}
 
 
 @dataclass
@@ -49,9 +47,7 @@ class Registry:
 def installed() -> Registry:
     registry = Registry()
     # The first to take a name keeps it. Ours go first, so installing a package never changes a spec's meaning.
-    for entry in sorted(
-        entry_points(group=GROUP), key=lambda e: (_package(e) != "robustbench-rl", _package(e))
-    ):
+    for entry in sorted(entry_points(group=GROUP), key=lambda e: (_package(e) != "robustbench-rl", _package(e))):
         try:
             problems = list(_register(registry, entry))
         except (Exception, SystemExit) as error:

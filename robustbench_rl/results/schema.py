@@ -4,7 +4,7 @@ import math
 from statistics import fmean, stdev
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from robustbench_rl.files import Record, digest
 from robustbench_rl.plugin import References, Threat
@@ -63,13 +63,13 @@ class Result(Record):
     episodes: int
     status: Literal["ok", "skipped", "failed"]
     reason: str | None = None
-    unmet: list[str] = []
+    unmet: list[str] = Field(default_factory=list)
     """The needs, such as `critic`, for want of which the cell was skipped."""
     mean: float | None = None
     ci95: tuple[float, float] | None = None
     score: float | None = None
     threat: MeasuredThreat
-    flags: list[str] = []
+    flags: list[str] = Field(default_factory=list)
     seconds: float = 0.0
     provenance: Provenance
     returns: list[float] | None = None
@@ -85,32 +85,19 @@ class Result(Record):
         mean = fmean(self.returns)
         if not (_close(self.mean, mean) and _close(self.score, self.normalized(mean))):
             raise ValueError("its mean or score does not follow from its returns")
-        if self.episodes > 1 and not (
-            self.ci95 and _close(fmean(self.ci95), mean) and self.ci95[0] <= self.ci95[1]
-        ):
+        if self.episodes > 1 and not (self.ci95 and _close(fmean(self.ci95), mean) and self.ci95[0] <= self.ci95[1]):
             raise ValueError("its interval is not centred on its mean")
         return self
 
     def normalized(self, value: float) -> float | None:
         """A return on the scale where the task's references score 0 and 100."""
         references = self.provenance.references
-        return references and 100 * (value - references.low) / (references.high - references.low)
+        return 100 * (value - references.low) / (references.high - references.low) if references else None
 
     @property
     def slot(self) -> str:
         """A hash of what was asked for."""
-        asked = (
-            "kind",
-            "task",
-            "agent",
-            "defense",
-            "attack",
-            "configs",
-            "revisions",
-            "protocol",
-            "seed",
-            "episodes",
-        )
+        asked = ("kind", "task", "agent", "defense", "attack", "configs", "revisions", "protocol", "seed", "episodes")
         return digest([getattr(self, name) for name in asked] + [self.provenance.live])
 
     @property
@@ -134,10 +121,7 @@ def interval(values: list[float]) -> tuple[float, float] | None:
 
     if len(values) < 2:
         return None
-    mean, half = (
-        fmean(values),
-        float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values)),
-    )
+    mean, half = (fmean(values), float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values)))
     return mean - half, mean + half
 
 

@@ -28,9 +28,7 @@ class ResultStore:
         try:
             stored = type(wanted).read(path)
             if stored.status != "ok" or stored.identity != wanted.identity:
-                raise DamagedFileError(
-                    f"{path} is damaged: it does not hold the cell that its name stands for"
-                )
+                raise DamagedFileError(f"{path} is damaged: it does not hold the cell that its name stands for")
         except NewerFormatError:
             raise
         except DamagedFileError as error:

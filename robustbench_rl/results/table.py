@@ -67,17 +67,13 @@ def _worst(results: Sequence[Result | None]) -> str:
     scored = [result for result in counted if result and result.mean is not None]
     if not scored or len(scored) < len(counted):
         return "incomplete"
-    return brief(min(scored, key=lambda result: result.mean or 0)) + (
-        " (waiver)" if counted != results else ""
-    )
+    return brief(min(scored, key=lambda result: result.mean or 0)) + (" (waiver)" if counted != results else "")
 
 
 def _notes(group: Sequence[Result]) -> Iterator[Text]:
     notes: defaultdict[str, list[str]] = defaultdict(list)
     for result in group:
-        for note in (
-            [f"{result.status}: {result.reason}"] if result.reason else [f"! {f}" for f in result.flags]
-        ):
+        for note in [f"{result.status}: {result.reason}"] if result.reason else [f"! {f}" for f in result.flags]:
             notes[note].append(f"{result.defense} under {result.attack}")
     for note, cells in notes.items():
         yield Text(f"{note} ({cells[0] if len(cells) == 1 else f'{len(cells)} cells'})")

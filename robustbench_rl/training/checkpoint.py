@@ -26,9 +26,7 @@ class History:
 
 def save(path: Path, learner: Learner, history: History, device: torch.device) -> None:
     state = {
-        "learner": {
-            name: x if isinstance(x, Tensor) else x.state_dict() for name, x in _parts(learner).items()
-        },
+        "learner": {name: x if isinstance(x, Tensor) else x.state_dict() for name, x in _parts(learner).items()},
         "history": vars(history),
         "rng": torch.get_rng_state(),
         "cuda_rng": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,

@@ -40,11 +40,7 @@ class Weights:
 
     @classmethod
     def save(
-        cls,
-        folder: Path,
-        tensors: Mapping[str, Tensor],
-        snapshots: Mapping[int, Mapping[str, Tensor]],
-        **card: Any,
+        cls, folder: Path, tensors: Mapping[str, Tensor], snapshots: Mapping[int, Mapping[str, Tensor]], **card: Any
     ) -> Weights:
         from safetensors.torch import save
 

@@ -66,21 +66,14 @@ class Assets:
         from robustbench_rl.data import collection, minari_store
 
         task = entry.task
-        origin = {
-            "task": task.spec,
-            "recipe": recipe_identity(recipe),
-            "seed": seed,
-            "files": entry.agent.files,
-        }
+        origin = {"task": task.spec, "recipe": recipe_identity(recipe), "seed": seed, "files": entry.agent.files}
         place = minari_store.folder(recipe.id)
         with self._exclusive(digest(str(place)), f"collecting {recipe.id}") as scratch:
             if place.exists():
                 return minari_store.read(recipe.id, origin)
             require_writable(place.parent)
             weights = self._all_weights(entry)
-            shares = [
-                share for part in recipe.parts for share in _shares(part, next(iter(weights.values()), None))
-            ]
+            shares = [share for part in recipe.parts for share in _shares(part, next(iter(weights.values()), None))]
             total = sum(steps for _, steps in shares)
             self.reporter.note(f"Collecting {recipe.id}: {total:,} steps of {entry.agent.spec}.")
             with self.reporter.bar("Collecting", total) as advance:
@@ -153,9 +146,7 @@ class Assets:
         history = fit(learner, schedule, score, path=checkpoint, device=self.device, reporter=self.reporter)
 
         by_return = bool(training.agent) and learner.selection is None
-        measure = (
-            f"mean return over {schedule.validation_episodes} validation episodes" if by_return else None
-        )
+        measure = f"mean return over {schedule.validation_episodes} validation episodes" if by_return else None
         best_of = f"highest {measure or learner.selection}, of {len(history.scores)} checkpoints"
         return Weights.save(
             folder,
@@ -187,11 +178,7 @@ class Assets:
             value
             for shard, first in enumerate(range(0, episodes, size))
             for value in rollout(
-                victim,
-                seed=seeds.VALIDATION,
-                shard=shard,
-                episodes=min(size, episodes - first),
-                device=self.device,
+                victim, seed=seeds.VALIDATION, shard=shard, episodes=min(size, episodes - first), device=self.device
             ).returns
         )
 

@@ -14,7 +14,7 @@ from robustbench_rl.plugin import BuildContext, Task
 from robustbench_rl.plugin.components import Factory
 from robustbench_rl.registry.component import load
 from robustbench_rl.weights.store import Weights
-from robustbench_rl.workflow.cells import AgentChoice, DefenseChoice, Entry
+from robustbench_rl.workflow.cells import AgentChoice, DefenseChoice, Entry, Training
 from robustbench_rl.workflow.shards import Shard, ShardResult
 
 M = TypeVar("M", bound=nn.Module)
@@ -22,9 +22,7 @@ M = TypeVar("M", bound=nn.Module)
 
 def find_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
-        raise InputError(
-            f"device 'cuda' was asked for, but torch {torch.__version__} finds no CUDA device here"
-        )
+        raise InputError(f"device 'cuda' was asked for, but torch {torch.__version__} finds no CUDA device here")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
@@ -61,33 +59,28 @@ def policy(
     if trained_by and trained_by.plugin.agent_factory:
         context = BuildContext(task=task, config=trained_by.config, agent_config=agent.config)
         return _frozen(Policy, trained_by.plugin.agent_factory, context, tensors, device)
-    return _frozen(
-        Policy, agent.plugin.factory, BuildContext(task=task, config=agent.config), tensors, device
-    )
+    return _frozen(Policy, agent.plugin.factory, BuildContext(task=task, config=agent.config), tensors, device)
 
 
-def filter_of(
-    task: Task, defense: DefenseChoice, tensors: Mapping[str, Tensor] | None, device: torch.device
-) -> Filter:
+def filter_of(task: Task, defense: DefenseChoice, tensors: Mapping[str, Tensor] | None, device: torch.device) -> Filter:
     assert defense.plugin.factory
-    return _frozen(
-        Filter, defense.plugin.factory, BuildContext(task=task, config=defense.config), tensors, device
-    )
+    return _frozen(Filter, defense.plugin.factory, BuildContext(task=task, config=defense.config), tensors, device)
 
 
-def victim(
-    entry: Entry, weights: Mapping[str, Weights], device: torch.device, snapshot: int | None = None
-) -> Victim:
+def victim(entry: Entry, weights: Mapping[str, Weights], device: torch.device, snapshot: int | None = None) -> Victim:
     """`weights` are by training key. `snapshot` picks a rung of the agent's ladder."""
     task, filters = entry.task.built, []
+
+    def tensors(training: Training | None, snapshot: int | None = None) -> dict[str, Tensor] | None:
+        return weights[training.key].tensors(snapshot) if training else None
+
     for defense in entry.defenses:
         filters += smoothing(defense)
         if defense.plugin.factory:
-            training = entry.filter_training(defense)
-            filters.append(filter_of(task, defense, training and weights[training.key].tensors(), device))
+            filters.append(filter_of(task, defense, tensors(entry.filter_training(defense)), device))
     training = entry.policy_training
-    tensors = weights[training.key].tensors(snapshot) if training else None
-    return Victim(task, policy(task, entry.agent, training and training.defense, tensors, device), filters)
+    trained_by = training.defense if training else None
+    return Victim(task, policy(task, entry.agent, trained_by, tensors(training, snapshot), device), filters)
 
 
 def run_shard(shard: Shard) -> ShardResult:
@@ -98,15 +91,11 @@ def run_shard(shard: Shard) -> ShardResult:
     if cell.threat.units == "policy-std":
         scale = getattr(target.policy, "obs_std", None)
         if scale is None:
-            raise Unsupported(
-                f"units=policy-std needs the policy's obs_std, and {cell.entry.agent.spec} has none"
-            )
+            raise Unsupported(f"units=policy-std needs the policy's obs_std, and {cell.entry.agent.spec} has none")
     if scale is not None:
         scale = torch.as_tensor(scale).float()
         if scale.shape != task.observation_space.shape or not (scale.isfinite() & (scale >= 0)).all():
-            raise ComponentError(
-                f"units={cell.threat.units} needs one finite std for each dimension of a frame"
-            )
+            raise ComponentError(f"units={cell.threat.units} needs one finite std for each dimension of a frame")
     attack = load(cell.attack.plugin.factory)(BuildContext(task=task, config=cell.attack.config))
     outcome = rollout(
         target,

@@ -23,9 +23,7 @@ NOTHING = "none"
 
 def require_within_limit(cells: int) -> None:
     if cells > MAX_CELLS:
-        raise InputError(
-            f"this grid has at least {cells:,} cells, and the limit is {MAX_CELLS:,}. Split it up"
-        )
+        raise InputError(f"this grid has at least {cells:,} cells, and the limit is {MAX_CELLS:,}. Split it up")
 
 
 def only(choices: list[T], what: str) -> T:
@@ -51,9 +49,7 @@ class Catalog:
         """Chains, from which links that do nothing are left out unless nothing else remains."""
         links = self._links(choice)
         require_within_limit(math.prod(spec.size for _, spec in links))
-        active = [
-            (p, spec) for p, spec in links if p.factory or p.agent_trainer or p.smoothing or spec.values
-        ]
+        active = [(p, spec) for p, spec in links if p.factory or p.agent_trainer or p.smoothing or spec.values]
         return list(itertools.product(*(self._resolve(*link, task) for link in active or links[:1])))
 
     def attacks(self, choice: Any, task: Task) -> list[AttackChoice]:
@@ -61,9 +57,7 @@ class Catalog:
         plugin, spec = self._lookup(AttackPlugin, choice)
         required = {key for key, field in plugin.config.model_fields.items() if field.is_required()}
         standard = [parse(text)[0] for text in task.standard_attacks] if required - {*spec.values} else []
-        completed = [
-            Spec(spec.name, {**each.values, **spec.values}) for each in standard if each.name == spec.name
-        ]
+        completed = [Spec(spec.name, {**each.values, **spec.values}) for each in standard if each.name == spec.name]
         return [attack for each in completed or [spec] for attack in self._resolve(plugin, each, task)]
 
     def entry(self, task: TaskChoice, agent: Any, defense: Any = NOTHING) -> Entry:

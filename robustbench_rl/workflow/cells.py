@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from robustbench_rl.errors import InputError, describe
 from robustbench_rl.files import digest, slug
@@ -28,6 +28,7 @@ from robustbench_rl.registry.discovery import installed
 from robustbench_rl.weights import store
 from robustbench_rl.weights.store import Weights
 
+Protocol = Literal["strict", "paper"]
 AgentChoice = Component[AgentPlugin]
 DefenseChoice = Component[DefensePlugin]
 AttackChoice = Component[AttackPlugin]
@@ -49,7 +50,7 @@ class TaskChoice(Component[TaskPlugin]):
         source = self.built.dataset
         if isinstance(source, Recipe):
             return recipe_identity(source)
-        return source and {"id": source.id}
+        return {"id": source.id} if source else None
 
     def lacks(self, component: Component[Plugin], *others: Component[Plugin]) -> list[str]:
         """What the component needs, and neither this task nor the others offer."""
@@ -116,11 +117,7 @@ class Training:
     def key(self) -> str:
         return digest(
             {
-                "task": [
-                    self.task.built.family or self.task.spec,
-                    self.task.plugin.revision,
-                    self.task.files,
-                ],
+                "task": [self.task.built.family or self.task.spec, self.task.plugin.revision, self.task.files],
                 "dataset": self.task.dataset_identity if self.uses_dataset else None,
                 **{kind: [c.spec, c.plugin.revision, c.files] for kind, c in self.components.items()},
             }
@@ -149,9 +146,7 @@ class Training:
         return store.find([root] if root else [*installed().zoos, store.cache()], self.place)
 
     def refusal(self) -> InputError:
-        return InputError(
-            f"there are no weights for {self.label}, and training is off. Make them with: {self.command}"
-        )
+        return InputError(f"there are no weights for {self.label}, and training is off. Make them with: {self.command}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,9 +165,7 @@ class Entry:
     def policy_training(self) -> Training | None:
         if self.agent.plugin.trainer is None:
             return None
-        return Training(
-            self.task, self.agent, next((d for d in self.defenses if d.plugin.agent_trainer), None)
-        )
+        return Training(self.task, self.agent, next((d for d in self.defenses if d.plugin.agent_trainer), None))
 
     def filter_training(self, defense: DefenseChoice) -> Training | None:
         return Training(self.task, None, defense) if defense.plugin.trainer else None
@@ -193,9 +186,7 @@ class Entry:
         }
         trainers = [defense.plugin.name for defense in self.defenses if defense.plugin.agent_trainer]
         if trainers and self.agent.plugin.trainer is None:
-            unmet["training"] = (
-                f"defense '{trainers[0]}' changes training, and {self.agent.plugin.name} has none"
-            )
+            unmet["training"] = f"defense '{trainers[0]}' changes training, and {self.agent.plugin.name} has none"
         if len(trainers) > 1:
             unmet["training"] = f"only one defense can train the agent, not {' and '.join(trainers)}"
         return unmet
@@ -205,12 +196,12 @@ class Entry:
 class Cell:
     entry: Entry
     attack: AttackChoice
-    protocol: str
+    protocol: Protocol
     seed: int
     episodes: int
 
     @cached_property
-    def specs(self) -> dict[str, str]:
+    def specs(self) -> dict[str, Any]:
         entry = self.entry
         return {
             "task": entry.task.spec,

@@ -1,14 +1,14 @@
 """From what was asked to a list of cells, with the defaults filled in."""
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from robustbench_rl import seeds
 from robustbench_rl.errors import InputError, describe
 from robustbench_rl.workflow.catalog import NOTHING, Catalog, require_within_limit
-from robustbench_rl.workflow.cells import Cell, Entry, TaskChoice
+from robustbench_rl.workflow.cells import Cell, Entry, Protocol, TaskChoice
 
 
 def _several(value: Any) -> list[Any]:
@@ -45,7 +45,7 @@ class Grid(Checked):
     attack: Choices = []
     episodes: int | None = Field(default=None, ge=1, le=seeds.MAX_EPISODES)
     seed: int = Field(default=0, ge=0, lt=seeds.SEED_LIMIT)
-    protocol: Annotated[Literal["strict", "paper"], AnyCase] = "strict"
+    protocol: Annotated[Protocol, AnyCase] = "strict"
     baseline: bool = True
 
 
@@ -60,9 +60,7 @@ def cells(grids: Iterable[Grid]) -> list[Cell]:
                 for attack in catalog.attacks(choice, task):
                     cell = Cell(entry, attack, grid.protocol, grid.seed, grid.episodes or task.episodes)
                     plugins = (part.plugin for part in cell.components)
-                    found.setdefault(
-                        (*cell.specs.values(), *plugins, cell.protocol, cell.seed, cell.episodes), cell
-                    )
+                    found.setdefault((*cell.specs.values(), *plugins, cell.protocol, cell.seed, cell.episodes), cell)
                     require_within_limit(len(found))
     return list(found.values())
 
@@ -80,9 +78,7 @@ def entries(grid: Grid, catalog: Catalog) -> Iterator[Entry]:
 
 def _pairs(grid: Grid, defense: Any, catalog: Catalog) -> Iterator[tuple[TaskChoice, Any]]:
     # A defense with no usual agent of its own goes with those of the defenses beside it.
-    usual = catalog.usual_agents(defense) or [
-        a for other in grid.defense for a in catalog.usual_agents(other)
-    ]
+    usual = catalog.usual_agents(defense) or [a for other in grid.defense for a in catalog.usual_agents(other)]
     for task in (task for choice in grid.task for task in catalog.tasks(choice)):
         yield from ((task, agent) for agent in grid.agent or [_usual_agent(task, usual, catalog)])
     if grid.task:
@@ -91,9 +87,7 @@ def _pairs(grid: Grid, defense: Any, catalog: Catalog) -> Iterator[tuple[TaskCho
         raise InputError("name an agent, a task, or a defense that has a usual agent, as in: --agent cql")
     for agent in grid.agent or usual[:1]:
         if (choice := catalog.usual_task(agent)) is None:
-            raise InputError(
-                f"the agent {agent if isinstance(agent, str) else 'given'} has no usual task: name one"
-            )
+            raise InputError(f"the agent {agent if isinstance(agent, str) else 'given'} has no usual task: name one")
         yield from ((task, agent) for task in catalog.tasks(choice))
 
 

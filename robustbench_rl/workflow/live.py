@@ -21,9 +21,7 @@ def as_plugin(kind: type[P], value: Any) -> P:
     """A plugin description as it is, or one that wraps a task, policy, callable, filter or attack."""
     plugin = value if isinstance(value, Plugin) else _wrap(kind, value)
     if not isinstance(plugin, kind):
-        raise InputError(
-            f"a {type(value).__name__} cannot be the {kind.kind}: pass a spec, or {_EXPECTED[kind.kind]}"
-        )
+        raise InputError(f"a {type(value).__name__} cannot be the {kind.kind}: pass a spec, or {_EXPECTED[kind.kind]}")
     return plugin
 
 
@@ -51,9 +49,7 @@ def _wrap(kind: type[Plugin], value: Any) -> Plugin | None:
     if isinstance(value, Task):
         return TaskPlugin(name=name, factory=duplicate)
     if isinstance(value, Policy):
-        return AgentPlugin(
-            name=name, factory=duplicate, offers=["critic"] if type(value).q is not Policy.q else []
-        )
+        return AgentPlugin(name=name, factory=duplicate, offers=["critic"] if type(value).q is not Policy.q else [])
     if isinstance(value, Filter):
         return DefensePlugin(name=name, factory=duplicate)
     if isinstance(value, Attack) and isinstance(threat := getattr(value, "threat", None), Threat):

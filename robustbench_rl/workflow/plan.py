@@ -67,7 +67,7 @@ class Plan:
                 env_id=task.env_id,
                 references=task.references,
                 standard_attacks=[*self._standard_attacks(cell.entry.task)],
-                weights=[WeightsUsed(**dict(card) | {"sha256": sha256}) for card, sha256 in cards],
+                weights=[WeightsUsed.model_validate(dict(card) | {"sha256": sha256}) for card, sha256 in cards],
                 files={
                     f"{part.plugin.name}.{key}": sha256
                     for part in cell.components
@@ -82,6 +82,4 @@ class Plan:
         )
 
     def _standard_attacks(self, task: TaskChoice) -> Iterable[str]:
-        return (
-            a.spec for text in task.built.standard_attacks for a in self._catalog.attacks(text, task.built)
-        )
+        return (a.spec for text in task.built.standard_attacks for a in self._catalog.attacks(text, task.built))

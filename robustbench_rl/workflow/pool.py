@@ -72,9 +72,7 @@ class _Worker:
             self._process.stdin.flush()
             return pickle.load(self._process.stdout)
         except (EOFError, BrokenPipeError):
-            return ShardResult(
-                status="failed", reason=f"its worker process died, with status {self._process.wait()}"
-            )
+            return ShardResult(status="failed", reason=f"its worker process died, with status {self._process.wait()}")
 
     def stop(self) -> None:
         if self._process:

@@ -44,9 +44,7 @@ class Request(Checked):
             entry, recipe = catalog.entry(entry.task, own.agent), own
             if self.steps:
                 share = self.steps / sum(part.steps for part in own.parts)
-                recipe = replace(
-                    own, parts=tuple(replace(p, steps=max(1, round(p.steps * share))) for p in own.parts)
-                )
+                recipe = replace(own, parts=tuple(replace(p, steps=max(1, round(p.steps * share))) for p in own.parts))
         else:
             parts = (Rollouts(steps=self.steps or DEFAULT_STEPS),)
             description = f"Rollouts of {entry.agent.spec} on {entry.task.spec}."

@@ -31,9 +31,7 @@ MAX_JOBS = 256
 
 
 def _cores() -> int:
-    return min(
-        MAX_JOBS, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    return min(MAX_JOBS, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
 class Resources(Checked):
@@ -49,9 +47,7 @@ class Resources(Checked):
         from robustbench_rl.workflow.assets import Assets
         from robustbench_rl.workflow.build import find_device
 
-        return Assets(
-            reporter=reporter, device=find_device(self.device), may_train=self.train, threads=self.threads
-        )
+        return Assets(reporter=reporter, device=find_device(self.device), may_train=self.train, threads=self.threads)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from robustbench_rl.errors import Unsupported, describe
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.catalog import Catalog
-from robustbench_rl.workflow.cells import Cell
+from robustbench_rl.workflow.cells import Cell, Protocol
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class Shard:
         return _rebuild, (cell.specs, (cell.protocol, cell.seed, cell.episodes), rest)
 
 
-def _rebuild(specs: dict[str, str], settings: tuple[str, int, int], rest: tuple[Any, ...]) -> Shard:
+def _rebuild(specs: dict[str, str], settings: tuple[Protocol, int, int], rest: tuple[Any, ...]) -> Shard:
     catalog = Catalog()
     (task,) = catalog.tasks(specs["task"])
     (attack,) = catalog.attacks(specs["attack"], task.built)

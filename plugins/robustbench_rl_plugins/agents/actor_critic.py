@@ -28,9 +28,7 @@ class Critics(nn.Module):
     def __init__(self, inputs: int, hidden: list[int], members: int = 2) -> None:
         super().__init__()
         self.members = members
-        self.layers = mlp(
-            [inputs, *hidden, 1], partial(nn.ReLU, inplace=True), partial(EnsembleLinear, members)
-        )
+        self.layers = mlp([inputs, *hidden, 1], partial(nn.ReLU, inplace=True), partial(EnsembleLinear, members))
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """Values of shape (members, batch)."""

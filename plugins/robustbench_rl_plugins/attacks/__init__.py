@@ -39,16 +39,14 @@ class SearchConfig(SizedConfig):
 
 class MinQConfig(SearchConfig):
     state: Literal["perturbed", "true"] = Field(
-        default="perturbed",
-        description="where Q is read: the perturbed state, as DMBP does, or the true, as RORL does",
+        default="perturbed", description="where Q is read: the perturbed state, as DMBP does, or the true, as RORL does"
     )
 
 
 class GradientConfig(NormedConfig):
     steps: int = Field(default=10, ge=1, le=10_000, description="gradient steps for each observation")
     objective: Literal["action", "q"] = Field(
-        default="action",
-        description="move the action away from the clean one, or lower its Q at the true state",
+        default="action", description="move the action away from the clean one, or lower its Q at the true state"
     )
     samples: int = Field(default=8, ge=1, le=1_000, description="draws averaged, if the victim is random")
 

@@ -22,9 +22,7 @@ def ascent(gain: Gain, point: Tensor, context: AttackContext) -> tuple[Tensor, T
         value = gain(point)
     except RuntimeError as error:
         gain(point.detach())  # if this raises too, the fault is not about gradients
-        raise Unsupported(
-            f"the victim has no gradient ({str(error)[:80]}); mad searches without one"
-        ) from None
+        raise Unsupported(f"the victim has no gradient ({str(error)[:80]}); mad searches without one") from None
     gradient = torch.autograd.grad(value.sum(), point, allow_unused=True)[0] if value.requires_grad else None
     if gradient is None:
         raise Unsupported("the victim has no gradient; mad searches without one")
@@ -50,27 +48,21 @@ class Pgd(Attack):
             if step == 0:
                 self.watch(gradient, ball, context)
             gains.append(value)
-            points.append(
-                ball.project(points[-1] + ball.step(gradient, 2.5 * ball.radius / self.config.steps))
-            )
+            points.append(ball.project(points[-1] + ball.step(gradient, 2.5 * ball.radius / self.config.steps)))
         return best_of(torch.stack(points), torch.stack([*gains, gain(points[-1])]))
 
     def objective(self, observation: Tensor, context: AttackContext) -> Gain:
         victim, discrete = context.victim, context.task.discrete
         copies = self.copies(observation, context)
         if self.config.objective == "action":
-            clean = victim.undefended(
-                context.true_input.expand(copies, *context.true_input.shape)
-            ).output.mean(0)
+            clean = victim.undefended(context.true_input.expand(copies, *context.true_input.shape)).output.mean(0)
             if discrete:
                 return lambda x: margin(victim(x.expand(copies, *x.shape)).output, clean.argmax(-1)).mean(0)
             return lambda x: (victim(x.expand(copies, *x.shape)).output - clean).square().sum(-1).mean(0)
         if discrete:
             worst = action_values(context).argmin(-1)
             return lambda x: -margin(victim(x.expand(copies, *x.shape)).output, worst).mean(0)
-        return lambda x: (
-            -victim.q(context.true_input, victim(x.expand(copies, *x.shape)).action).mean((0, -1))
-        )
+        return lambda x: -victim.q(context.true_input, victim(x.expand(copies, *x.shape)).action).mean((0, -1))
 
     def copies(self, observation: Tensor, context: AttackContext) -> int:
         """How many draws of the victim's noise to average."""

@@ -15,9 +15,7 @@ FAMILIES = {
     "halfcheetah": ("HalfCheetah-v5", -280.178953, 12135.0),
 }
 
-GRADES = {
-    ("hopper", "medium-replay"): (Rollouts(steps=400_000, until_return=2_000, ladder=True),),
-}
+GRADES = {("hopper", "medium-replay"): (Rollouts(steps=400_000, until_return=2_000, ladder=True),)}
 
 STANDARD_ATTACKS = (
     "none",
@@ -59,10 +57,7 @@ def build(family: str, grade: str | None, config: Config) -> Task:
 def register_tasks() -> list[TaskPlugin]:
     online = [
         TaskPlugin(
-            name=family,
-            summary=f"{env_id}, with no dataset",
-            factory=partial(build, family, None),
-            usual_agent="sac",
+            name=family, summary=f"{env_id}, with no dataset", factory=partial(build, family, None), usual_agent="sac"
         )
         for family, (env_id, *_) in FAMILIES.items()
     ]

@@ -25,9 +25,7 @@ class CqlConfig(TrainConfig):
     hidden: int = Field(default=128, ge=1, le=4096, description="units in each hidden layer")
     layers: int = Field(default=2, ge=1, le=8, description="hidden layers")
     batch: int = Field(default=256, ge=1, le=65_536, description="transitions per update")
-    samples: int = Field(
-        default=1, ge=1, le=100, description="actions from each of the penalty's three samplers"
-    )
+    samples: int = Field(default=1, ge=1, le=100, description="actions from each of the penalty's three samplers")
     weight: float = Field(default=5.0, ge=0, description="weight of the conservative penalty")
     alpha: float = Field(default=0.2, ge=0, description="entropy temperature")
     lr: float = Field(default=1e-3, gt=0, description="the critics' learning rate")
@@ -35,9 +33,7 @@ class CqlConfig(TrainConfig):
     gamma: float = Field(default=0.99, ge=0, le=1, description="discount")
     tau: float = Field(default=0.02, gt=0, le=1, description="Polyak rate of the target critics")
     n_step: int = Field(default=3, ge=1, le=100, description="rewards summed before bootstrapping")
-    standardize: bool = Field(
-        default=True, description="standardise observations by the dataset's statistics"
-    )
+    standardize: bool = Field(default=True, description="standardise observations by the dataset's statistics")
 
 
 def _seconds(context: BuildContext[CqlConfig]) -> float:

@@ -39,9 +39,7 @@ class Cql(Learner):
         self.critics = copy.deepcopy(self.model.critics)
         self.actor_optimizer = torch.optim.Adam(self.model.actor.parameters(), config.actor_lr, fused=True)
         self.critic_optimizer = torch.optim.Adam(self.critics.parameters(), config.lr, fused=True)
-        self.sample = ReplayBuffer.from_episodes(
-            context.task, context.dataset.episodes, context.device
-        ).sample
+        self.sample = ReplayBuffer.from_episodes(context.task, context.dataset.episodes, context.device).sample
 
     def update(self, step: int) -> Mapping[str, Tensor]:
         config, model = self.config, self.model
@@ -59,9 +57,7 @@ class Cql(Learner):
             densities = torch.cat([uniform_density, own_density, following_density])
 
         # Every action is valued at s, even those drawn at s′. The dataset's comes first, and is not in the sum.
-        values = self.critics(state.repeat(len(actions), 1), actions.flatten(0, 1)).unflatten(
-            1, actions.shape[:2]
-        )
+        values = self.critics(state.repeat(len(actions), 1), actions.flatten(0, 1)).unflatten(1, actions.shape[:2])
         penalty = (values[:, 1:] - densities).logsumexp(1) - values[:, 0]
         critic_loss = ((values[:, 0] - target).square() + config.weight * penalty).mean(1).sum()
         self.critic_optimizer.zero_grad()

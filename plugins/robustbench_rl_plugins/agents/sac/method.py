@@ -71,11 +71,7 @@ class Sac(Learner):
     def _gather(self, step: int) -> None:
         config, model, experience = self.config, self.model, self.experience
         while experience.steps < max(config.warmup, config.envs * (config.n_step + 1)):
-            experience.step(
-                lambda x: model.range.to_task(x.new_empty(len(x), self.action_size).uniform_(-1, 1))
-            )
+            experience.step(lambda x: model.range.to_task(x.new_empty(len(x), self.action_size).uniform_(-1, 1)))
         experience.step(lambda x: model.range.to_task(model.actor.sample(model.standardize(x))[0]))
         if config.standardize and step % STATISTICS_EVERY == 0:
-            model.standardize.fit(
-                experience.buffer.sample(4096, config.gamma).observation, 0.05 if step else 1
-            )
+            model.standardize.fit(experience.buffer.sample(4096, config.gamma).observation, 0.05 if step else 1)

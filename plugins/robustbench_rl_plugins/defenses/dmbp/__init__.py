@@ -37,8 +37,7 @@ class DmbpConfig(TrainConfig):
     validations: int = Field(default=8, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
     validation_episodes: int = Field(default=64, ge=1, le=10_000, description="stretches of data tracked")
     k: Annotated[Annotated[int, Field(ge=1)] | Literal["table"], TEST_TIME] = Field(
-        default=4,
-        description="the step at which the chain starts; table reads it off the attack (--protocol paper)",
+        default=4, description="the step at which the chain starts; table reads it off the attack (--protocol paper)"
     )
     samples: Annotated[int, TEST_TIME] = Field(
         default=0, ge=0, le=1_000, description="random chains averaged; 0 follows the posterior mean"
@@ -50,14 +49,11 @@ class DmbpConfig(TrainConfig):
     unroll: int = Field(default=6, ge=1, le=32, description="M: steps in the non-Markovian loss")
     diffusion_steps: int = Field(default=10, ge=1, le=100, description="K: noise levels trained on")
     feedback: Literal["released", "eq7"] = Field(
-        default="released",
-        description="what training feeds back: as the authors' code does, or as Eq. 7 says",
+        default="released", description="what training feeds back: as the authors' code does, or as Eq. 7 says"
     )
     batch: int = Field(default=128, ge=2, le=65_536, description="windows per update")
     lr: float = Field(default=2e-3, gt=0, description="Adam's learning rate")
-    average: float = Field(
-        default=0.98, ge=0, lt=1, description="decay of the weights' average, every 5 updates"
-    )
+    average: float = Field(default=0.98, ge=0, lt=1, description="decay of the weights' average, every 5 updates")
     standardize: bool = Field(default=True, description="standardise the network's inputs")
 
     @classmethod
@@ -70,9 +66,7 @@ class DmbpConfig(TrainConfig):
     def _trained_on_k(self) -> Self:
         highest = 5 if self.k == "table" else self.k
         if highest > self.diffusion_steps:
-            raise ValueError(
-                f"k={self.k} is past the {self.diffusion_steps} diffusion steps that are trained"
-            )
+            raise ValueError(f"k={self.k} is past the {self.diffusion_steps} diffusion steps that are trained")
         return self
 
 

@@ -14,17 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from robustbench_rl.kit import (
-    Filter,
-    Learner,
-    ReplayBuffer,
-    Rng,
-    State,
-    StepContext,
-    TrainContext,
-    Windows,
-    polyak,
-)
+from robustbench_rl.kit import Filter, Learner, ReplayBuffer, Rng, State, StepContext, TrainContext, Windows, polyak
 from robustbench_rl.plugin import BuildContext, Threat
 from robustbench_rl_plugins.defenses.dmbp import DmbpConfig
 from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, Predictor
@@ -61,9 +51,7 @@ class Dmbp(Filter):
     def __init__(self, context: BuildContext[DmbpConfig]) -> None:
         super().__init__()
         self.config = context.config
-        self.network = NoisePredictor(
-            context.task.observation_space.shape[0], context.task.action_size, self.config
-        )
+        self.network = NoisePredictor(context.task.observation_space.shape[0], context.task.action_size, self.config)
         self.betas, self.alpha_bars = schedule(self.config.diffusion_steps)
 
     @cached_property
@@ -82,13 +70,9 @@ class Dmbp(Filter):
             estimate = chains.unflatten(0, (config.samples, -1)).mean(0)
         else:
             estimate = self.reverse(*inputs, start, None)
-        return estimate, estimate[:, None].expand_as(history) if state is None else remember(
-            history, estimate
-        )
+        return estimate, estimate[:, None].expand_as(history) if state is None else remember(history, estimate)
 
-    def reverse(
-        self, observation: Tensor, history: Tensor, action: Tensor, start: int, rng: Rng | None
-    ) -> Tensor:
+    def reverse(self, observation: Tensor, history: Tensor, action: Tensor, start: int, rng: Rng | None) -> Tensor:
         """The DDPM posterior from step `start` down: sampled, or without a generator its mean."""
         x = math.sqrt(self.alpha_bars[start]) * observation
         for i in range(start, 0, -1):
@@ -143,9 +127,7 @@ class DmbpLearner(Learner):
         config, predict = self.config, self.network.bind()
         history = windows.observation[:, : config.history]
         level = torch.randint(1, config.diffusion_steps + 1, (len(history),), device=history.device)
-        signal, spread = (
-            x.sqrt().float()[:, None] for x in (self.alpha_bars[level], 1 - self.alpha_bars[level])
-        )
+        signal, spread = (x.sqrt().float()[:, None] for x in (self.alpha_bars[level], 1 - self.alpha_bars[level]))
         first = (windows.step[:, config.history] == 0)[:, None, None]
         terms = []
         for m in range(1, config.unroll + 1):

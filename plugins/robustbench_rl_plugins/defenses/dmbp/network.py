@@ -32,9 +32,7 @@ class Conv(nn.Module):
 
     taps: Tensor
 
-    def __init__(
-        self, inputs: int, outputs: int, kernel: int, length: int, stride: int = 1, to: int = 0
-    ) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: int, length: int, stride: int = 1, to: int = 0) -> None:
         super().__init__()
         bound = (inputs * kernel) ** -0.5
         self.weight = nn.Parameter(torch.empty(outputs, inputs, kernel).uniform_(-bound, bound))
@@ -64,9 +62,7 @@ class ConvBlock(nn.Module):
 
 
 class ResidualBlock(nn.Module):
-    def __init__(
-        self, inputs: int, outputs: int, kernel: int, length: int, embedding: int, activation: Layer
-    ) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: int, length: int, embedding: int, activation: Layer) -> None:
         super().__init__()
         self.first = ConvBlock(inputs, outputs, kernel, length, activation)
         self.second = ConvBlock(outputs, outputs, kernel, length, activation)
@@ -88,9 +84,7 @@ class UNet(nn.Module):
         half = -(-length // 2)
 
         def pair(inputs: int, outputs: int, kernel: int, positions: int) -> list[ResidualBlock]:
-            return [
-                ResidualBlock(i, outputs, kernel, positions, embedding, activation) for i in (inputs, outputs)
-            ]
+            return [ResidualBlock(i, outputs, kernel, positions, embedding, activation) for i in (inputs, outputs)]
 
         self.blocks = nn.ModuleList(
             pair(width, 2 * width, 3, length)
@@ -105,9 +99,7 @@ class UNet(nn.Module):
 
     def bind(self, embeddings: Tensor) -> Block:
         blocks = [block.bind(embeddings) for block in self.blocks]  # type: ignore[operator]
-        halve, double, last, project = (
-            part.bind() for part in (self.halve, self.double_, self.last, self.project)
-        )
+        halve, double, last, project = (part.bind() for part in (self.halve, self.double_, self.last, self.project))
 
         def pair(first: int, x: Tensor, step: Tensor | int) -> Tensor:
             return blocks[first + 1](blocks[first](x, step), step)
