@@ -1,6 +1,7 @@
 """How much return does an agent keep when its observations are corrupted?
 
-Plugins import `robustbench_rl.plugin` and `robustbench_rl.kit`. Every other module is private.
+Plugins import `robustbench_rl.plugin` and `robustbench_rl.kit`, and `robustbench_rl.certification` has
+closed-form radii. Every other module is private.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -9,9 +10,20 @@ from robustbench_rl.errors import InputError, RobustBenchError
 from robustbench_rl.version import __version__
 
 if TYPE_CHECKING:
-    from robustbench_rl.api import Result, collect, load_results, run, train
+    from robustbench_rl.api import Certificate, Result, certify, collect, load_results, run, train
 
-__all__ = ["InputError", "Result", "RobustBenchError", "__version__", "collect", "load_results", "run", "train"]
+__all__ = [
+    "Certificate",
+    "InputError",
+    "Result",
+    "RobustBenchError",
+    "__version__",
+    "certify",
+    "collect",
+    "load_results",
+    "run",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

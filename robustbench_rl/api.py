@@ -1,5 +1,6 @@
 """The Python API. The command line is a thin layer over it."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -7,18 +8,20 @@ from typing import Any
 from robustbench_rl.errors import InputError
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.discovery import installed
+from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import Result
 from robustbench_rl.results.store import read_all
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow import grid, recipes
 from robustbench_rl.workflow.catalog import Catalog, only
+from robustbench_rl.workflow.certifying import Question, Sample, unattacked
 from robustbench_rl.workflow.grid import Grid
 from robustbench_rl.workflow.plan import Plan
 from robustbench_rl.workflow.recipes import Collected
 from robustbench_rl.workflow.runner import Resources, Runner
 from robustbench_rl.workflow.suite import read_suite
 
-__all__ = ["Result", "collect", "load_results", "run", "train"]
+__all__ = ["Certificate", "Result", "certify", "collect", "load_results", "run", "train"]
 
 Location = str | PathLike[str]
 
@@ -52,8 +55,56 @@ def run(
     resources = Resources.of(device=device, jobs=jobs, train=train)
     components = {"task": task, "agent": agent, "defense": defense, "attack": attack}
     asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol, baseline=baseline)
-    cells = grid.cells([asked] if suite is None else read_suite(_path(suite), asked))
+    cells = grid.cells(_grids(asked, suite))
     runner = Runner(Plan(cells), _path(out), resources, reporter)
+    return runner.preview() if dry_run else runner.run()
+
+
+def certify(
+    *,
+    task: Any = None,
+    agent: Any = None,
+    defense: Any = None,
+    attack: Any = None,
+    suite: Location | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    protocol: str | None = None,
+    train: bool = True,
+    dry_run: bool = False,
+    device: str = "auto",
+    jobs: int | None = None,
+    out: Location = "results",
+    quiet: bool = False,
+    radius: float | Sequence[float] | None = None,
+    target: float | None = None,
+    confidence: float = 0.95,
+    band: str = "order",
+    returns: Any = None,
+    sigma: float | None = None,
+    min_return: float | None = None,
+    max_return: float | None = None,
+    column: str | None = None,
+) -> list[Any]:
+    """Bound each smoothed victim's return under every attack within each radius. Return a `Certificate` for each.
+
+    The first options are `run`'s. A victim that the theorem does not cover is skipped, with the reason.
+    With `returns` (a file or an array) and the `sigma` at which they were measured, nothing is run or stored.
+    """
+    question = Question.of(radius=radius, target=target, confidence=confidence, band=band)
+    components = {"task": task, "agent": agent, "defense": defense, "attack": attack}
+    asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol)
+    measured = {"sigma": sigma, "min_return": min_return, "max_return": max_return, "column": column}
+    if returns is not None:
+        if asked.model_fields_set or suite or dry_run:
+            raise InputError("returns that you measured are certified alone, with no task, agent, defense or episodes")
+        return [Sample.of(returns=returns, **measured).certify(question)]
+    if given := [name for name, value in measured.items() if value is not None]:
+        raise InputError(f"{given[0]} describes returns that you measured. A victim's own σ is its defense's sigma key")
+    reporter = _reporter(quiet)
+    resources = Resources.of(device=device, jobs=jobs, train=train)
+    cells = grid.cells(map(unattacked, _grids(asked, suite)), certifying=True)
+    runner = Runner(Plan(cells, question), _path(out), resources, reporter)
     return runner.preview() if dry_run else runner.run()
 
 
@@ -112,6 +163,10 @@ def collect(
 def load_results(*places: Location) -> list[Result]:
     """Every result in these folders and files (default: `results`). A damaged file is named on stderr."""
     return list(read_all(map(_path, places or ["results"]), Reporter().warn))
+
+
+def _grids(asked: Grid, suite: Location | None) -> list[Grid]:
+    return [asked] if suite is None else read_suite(_path(suite), asked)
 
 
 def _path(location: Location) -> Path:

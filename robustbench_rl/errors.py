@@ -37,7 +37,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         message = first["msg"].removeprefix("Value error, ")
-        place = ".".join(map(str, first["loc"]))
+        place = ".".join(part for part in first["loc"] if isinstance(part, str))
         return f"{place}: {message[0].lower()}{message[1:]}" if place else message
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
 

@@ -17,6 +17,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.command()(scoring.run)
+app.command()(scoring.certify)
 app.command()(making.train)
 app.command()(making.collect)
 app.command("list")(listing.show)

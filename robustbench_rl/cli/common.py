@@ -19,6 +19,7 @@ def specs(flag: str, text: str) -> Any:
     return typer.Option(f"--{flag}", metavar="SPEC", help=text, show_default=False)
 
 
+Tasks = Annotated[list[str] | None, specs("task", "Default: the agent's usual task.")]
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where networks run.")]
 NoTrain = Annotated[bool, typer.Option("--no-train", help="Refuse to train missing weights.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]

@@ -7,14 +7,13 @@ from typing import Annotated
 import typer
 
 import robustbench_rl
-from robustbench_rl.cli.common import Device, Json, NoTrain, print_json, specs, working
+from robustbench_rl.cli.common import Device, Json, NoTrain, Tasks, print_json, specs, working
 
-# Lists, so that a repeated flag is refused and not silently dropped.
-Task = Annotated[list[str] | None, specs("task", "Default: the agent's usual task.")]
+# Components are lists here too, so that a repeated flag is refused and not silently dropped.
 
 
 def train(
-    task: Task = None,
+    task: Tasks = None,
     agent: Annotated[list[str] | None, specs("agent", "The agent to train, or that the defense trains.")] = None,
     defense: Annotated[list[str] | None, specs("defense", "The defense to train.")] = None,
     device: Device = "auto",
@@ -37,7 +36,7 @@ def train(
 
 
 def collect(
-    task: Task = None,
+    task: Tasks = None,
     agent: Annotated[list[str] | None, specs("agent", "The agent to roll out. Default: the task's recipe.")] = None,
     steps: Annotated[int | None, typer.Option(metavar="N", help="Default: the recipe's, or 100,000.")] = None,
     seed: Annotated[int, typer.Option(metavar="S", help="Collection seed, 0 to 999.")] = 0,

@@ -1,33 +1,51 @@
-"""`run`."""
+"""`run` and `certify`."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import robustbench_rl
-from robustbench_rl.cli.common import BAD_INPUT, FAILED, Device, Json, NoTrain, print_json, print_rich, specs, working
+from robustbench_rl.cli.common import (
+    BAD_INPUT,
+    FAILED,
+    Device,
+    Json,
+    NoTrain,
+    Tasks,
+    print_json,
+    print_rich,
+    specs,
+    working,
+)
+
+Agents = Annotated[list[str] | None, specs("agent", "Default: the defense's or the task's usual agent.")]
+Defenses = Annotated[list[str] | None, specs("defense", "'+' chains defenses, first to last.")]
+Suite = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Grids from a file; flags override it.")]
+Episodes = Annotated[int | None, typer.Option(metavar="N", help="Per cell. Default: the task's.")]
+Seed = Annotated[int | None, typer.Option(metavar="S", help="Evaluation seed, 0 to 999. Default: 0.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")]
+Jobs = Annotated[int | None, typer.Option(metavar="N", help="Worker processes. Default: one a core.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where results are stored.")]
 
 
 def run(
-    task: Annotated[list[str] | None, specs("task", "Default: the agent's usual task.")] = None,
-    agent: Annotated[list[str] | None, specs("agent", "Default: the defense's or the task's usual agent.")] = None,
-    defense: Annotated[list[str] | None, specs("defense", "'+' chains defenses, first to last.")] = None,
+    task: Tasks = None,
+    agent: Agents = None,
+    defense: Defenses = None,
     attack: Annotated[list[str] | None, specs("attack", "Default: the task's standard attacks.")] = None,
-    suite: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="Grids from a file; flags override it.")
-    ] = None,
-    episodes: Annotated[int | None, typer.Option(metavar="N", help="Per cell. Default: the task's.")] = None,
-    seed: Annotated[int | None, typer.Option(metavar="S", help="Evaluation seed, 0 to 999. Default: 0.")] = None,
+    suite: Suite = None,
+    episodes: Episodes = None,
+    seed: Seed = None,
     protocol: Annotated[str | None, typer.Option(metavar="strict|paper", help="Default: strict.")] = None,
     no_baseline: Annotated[bool, typer.Option("--no-baseline", help="Leave out the undefended agent.")] = False,
     no_train: NoTrain = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")] = False,
+    dry_run: DryRun = False,
     device: Device = "auto",
-    jobs: Annotated[int | None, typer.Option(metavar="N", help="Worker processes. Default: one a core.")] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where results are stored.")] = Path("results"),
+    jobs: Jobs = None,
+    out: Out = Path("results"),
     as_json: Json = False,
 ) -> None:
     """Score every combination of task, agent, defense and attack.
@@ -52,21 +70,93 @@ def run(
             jobs=jobs,
             out=out,
         )
-    if dry_run:
-        print_json(cells) if as_json else print_rich(_preview(cells))
-        skipped = all(cell["action"] == "skip" for cell in cells)
-    else:
-        from robustbench_rl.results.table import tables
+    from robustbench_rl.progress import Reporter
+    from robustbench_rl.results.store import ResultStore
+    from robustbench_rl.results.table import tables
 
-        print_json([cell.model_dump(mode="json") for cell in cells]) if as_json else print_rich(tables(cells))
-        typer.echo(f"\nResults are in {out.expanduser().resolve()}", err=as_json)
-        if failed := [cell for cell in cells if cell.status == "failed"]:
-            typer.echo(f"Error: {len(failed)} of {len(cells)} cells failed. The first: {failed[0].reason}", err=True)
+    store = ResultStore(out.expanduser(), Reporter().warn)
+    _show(cells, lambda: tables(cells, store.certificates(cells)), dry_run, as_json, out)
+
+
+def certify(
+    task: Tasks = None,
+    agent: Agents = None,
+    defense: Defenses = None,
+    radius: Annotated[list[float] | None, typer.Option(metavar="R", help="Repeatable. Default: 0 to 5σ.")] = None,
+    target: Annotated[float | None, typer.Option(metavar="RETURN", help="Also find this return's radius.")] = None,
+    confidence: Annotated[float, typer.Option(metavar="P", help="That all the bounds hold together.")] = 0.95,
+    band: Annotated[str, typer.Option(metavar="order|dkw|clopper-pearson", help="Choose before you look.")] = "order",
+    suite: Suite = None,
+    episodes: Episodes = None,
+    seed: Seed = None,
+    no_train: NoTrain = False,
+    dry_run: DryRun = False,
+    device: Device = "auto",
+    jobs: Jobs = None,
+    out: Out = Path("results"),
+    returns: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own: .npy, JSON, CSV or text.")] = None,
+    sigma: Annotated[float | None, typer.Option(metavar="S", help="With --returns: the smoothing noise.")] = None,
+    min_return: Annotated[float | None, typer.Option(metavar="A", help="With --returns: a known floor.")] = None,
+    max_return: Annotated[float | None, typer.Option(metavar="B", help="With --returns: a known maximum.")] = None,
+    column: Annotated[str | None, typer.Option(metavar="NAME|N", help="With --returns: which column.")] = None,
+    as_json: Json = False,
+    # The rest of run's flags. They are accepted at their only possible values, and otherwise refused with the reason.
+    attack: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
+    protocol: Annotated[str | None, typer.Option(hidden=True)] = None,
+    no_baseline: Annotated[bool, typer.Option("--no-baseline", hidden=True)] = False,
+) -> None:
+    """Prove lower bounds on a smoothed victim's return.
+
+    They hold under every attack whose ℓ₂ norm over the whole episode is within the radius. The victim's first
+    filter must be smoothing, as in --defense camp or --defense smoothing:sigma=0.1+dmbp.
+    """
+    with working():
+        cells = robustbench_rl.certify(
+            task=task or None,
+            agent=agent or None,
+            defense=defense or None,
+            attack=attack or None,
+            suite=suite,
+            episodes=episodes,
+            seed=seed,
+            protocol=protocol,
+            train=not no_train,
+            dry_run=dry_run,
+            device=device,
+            jobs=jobs,
+            out=out,
+            radius=radius or None,
+            target=target,
+            confidence=confidence,
+            band=band,
+            returns=returns,
+            sigma=sigma,
+            min_return=min_return,
+            max_return=max_return,
+            column=column,
+        )
+    from robustbench_rl.results.certificate_table import certificate_tables
+
+    _show(cells, lambda: certificate_tables(cells), dry_run, as_json, None if returns else out)
+
+
+def _show(cells: list[Any], table: Callable[[], Iterable[Any]], dry_run: bool, as_json: bool, out: Path | None) -> None:
+    """Print the cells, and exit with the status that they call for."""
+    if as_json:
+        print_json(cells if dry_run else [cell.model_dump(mode="json") for cell in cells])
+    else:
+        print_rich(_preview(cells) if dry_run else table())
+    if dry_run:
+        skipped = [cell["reason"] for cell in cells if cell["action"] == "skip"]
+    else:
+        skipped = [cell.reason for cell in cells if cell.status == "skipped"]
+        if out:
+            typer.echo(f"\nResults are in {out.expanduser().resolve()}", err=as_json)
+        if failed := [cell.reason for cell in cells if cell.status == "failed"]:
+            typer.echo(f"Error: {len(failed)} of {len(cells)} cells failed. The first: {failed[0]}", err=True)
             raise typer.Exit(FAILED)
-        skipped = all(cell.status == "skipped" for cell in cells)
-    if skipped:
-        reason = cells[0]["reason"] if dry_run else cells[0].reason
-        typer.echo(f"Error: nothing could run: {reason}", err=True)
+    if len(skipped) == len(cells):
+        typer.echo(f"Error: nothing could run: {skipped[0]}", err=True)
         raise typer.Exit(BAD_INPUT)
 
 

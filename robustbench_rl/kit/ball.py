@@ -42,9 +42,14 @@ class Ball:
                 offset = offset * self._per_row(rng.uniform(shape[:1]) ** (1 / self.center[0].numel()))
         return self._point(offset.unflatten(0, (count, -1)) * self._per_row(self.radius))
 
+    def distance(self, point: Tensor) -> Tensor:
+        """How far each point is from its centre, in the threat's norm and units."""
+        order = 2 if self.norm == "l2" else torch.inf
+        return torch.linalg.vector_norm(self._offset(point), order, dim=self._axes)
+
     def project(self, point: Tensor) -> Tensor:
         """The point, pulled back into the ball and the valid range."""
-        offset = (point - self.center) / self.scale.clamp_min(1e-30)
+        offset = self._offset(point)
         radius = self._per_row(self.radius)
         if self.norm == "linf":
             return self._point(offset.clamp(-radius, radius))
@@ -56,6 +61,13 @@ class Ball:
         direction = gradient.sign() if self.norm == "linf" else self._unit(gradient)
         return direction * self._per_row(size) * self.scale
 
+    @property
+    def _axes(self) -> tuple[int, ...]:
+        return tuple(range(1 - self.center.ndim, 0))
+
+    def _offset(self, point: Tensor) -> Tensor:
+        return (point - self.center) / self.scale.clamp_min(1e-30)
+
     def _point(self, offset: Tensor) -> Tensor:
         point = self.center + offset * self.scale
         return point.clamp(*self.valid_range) if self.valid_range else point
@@ -64,8 +76,7 @@ class Ball:
         return values.reshape(*values.shape, *[1] * (self.center.ndim - 1))
 
     def _length(self, offset: Tensor) -> Tensor:
-        axes = tuple(range(1 - self.center.ndim, 0))
-        return torch.linalg.vector_norm(offset, dim=axes, keepdim=True).clamp_min(1e-30)
+        return torch.linalg.vector_norm(offset, dim=self._axes, keepdim=True).clamp_min(1e-30)
 
     def _unit(self, offset: Tensor) -> Tensor:
         # In double precision, because the squares of a saturated policy's gradients underflow in single.

@@ -23,7 +23,9 @@ class Experience:
     _final: NDArray[Any]
     """Where the frame is an episode's last. That environment resets in place of its next step."""
 
-    def __init__(self, context: TrainContext[Any], *, envs: int, capacity: int) -> None:
+    def __init__(self, context: TrainContext[Any], *, envs: int, capacity: int, noise: float = 0.0) -> None:
+        """With `noise`, each frame gets Gaussian noise of that std, once: the buffer keeps what the actor saw."""
+        self._noise = noise
         self._task, self._seed, self._device = context.task, context.seed, context.device
         self._envs, self._count = context.task.make_envs(envs), envs
         self.buffer = ReplayBuffer(context.task, -(-capacity // envs), envs, context.device)
@@ -48,7 +50,7 @@ class Experience:
         self.steps += len(running)
         self._step = np.where(self._final, 0, self._step + 1)
         self._final = final | terminated | (self._step >= self._task.horizon)
-        self._frame = torch.as_tensor(frame, device=self._device)
+        self._frame = self._observe(frame)
         self._stack = push(self._stack, self._frame, self._task.frames)
         if len(ended):
             self._stack[ended] = push(None, self._frame[ended], self._task.frames)
@@ -64,10 +66,14 @@ class Experience:
         self._restart()
 
     def _restart(self) -> None:
-        self._frame = torch.as_tensor(self._reset(np.arange(self._count)), device=self._device).float()
+        self._frame = self._observe(self._reset(np.arange(self._count)))
         self._stack = push(None, self._frame, self._task.frames)
         self._step = np.zeros(self._count, np.int64)
         self._final = np.zeros(self._count, bool)
+
+    def _observe(self, frames: NDArray[Any]) -> Tensor:
+        clean = torch.tensor(frames, dtype=torch.float32, device=self._device)
+        return clean + self._noise * torch.randn_like(clean) if self._noise else clean
 
     def _reset(self, slots: NDArray[Any]) -> NDArray[Any]:
         episodes = range(self._episodes, self._episodes + len(slots))

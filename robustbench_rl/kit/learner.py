@@ -47,7 +47,7 @@ class TrainContext(BuildContext[C], Generic[C]):
     device: torch.device
     seed: int
     _dataset: Dataset | None
-    _load_agent: Callable[[str, str], Any]
+    _load_agent: Callable[[str | None, str], Any]
 
     @property
     def dataset(self) -> Dataset:
@@ -55,8 +55,11 @@ class TrainContext(BuildContext[C], Generic[C]):
             raise ComponentError("a component that trains on the task's dataset must declare needs=['dataset']")
         return self._dataset
 
-    def load_agent(self, agent: str, defense: str = "none") -> Any:
-        """Another agent's policy on this task, by spec, such as a teacher. It is trained first if need be."""
+    def load_agent(self, *, agent: str | None = None, defense: str = "none") -> Any:
+        """A trained policy on this task, such as a teacher, by specs. It is trained first if need be.
+
+        The default agent is the one that is being trained.
+        """
         return self._load_agent(agent, defense)
 
 

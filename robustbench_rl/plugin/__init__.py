@@ -5,7 +5,7 @@
 
 from robustbench_rl.errors import InputError, Unsupported
 from robustbench_rl.plugin.components import AgentPlugin, AttackPlugin, BuildContext, DefensePlugin, TaskPlugin, Trainer
-from robustbench_rl.plugin.config import TEST_TIME, Config, TrainConfig
+from robustbench_rl.plugin.config import TEST_TIME, Config, PresetConfig, TrainConfig
 from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredDataset
 from robustbench_rl.plugin.envs import Envs, GymEnvs
 from robustbench_rl.plugin.hooks import hookimpl
@@ -23,6 +23,7 @@ __all__ = [
     "Episode",
     "GymEnvs",
     "InputError",
+    "PresetConfig",
     "Recipe",
     "References",
     "Rollouts",

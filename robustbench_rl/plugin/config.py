@@ -26,8 +26,11 @@ class Config(BaseModel):
         return {}
 
 
-class TrainConfig(Config):
-    """The keys of whatever trains. Field defaults are the `compact` preset; `paper` lists what differs."""
+class PresetConfig(Config):
+    """Field defaults are the `compact` preset, and `paper` lists what differs.
+
+    A defense that trains the agent extends this, and passes both keys on to the agent.
+    """
 
     paper: ClassVar[Mapping[str, Any]] = {}
 
@@ -35,10 +38,15 @@ class TrainConfig(Config):
         default="compact", description="compact fits two CPU cores; paper is the published setting"
     )
     seed: int = Field(default=0, ge=0, lt=SEED_LIMIT, description="training seed")
-    steps: int = Field(default=10_000, ge=1, le=10**9, description="gradient updates")
-    validations: int = Field(default=20, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
-    validation_episodes: int = Field(default=10, ge=1, le=10_000, description="episodes per validation")
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         return dict(cls.paper) if given.get("preset") == "paper" else {}
+
+
+class TrainConfig(PresetConfig):
+    """The keys of an agent or filter that has a trainer."""
+
+    steps: int = Field(default=10_000, ge=1, le=10**9, description="gradient updates")
+    validations: int = Field(default=20, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
+    validation_episodes: int = Field(default=10, ge=1, le=10_000, description="episodes per validation")

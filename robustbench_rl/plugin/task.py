@@ -48,6 +48,7 @@ class Task:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Values that components may take as their defaults here: `norm`, `per` and `sigma`."""
     episodes: int = 20
+    certificate_episodes: int = 200
     shard_size: int = 20
     """Episodes per batch. It keys the random streams, so a change needs a new revision."""
     family: str | None = None

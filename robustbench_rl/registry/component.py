@@ -68,8 +68,11 @@ class Component(Generic[P]):
     def as_trained(self) -> Self:
         """This component with its test-time keys at their defaults."""
         fields = self.plugin.config.model_fields
-        kept = {key: value for key, value in self.chosen.items() if TEST_TIME not in fields[key].metadata}
-        return self.resolve(self.plugin, kept, self.task)
+        return self.without(*(key for key, field in fields.items() if TEST_TIME in field.metadata))
+
+    def without(self, *keys: str) -> Self:
+        """This component with some keys at their defaults."""
+        return self.resolve(self.plugin, {k: value for k, value in self.chosen.items() if k not in keys}, self.task)
 
     @cached_property
     def files(self) -> dict[str, str]:

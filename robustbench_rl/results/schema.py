@@ -105,6 +105,10 @@ class Result(Record):
         """A hash of all that must match for a stored result to be reused."""
         return digest([self.slot, [used.sha256 for used in self.provenance.weights], self.provenance.files])
 
+    def answering(self, wanted: Self) -> Self:
+        """This stored result, as the answer to a request with the same identity."""
+        return self
+
     def updated(self, **changes: Any) -> Self:
         """A validated copy."""
         return self.model_validate(dict(self) | changes)

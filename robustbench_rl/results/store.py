@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from robustbench_rl.errors import DamagedFileError, InputError, NewerFormatError
 from robustbench_rl.files import slug
+from robustbench_rl.results.certificate import read_result
 from robustbench_rl.results.schema import Result
 
 R = TypeVar("R", bound=Result)
@@ -34,7 +35,15 @@ class ResultStore:
         except DamagedFileError as error:
             self._set_aside(path, error)
             return None
-        return stored
+        answer = stored.answering(wanted)
+        if answer != stored:
+            answer.write(path)
+        return answer
+
+    def certificates(self, results: Iterable[Result]) -> list[Result]:
+        """The stored certificates of these results' victims, as far as file names tell."""
+        names = {f"{slug(r.task)}/{slug(r.agent)}_{slug(r.defense)}_certificate_*.json" for r in results}
+        return list(read_all((path for name in names for path in self.folder.glob(name)), self._warn))
 
     def has(self, wanted: Result) -> bool:
         """Whether `reusable` would find scores. This changes nothing."""
@@ -55,7 +64,10 @@ class ResultStore:
             gap.unlink(missing_ok=True)
 
     def _path(self, result: Result, *, scored: bool) -> Path:
-        words = [slug(spec) for spec in (result.agent, result.defense, result.attack)]
+        words = [
+            slug(spec)
+            for spec in (result.agent, result.defense, result.attack if result.kind == "run" else result.kind)
+        ]
         ending = result.identity if scored else f"{result.slot}_unscored"
         return self.folder / slug(result.task) / f"{'_'.join([*words, ending])}.json"
 
@@ -73,6 +85,6 @@ def read_all(places: Iterable[Path], warn: Callable[[str], None]) -> Iterator[Re
             raise InputError(f"there is no file or folder {place}")
         for path in sorted(place.rglob("*.json")) if place.is_dir() else [place]:
             try:
-                yield Result.read(path)
+                yield read_result(path)
             except DamagedFileError as error:
                 warn(str(error))

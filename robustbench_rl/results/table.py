@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from robustbench_rl.results.doubts import doubts
 from robustbench_rl.results.schema import Result
 
 MAX_COLUMNS = 3
@@ -22,11 +23,12 @@ def brief(result: Result) -> str:
     return shown[0] + (f" [{shown[1]}, {shown[2]}]" if result.ci95 else "") + (" !" if result.flags else "")
 
 
-def tables(results: Sequence[Result]) -> Iterator[RenderableType]:
+def tables(results: Sequence[Result], certificates: Sequence[Result] = ()) -> Iterator[RenderableType]:
     """One table for each task, agent and setting, followed by the reasons for its gaps and flags."""
     groups: defaultdict[tuple[str, str, str, int, int], list[Result]] = defaultdict(list)
     for result in results:
         groups[result.task, result.agent, result.protocol, result.seed, result.episodes].append(result)
+    doubted = doubts([*results, *certificates])
     for (task, agent, protocol, seed, episodes), group in groups.items():
         yield Text(f"\n{agent} on {task}", style="bold")
         references = group[0].provenance.references
@@ -42,6 +44,9 @@ def tables(results: Sequence[Result]) -> Iterator[RenderableType]:
         else:
             yield Text("These are raw returns, because the task has no reference scores.", style="dim")
         yield from _notes(group)
+        for doubt in doubted:
+            if any(doubt.result is result for result in group):
+                yield Text(f"! {doubt.name} ({doubt.result.defense} under {doubt.result.attack}): {doubt.detail}")
 
 
 def _table(group: Sequence[Result], defenses: Sequence[str]) -> Table:

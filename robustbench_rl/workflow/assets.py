@@ -116,29 +116,29 @@ class Assets:
         task, schedule, components = training.task, training.schedule, training.components
         dataset = self.dataset(task) if training.uses_dataset else None
 
-        def load_agent(agent: str, defense: str) -> Policy:
-            entry = Catalog().entry(task, agent, defense)
+        def load_agent(agent: str | None, defense: str) -> Policy:
+            entry = Catalog().entry(task, agent or components["agent"].spec, defense)
             with isolated(self.device):
                 return build.victim(entry, self._all_weights(entry), self.device).policy
 
         def score(tensors: dict[str, Tensor]) -> float | None:
-            defense = training.defense and training.defense.as_trained
+            defense = components.get("defense")
             with isolated(self.device, self.threads):
                 if training.agent is None:
                     assert defense
                     return learner.validate(build.filter_of(task.built, defense, tensors, self.device))
-                policy = build.policy(task.built, training.agent.as_trained, defense, tensors, self.device)
+                policy = build.policy(task.built, components["agent"], defense, tensors, self.device)
                 if (own := learner.validate(policy)) is not None:
                     return own
             victim = Victim(task.built, policy, build.smoothing(defense))
             return self._mean_return(victim, schedule.validation_episodes)
 
-        torch.manual_seed(seeds.stream_seed("training", training.seed))
+        torch.manual_seed(seeds.stream_seed("training", schedule.seed))
         learner: Learner = load(training.trainer.learner)(
             TrainContext(
                 **vars(training.context),
                 device=self.device,
-                seed=training.seed,
+                seed=schedule.seed,
                 _dataset=dataset,
                 _load_agent=load_agent,
             )
@@ -157,7 +157,7 @@ class Assets:
             **{kind: components[kind].spec if kind in components else None for kind in ("agent", "defense")},
             configs={kind: part.values for kind, part in {"task": task, **components}.items()},
             revisions={kind: part.plugin.revision for kind, part in {"task": task, **components}.items()},
-            seed=training.seed,
+            seed=schedule.seed,
             steps=schedule.steps,
             budget=dict(learner.budget()),
             data=dataset and {"id": dataset.id, "sha256": dataset.sha256, "steps": dataset.steps},

@@ -79,8 +79,8 @@ def victim(entry: Entry, weights: Mapping[str, Weights], device: torch.device, s
         if defense.plugin.factory:
             filters.append(filter_of(task, defense, tensors(entry.filter_training(defense)), device))
     training = entry.policy_training
-    trained_by = training.defense if training else None
-    return Victim(task, policy(task, entry.agent, trained_by, tensors(training, snapshot), device), filters)
+    agent, trained_by = (training.agent_as_built, training.defense) if training else (entry.agent, None)
+    return Victim(task, policy(task, agent, trained_by, tensors(training, snapshot), device), filters)
 
 
 def run_shard(shard: Shard) -> ShardResult:

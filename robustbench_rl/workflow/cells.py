@@ -75,9 +75,21 @@ class Training:
     agent: AgentChoice | None
     defense: DefenseChoice | None
 
+    @cached_property
+    def components(self) -> dict[str, Component[Any]]:
+        """As they are trained: without test-time keys, and with a defense's preset and seed on its agent."""
+        parts: dict[str, Component[Any]] = {p.plugin.kind: p.as_trained for p in (self.agent, self.defense) if p}
+        if self.agent and self.defense:
+            parts["agent"] = self.agent_as_built.as_trained
+            parts["defense"] = parts["defense"].without("seed")
+        return parts
+
     @property
-    def components(self) -> dict[str, Component[Plugin]]:
-        return {part.plugin.kind: part.as_trained for part in (self.agent, self.defense) if part}
+    def agent_as_built(self) -> AgentChoice:
+        assert self.agent
+        chosen = self.defense.chosen if self.defense else {}
+        passed = {key: chosen[key] for key in ("preset", "seed") if key in chosen}
+        return self.agent.resolve(self.agent.plugin, self.agent.chosen | passed, self.agent.task)
 
     @property
     def label(self) -> str:
@@ -96,11 +108,6 @@ class Training:
         """The trainer's view: its owner's config, and the agent's too where the owner is a defense."""
         *agent, owner = (part.config for part in self.components.values())
         return BuildContext(task=self.task.built, config=owner, agent_config=agent[0] if agent else None)
-
-    @property
-    def seed(self) -> int:
-        """An agent and the defense that trains it may each have a seed. Setting either has the same effect."""
-        return sum(part.values.get("seed", 0) for part in self.components.values())
 
     @property
     def schedule(self) -> TrainConfig:

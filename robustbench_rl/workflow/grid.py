@@ -11,7 +11,7 @@ from robustbench_rl.workflow.catalog import NOTHING, Catalog, require_within_lim
 from robustbench_rl.workflow.cells import Cell, Entry, Protocol, TaskChoice
 
 
-def _several(value: Any) -> list[Any]:
+def several(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -19,21 +19,23 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Choices = Annotated[list[Any], BeforeValidator(_several)]
+Choices = Annotated[list[Any], BeforeValidator(several)]
 AnyCase = BeforeValidator(_lower)
 
 
 class Checked(BaseModel):
     """Options from a user. One that is None was not given."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @classmethod
     def of(cls, **options: Any) -> Self:
         try:
             return cls(**{name: value for name, value in options.items() if value is not None})
         except ValidationError as error:
-            raise InputError(f"{describe(error)}, not {error.errors()[0]['input']!r}") from None
+            first = error.errors()[0]
+            given = "" if first["type"] in ("missing", "too_long") else f", not {first['input']!r}"
+            raise InputError(describe(error) + given) from None
 
 
 class Grid(Checked):
@@ -49,16 +51,17 @@ class Grid(Checked):
     baseline: bool = True
 
 
-def cells(grids: Iterable[Grid]) -> list[Cell]:
+def cells(grids: Iterable[Grid], *, certifying: bool = False) -> list[Cell]:
     """The cells of all grids in order, each once."""
     catalog = Catalog()
     found: dict[object, Cell] = {}
     for grid in grids:
         for entry in entries(grid, catalog):
             task = entry.task.built
+            episodes = grid.episodes or (task.certificate_episodes if certifying else task.episodes)
             for choice in grid.attack or task.standard_attacks:
                 for attack in catalog.attacks(choice, task):
-                    cell = Cell(entry, attack, grid.protocol, grid.seed, grid.episodes or task.episodes)
+                    cell = Cell(entry, attack, grid.protocol, grid.seed, episodes)
                     plugins = (part.plugin for part in cell.components)
                     found.setdefault((*cell.specs.values(), *plugins, cell.protocol, cell.seed, cell.episodes), cell)
                     require_within_limit(len(found))

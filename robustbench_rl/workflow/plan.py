@@ -7,17 +7,21 @@ from datetime import UTC, datetime
 from functools import cache
 
 from robustbench_rl.errors import DamagedFileError
+from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import MeasuredThreat, Provenance, Result, WeightsUsed
 from robustbench_rl.version import versions
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.catalog import Catalog
 from robustbench_rl.workflow.cells import Cell, TaskChoice, Training
+from robustbench_rl.workflow.certifying import Question
 from robustbench_rl.workflow.live import is_live
 
 
 @dataclass
 class Plan:
     cells: list[Cell]
+    question: Question | None = None
+    """Given where the cells are to be certified."""
     weights: dict[str, Weights] = field(default_factory=dict)
     """By training key, as are the next two."""
     missing: dict[str, Training] = field(default_factory=dict)
@@ -27,7 +31,7 @@ class Plan:
     def __post_init__(self) -> None:
         self._catalog = Catalog()
         self._versions = cache(versions)
-        trainings = {t.key: t for cell in self.cells if not cell.unmet for t in cell.entry.trainings}
+        trainings = {t.key: t for cell in self.cells if not self._unmet(cell) for t in cell.entry.trainings}
         for key, training in trainings.items():
             try:
                 if found := training.find():
@@ -42,10 +46,8 @@ class Plan:
 
     def obstacle(self, cell: Cell) -> Result | None:
         """The result of a cell that cannot be run."""
-        if cell.unmet:
-            return self.blank(cell).updated(
-                status="skipped", reason="; ".join(cell.unmet.values()), unmet=[*cell.unmet]
-            )
+        if unmet := self._unmet(cell):
+            return self.blank(cell).updated(status="skipped", reason="; ".join(unmet.values()), unmet=[*unmet])
         reasons = [self.broken[t.key] for t in cell.entry.trainings if t.key in self.broken]
         return self.blank(cell).updated(reason="; ".join(reasons)) if reasons else None
 
@@ -53,7 +55,7 @@ class Plan:
         """The cell's result without its outcome. That is enough to look for a stored one."""
         task = cell.entry.task.built
         cards = [(weights.card, weights.sha256) for weights in self.weights_of(cell).values()]
-        return Result(
+        result = Result(
             **cell.specs,
             configs=cell.by_role(lambda part: part.values),
             revisions=cell.by_role(lambda part: part.plugin.revision),
@@ -76,10 +78,17 @@ class Plan:
                 live=uuid.uuid4().hex if any(is_live(part.plugin) for part in cell.components) else None,
                 versions=self._versions(task.libraries),
                 device=None,
-                command=cell.command,
+                command=self.question.command(cell) if self.question else cell.command,
                 created=datetime.now(UTC).isoformat(timespec="seconds"),
             ),
         )
+
+        if self.question is None:
+            return result
+        return Certificate.model_validate(dict(result) | dict(self.question.about_cell(cell)) | {"kind": "certificate"})
+
+    def _unmet(self, cell: Cell) -> dict[str, str]:
+        return cell.unmet or (self.question.unmet(cell) if self.question else {})
 
     def _standard_attacks(self, task: TaskChoice) -> Iterable[str]:
         return (a.spec for text in task.built.standard_attacks for a in self._catalog.attacks(text, task.built))

@@ -22,7 +22,7 @@ from robustbench_rl.workflow import pool
 from robustbench_rl.workflow.cells import Cell, TaskChoice
 from robustbench_rl.workflow.grid import AnyCase, Checked
 from robustbench_rl.workflow.plan import Plan
-from robustbench_rl.workflow.shards import Shard, ShardResult
+from robustbench_rl.workflow.shards import Shard, ShardResult, status_of
 
 if TYPE_CHECKING:
     from robustbench_rl.workflow.assets import Assets
@@ -64,13 +64,16 @@ class _Running:
         if stopped := next((part for part in parts if part.status != "ok"), None):
             return self.blank.updated(status=stopped.status, reason=stopped.reason, seconds=seconds)
         measured = {"scale": parts[0].scale, "max_used": max(part.max_used or 0 for part in parts)}
-        return self.blank.scored(
-            [value for part in parts for value in part.returns],
-            threat=self.blank.threat.model_copy(update=measured),
-            flags=sorted(set().union(*(part.flags for part in parts))),
-            provenance=self.blank.provenance.model_copy(update={"device": parts[0].device}),
-            seconds=seconds,
-        )
+        try:
+            return self.blank.scored(
+                [value for part in parts for value in part.returns],
+                threat=self.blank.threat.model_copy(update=measured),
+                flags=sorted(set().union(*(part.flags for part in parts))),
+                provenance=self.blank.provenance.model_copy(update={"device": parts[0].device}),
+                seconds=seconds,
+            )
+        except Exception as error:
+            return self.blank.updated(status=status_of(error), reason=describe(error), seconds=seconds)
 
 
 class Runner:

@@ -11,6 +11,10 @@ from robustbench_rl.workflow.catalog import Catalog
 from robustbench_rl.workflow.cells import Cell, Protocol
 
 
+def status_of(error: BaseException) -> Literal["skipped", "failed"]:
+    return "skipped" if isinstance(error, Unsupported) else "failed"
+
+
 @dataclass(frozen=True, kw_only=True)
 class ShardResult:
     status: Literal["ok", "skipped", "failed"] = "ok"
@@ -39,9 +43,7 @@ class Shard:
         try:
             result = run_shard(self)
         except (Exception, SystemExit) as error:
-            result = ShardResult(
-                status="skipped" if isinstance(error, Unsupported) else "failed", reason=describe(error)
-            )
+            result = ShardResult(status=status_of(error), reason=describe(error))
         return replace(result, seconds=time.monotonic() - start)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -49,6 +49,19 @@ class GradientConfig(NormedConfig):
         default="action", description="move the action away from the clean one, or lower its Q at the true state"
     )
     samples: int = Field(default=8, ge=1, le=1_000, description="draws averaged, if the victim is random")
+    threshold: float = Field(
+        default=1.0,
+        ge=0,
+        description="discrete actions, per episode: attack only where the Q gap is this many times its mean so far",
+    )
+    stride: Literal["adaptive", "fixed"] = Field(
+        default="adaptive",
+        description="discrete actions, per episode: steps sized to reach the flip, or CAMP's many small ones",
+    )
+
+
+class ApgdConfig(GradientConfig):
+    steps: int = Field(default=20, ge=1, le=10_000, description="gradient steps for each observation")
 
 
 def _bounded(config: SizedConfig, *, adaptive: bool) -> Threat:
@@ -109,5 +122,13 @@ def register_attacks() -> list[AttackPlugin]:
             needs=_gradient_needs,
             threat=_adaptive,
             factory=f"{__name__}.gradient:Pgd",
+        ),
+        AttackPlugin(
+            name="apgd",
+            summary="AutoPGD: the same with momentum and a step that adapts (Croce and Hein 2020)",
+            config=ApgdConfig,
+            needs=_gradient_needs,
+            threat=_adaptive,
+            factory=f"{__name__}.gradient:Apgd",
         ),
     ]

@@ -1,4 +1,8 @@
-"""Gradient attacks through the whole victim: filters, frame stack and policy."""
+"""Gradient attacks through the whole victim: filters, frame stack and policy.
+
+"The clean action" is the policy's own at the true state, before any filter. Measured from a filter's present
+estimate instead, each step's push would have a random sign, and the filter would average them away.
+"""
 
 from collections.abc import Callable
 
@@ -8,80 +12,163 @@ from torch import Tensor
 from robustbench_rl.kit import Attack, AttackContext, Ball
 from robustbench_rl.plugin import BuildContext, Unsupported
 from robustbench_rl_plugins.attacks import GradientConfig
+from robustbench_rl_plugins.attacks.ascent import Ascent, AutoAscent
 from robustbench_rl_plugins.attacks.noise import allowance
-from robustbench_rl_plugins.attacks.search import best_of, margin
+from robustbench_rl_plugins.attacks.search import margin
 
 Gain = Callable[[Tensor], Tensor]
 """From a batch of observations to what the attacker gains by each."""
 
-
-def ascent(gain: Gain, point: Tensor, context: AttackContext) -> tuple[Tensor, Tensor]:
-    """The gain and its gradient. A gradient that is missing or useless never passes in silence."""
-    point = point.detach().requires_grad_()
-    try:
-        value = gain(point)
-    except RuntimeError as error:
-        gain(point.detach())  # if this raises too, the fault is not about gradients
-        raise Unsupported(f"the victim has no gradient ({str(error)[:80]}); mad searches without one") from None
-    gradient = torch.autograd.grad(value.sum(), point, allow_unused=True)[0] if value.requires_grad else None
-    if gradient is None:
-        raise Unsupported("the victim has no gradient; mad searches without one")
-    if not gradient.isfinite().all():
-        context.flag("non-finite-gradients")
-    return value.detach(), gradient.nan_to_num(0, 0, 0)
+STRIDE = 0.01
 
 
 class Pgd(Attack):
-    """Steps of 2.5·ε / steps from a random start. The best point seen is delivered."""
+    """Steps of 2.5·ε / steps from a random start, delivering the best point seen.
+
+    With discrete actions and a budget for the episode, it pays only for flipping the action: see `flip`.
+    """
+
+    climb = Ascent
 
     def __init__(self, context: BuildContext[GradientConfig]) -> None:
         self.config = context.config
-        self.starts = self.flat_starts = 0
+        self.gradients = self.zero_gradients = 0
 
     def perturb(self, observation: Tensor, context: AttackContext) -> Tensor:
-        return self.maximise(self.objective(observation, context), allowance(self.config, context), context)
-
-    def maximise(self, gain: Gain, ball: Ball, context: AttackContext) -> Tensor:
-        points, gains = [ball.sample(context.rng)[0]], []
-        for step in range(self.config.steps):
-            value, gradient = ascent(gain, points[-1], context)
-            if step == 0:
-                self.watch(gradient, ball, context)
-            gains.append(value)
-            points.append(ball.project(points[-1] + ball.step(gradient, 2.5 * ball.radius / self.config.steps)))
-        return best_of(torch.stack(points), torch.stack([*gains, gain(points[-1])]))
-
-    def objective(self, observation: Tensor, context: AttackContext) -> Gain:
-        victim, discrete = context.victim, context.task.discrete
-        copies = self.copies(observation, context)
-        if self.config.objective == "action":
-            clean = victim.undefended(context.true_input.expand(copies, *context.true_input.shape)).output.mean(0)
-            if discrete:
-                return lambda x: margin(victim(x.expand(copies, *x.shape)).output, clean.argmax(-1)).mean(0)
-            return lambda x: (victim(x.expand(copies, *x.shape)).output - clean).square().sum(-1).mean(0)
-        if discrete:
-            worst = action_values(context).argmin(-1)
-            return lambda x: -margin(victim(x.expand(copies, *x.shape)).output, worst).mean(0)
-        return lambda x: -victim.q(context.true_input, victim(x.expand(copies, *x.shape)).action).mean((0, -1))
-
-    def copies(self, observation: Tensor, context: AttackContext) -> int:
-        """How many draws of the victim's noise to average."""
-        if context.step < 2:  # a filter may be random only once it has a history
+        if context.step < 2:  # so that `random` is known; a filter may be random only once it has a history
             context.victim(observation)
         if context.victim.random and self.config.samples == 1:
             context.flag("random-victim-not-averaged")
-        return self.config.samples if context.victim.random else 1
+        if context.task.discrete and self.config.per == "episode":
+            return self.flip(observation, context)
+        gain, ascent = self.objective(context), self.start(allowance(self.config, context), context)
+        for step in range(self.config.steps):
+            ascent.advance(*self.slope(gain, ascent.point, context, first=step == 0))
+        ascent.observe(gain(ascent.point))
+        return ascent.best
 
-    def watch(self, gradient: Tensor, ball: Ball, context: AttackContext) -> None:
-        """A saturated policy has a flat spot now and then. The flag is for gradients that are mostly zero."""
-        self.starts += len(gradient)
-        self.flat_starts += int(((gradient.flatten(1) == 0).all(1) & (ball.radius > 0)).sum())
-        if 2 * self.flat_starts > self.starts:
-            context.flag("zero-gradients")
+    def start(self, ball: Ball, context: AttackContext) -> Ascent:
+        return Ascent(ball, ball.sample(context.rng)[0], 2.5 * ball.radius / self.config.steps, self.config.steps)
+
+    def small_step(self, left: Tensor) -> Tensor:
+        """The step of CAMP's version, under an episode's budget."""
+        return torch.full_like(left, STRIDE)
+
+    def discrete_gain(self, scores: Tensor, clean: Tensor) -> Tensor:
+        """Unlike cross-entropy, the margin does not saturate when Q gaps are wide."""
+        return margin(scores, clean)
+
+    def draws(self, x: Tensor, context: AttackContext) -> Tensor:
+        """Copies of a batch: one, or one for each draw of a random victim's noise."""
+        return x.expand(self.config.samples if context.victim.random else 1, *x.shape)
+
+    def values(self, context: AttackContext) -> Tensor:
+        """Each discrete action's worth at the true state: by the critics, or else by the policy's own scores."""
+        true = context.true_input
+        if self.config.objective == "action":
+            return context.victim.undefended(true).output
+        actions = torch.arange(context.task.action_size, device=true.device)[:, None].expand(-1, len(true))
+        return context.victim.q(true, actions).mean(-1).T
+
+    def objective(self, context: AttackContext) -> Gain:
+        victim, true, by_action = context.victim, context.true_input, self.config.objective == "action"
+
+        def outputs(x: Tensor) -> Tensor:
+            return victim(self.draws(x, context)).output
+
+        if context.task.discrete:
+            values = self.values(context)
+            if by_action:
+                return lambda x: self.discrete_gain(outputs(x), values.argmax(-1)).mean(0)
+            return lambda x: -margin(outputs(x), values.argmin(-1)).mean(0)
+        if by_action:
+            clean = victim.undefended(self.draws(true, context)).output.mean(0)
+            return lambda x: (outputs(x) - clean).square().sum(-1).mean(0)
+        return lambda x: -victim.q(true, outputs(x)).mean((0, -1))
+
+    def slope(self, gain: Gain, point: Tensor, context: AttackContext, *, first: bool) -> tuple[Tensor, Tensor]:
+        """The gain and its gradient. A gradient that is missing or useless never passes in silence."""
+        point = point.detach().requires_grad_()
+        try:
+            value = gain(point)
+        except RuntimeError as error:
+            gain(point.detach())  # if this raises too, the fault is not about gradients
+            raise Unsupported(f"the victim has no gradient ({str(error)[:80]}); mad searches without one") from None
+        gradient = torch.autograd.grad(value.sum(), point, allow_unused=True)[0] if value.requires_grad else None
+        if gradient is None:
+            raise Unsupported("the victim has no gradient; mad searches without one")
+        if not gradient.isfinite().all():
+            context.flag("non-finite-gradients")
+        if first and self.config.eps:  # a saturated policy has a flat spot now and then, so count them
+            self.gradients += len(gradient)
+            self.zero_gradients += int((gradient.flatten(1) == 0).all(1).sum())
+            if 2 * self.zero_gradients > self.gradients:
+                context.flag("zero-gradients")
+        return value.detach(), gradient.nan_to_num(0, 0, 0)
+
+    def flip(self, observation: Tensor, context: AttackContext) -> Tensor:
+        """CAMP's attack: of the worse actions that the budget can reach, force the worst. Otherwise pay nothing.
+
+        A gap counts against the episode's own mean gap so far, so the threshold does not depend on the scale of Q.
+        """
+        values, memory = self.values(context), context.memory
+        gaps = values.amax(1, keepdim=True) - values
+        widest = gaps.nan_to_num(posinf=0).amax(1)
+        memory["gaps"] = memory.get("gaps", 0) + torch.stack([widest, torch.ones_like(widest)], 1)
+        usual = memory["gaps"][:, :1] / memory["gaps"][:, 1:]
+        worth = (gaps > self.config.threshold * usual) & (context.ball.radius[:, None] > 0)
+        rows, targets = worth.nonzero().T
+        points, flipped = self.force(rows, targets, context)
+        harm = torch.full_like(gaps, -1).index_put((rows[flipped], targets[flipped]), gaps[rows, targets][flipped])
+        chosen = flipped & (harm.argmax(1)[rows] == targets)
+        return observation.index_put((rows[chosen],), points[chosen])
+
+    def force(self, rows: Tensor, targets: Tensor, context: AttackContext) -> tuple[Tensor, Tensor]:
+        """For each pair of episode and target: a point, and whether most draws of the victim take the target there."""
+        ball, adaptive = context.ball.select(rows), self.config.stride == "adaptive"
+        small = self.small_step(ball.radius)
+        limits = torch.full_like(small, self.config.steps) if adaptive else (2 * ball.radius / small).floor()
+        steps = int(limits.max()) if len(rows) else -1
+        ascent = self.climb(ball, ball.center, small, self.config.steps if adaptive else 200)
+        points, flipped = ball.center, torch.zeros_like(rows, dtype=torch.bool)
+        misses = torch.zeros_like(rows)
+        for step in range(steps + 1):
+            # An adaptive search gives up once it has failed twice at the edge of its budget.
+            active = (~flipped & (step <= limits) & (misses < 2)).nonzero()[:, 0]
+            if len(active) == 0:
+                break
+
+            def gain(x: Tensor, active: Tensor = active) -> Tensor:
+                response = context.victim(self.draws(x, context), rows[active])
+                flipped[active] = (response.action == targets[active]).float().mean(0) > 0.5
+                return -margin(response.output, targets[active]).mean(0)
+
+            value, gradient = torch.zeros_like(small), torch.zeros_like(points)
+            value[active], gradient[active] = self.slope(gain, ascent.point[active], context, first=step == 0)
+            points = points.index_put((active,), ascent.point[active])
+            if adaptive:
+                misses += ball.distance(ascent.point) >= 0.999 * ball.radius
+                # Where the margin would reach zero if it were linear. The attacker pays for overshooting it.
+                reach = -value / (ball.step(gradient, torch.ones_like(small)) * gradient).flatten(1).sum(1)
+                ascent.size = reach.nan_to_num(0).clamp(small / 10, None).add(small / 10).minimum(ball.radius)
+            ascent.advance(value, gradient)
+        return points, flipped
 
 
-def action_values(context: AttackContext) -> Tensor:
-    """The critics' mean value of each discrete action at the true state, shaped (batch, actions)."""
-    true = context.true_input
-    actions = torch.arange(context.task.action_size, device=true.device)[:, None].expand(-1, len(true))
-    return context.victim.q(true, actions).mean(-1).T
+class Apgd(Pgd):
+    """AutoPGD's steps, from the ball's surface with a first step of 2ε."""
+
+    climb = AutoAscent
+
+    def start(self, ball: Ball, context: AttackContext) -> Ascent:
+        return AutoAscent(ball, ball.sample(context.rng, surface=True)[0], 2 * ball.radius, self.config.steps)
+
+    def small_step(self, left: Tensor) -> Tensor:
+        return STRIDE * left
+
+    def discrete_gain(self, scores: Tensor, clean: Tensor) -> Tensor:
+        """The scale-free DLR loss, which needs three actions."""
+        if scores.shape[-1] < 3:
+            return margin(scores, clean)
+        top = scores.topk(3).values
+        return margin(scores, clean) / (top[..., 0] - top[..., 2] + 1e-12)

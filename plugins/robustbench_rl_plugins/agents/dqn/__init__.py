@@ -1,0 +1,68 @@
+"""Deep Q-learning."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from robustbench_rl.plugin import AgentPlugin, TrainConfig, Trainer, hookimpl
+
+TRAINS_AS_DQN = "dqn-training"
+"""What a defense needs if it extends this agent's learner and reads its config."""
+
+
+class DqnConfig(TrainConfig):
+    paper: ClassVar[Mapping[str, Any]] = {
+        "steps": 250_000,
+        "hidden": 256,
+        "batch": 1024,
+        "lr": 5e-5,
+        "buffer": 100_000,
+        "envs": 1,
+        "gather": 256,
+        "burst": 128,
+        "target_every": 128,
+        "n_step": 1,
+        "double": False,
+        "final_exploration": 0.0,
+    }
+
+    steps: int = Field(default=10_000, ge=1, le=10**9, description="gradient updates")
+    validations: int = Field(default=40, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
+    validation_episodes: int = Field(default=400, ge=1, le=10_000, description="episodes per validation")
+    hidden: int = Field(default=128, ge=1, le=4096, description="units in each hidden layer")
+    layers: int = Field(default=2, ge=1, le=8, description="hidden layers")
+    batch: int = Field(default=256, ge=1, le=65_536, description="transitions per update")
+    lr: float = Field(default=5e-4, gt=0, description="Adam's learning rate")
+    gamma: float = Field(default=0.99, ge=0, le=1, description="discount")
+    n_step: int = Field(default=3, ge=1, le=100, description="rewards summed before bootstrapping")
+    double: bool = Field(default=True, description="the online network picks the target's action")
+    target_every: int = Field(default=100, ge=1, description="updates between copies to the target network")
+    buffer: int = Field(default=200_000, ge=1_000, le=10**8, description="replay capacity, in steps")
+    envs: int = Field(default=64, ge=1, le=4096, description="environments stepped together")
+    gather: int = Field(default=1, ge=1, le=10**6, description="steps of each environment before a burst")
+    burst: int = Field(default=1, ge=1, description="updates in a burst")
+    warmup: int = Field(default=1_000, ge=0, le=10**6, description="steps before the first update")
+    exploration: float = Field(default=0.16, gt=0, le=1, description="share of training over which ε falls from 1")
+    final_exploration: float = Field(default=0.05, ge=0, le=1, description="ε after that")
+
+
+def seconds(config: DqnConfig) -> float:
+    network = 0.001 * (config.hidden / 128) ** 2 * config.batch / 256
+    return config.steps * (0.003 + network + 0.001 * config.gather / config.burst)
+
+
+@hookimpl
+def register_agents() -> list[AgentPlugin]:
+    return [
+        AgentPlugin(
+            name="dqn",
+            summary="Deep Q-learning, trained online (Mnih et al. 2015)",
+            config=DqnConfig,
+            needs=["discrete-actions", "vector-observations"],
+            offers=["critic", TRAINS_AS_DQN],
+            factory=f"{__name__}.method:build",
+            trainer=Trainer(learner=f"{__name__}.method:learner", seconds=lambda context: seconds(context.config)),
+            usual_task="cartpole-1",
+        )
+    ]

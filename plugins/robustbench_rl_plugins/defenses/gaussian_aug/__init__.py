@@ -1,0 +1,20 @@
+"""Gaussian augmentation."""
+
+from robustbench_rl.plugin import DefensePlugin, Trainer, hookimpl
+from robustbench_rl_plugins.agents import dqn
+from robustbench_rl_plugins.defenses.smoothing import NoisyTrainingConfig
+
+
+@hookimpl
+def register_defenses() -> list[DefensePlugin]:
+    return [
+        DefensePlugin(
+            name="gaussian-aug",
+            summary="DQN trained and tested on noisy frames (Kumar et al. 2022)",
+            config=NoisyTrainingConfig,
+            needs=[dqn.TRAINS_AS_DQN],
+            agent_trainer=Trainer(learner=f"{__name__}.method:learner", seconds=lambda c: dqn.seconds(c.agent_config)),
+            smoothing=NoisyTrainingConfig.test_sigma,
+            usual_agent="dqn",
+        )
+    ]

@@ -1,0 +1,39 @@
+"""Policy smoothing (Kumar, Levine and Feizi, ICLR 2022): noise on every frame makes return certifiable."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from robustbench_rl.plugin import TEST_TIME, Config, DefensePlugin, PresetConfig, Task, hookimpl
+
+
+class SmoothingConfig(Config):
+    sigma: float = Field(gt=0, le=1e6, description="the noise's std; the default is the task's smallest")
+
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        own = {"sigma": task.defaults["sigma"]} if "sigma" in task.defaults else {}
+        return super().defaults(task, given) | own
+
+
+class NoisyTrainingConfig(SmoothingConfig, PresetConfig):
+    """For defenses that train the agent under the same noise."""
+
+    smooth: Annotated[bool, TEST_TIME] = Field(default=True, description="add the noise at test time too")
+
+    def test_sigma(self) -> float | None:
+        return self.sigma if self.smooth else None
+
+
+@hookimpl
+def register_defenses() -> list[DefensePlugin]:
+    return [
+        DefensePlugin(
+            name="smoothing",
+            summary="Gaussian noise on each frame, for any agent (Kumar et al. 2022)",
+            config=SmoothingConfig,
+            smoothing=lambda config: config.sigma,
+            usual_agent="dqn",
+        )
+    ]

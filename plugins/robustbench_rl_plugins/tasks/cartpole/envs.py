@@ -1,0 +1,46 @@
+"""Many CartPoles as one array (Barto, Sutton and Anderson 1983).
+
+Gymnasium's own vector version starts its episodes from one generator, so they depend on the batch. These match
+its single environment, seed for seed.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+GRAVITY = 9.8
+POLE_MASS = 0.1
+TOTAL_MASS = 1.1
+HALF_LENGTH = 0.5
+FORCE = 10.0
+SECONDS_PER_STEP = 0.02
+MAX_POSITION = 2.4
+MAX_ANGLE = math.radians(12)
+
+
+class CartPoles:
+    def __init__(self, count: int) -> None:
+        self._states = np.zeros((count, 4))
+
+    def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
+        self._states[slots] = [np.random.default_rng(seed).uniform(-0.05, 0.05, 4) for seed in seeds]
+        return self._states[slots].astype(np.float32)
+
+    def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
+        states = self._states[slots]
+        _, speed, angle, spin = states.T
+        cos, sin, moment = np.cos(angle), np.sin(angle), POLE_MASS * HALF_LENGTH
+        push = (np.where(actions == 1, FORCE, -FORCE) + moment * spin**2 * sin) / TOTAL_MASS
+        turn = (GRAVITY * sin - cos * push) / (HALF_LENGTH * (4 / 3 - POLE_MASS * cos**2 / TOTAL_MASS))
+        states += SECONDS_PER_STEP * np.stack([speed, push - moment * turn * cos / TOTAL_MASS, spin, turn], 1)
+        self._states[slots] = states
+        fallen = (np.abs(states[:, 0]) > MAX_POSITION) | (np.abs(states[:, 2]) > MAX_ANGLE)
+        return states.astype(np.float32), np.ones(len(slots)), fallen, np.zeros_like(fallen)
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,207 @@
+"""Reading a user's own returns: .npy, JSON, or one column of a CSV or text file."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robustbench_rl.errors import InputError, describe
+from robustbench_rl.seeds import MAX_EPISODES
+
+MAX_BYTES = 100_000_000
+
+Row = tuple[int, list[str]]
+Entry = tuple[str, Any]
+"""Where a value stands, in words, and the value."""
+
+# Names of the column to take, best first.
+_NAMES = [
+    re.compile(rf"((episode|episodic|ep|total|cumulative)[ _-]?)?{word}s?")
+    for word in ("return", "reward", "(r|score)")
+]
+_NUMBER_LIKE = re.compile(
+    r"[-+−]?[.,]?\d[\d.,'’ \xa0\u202fOoeE+-]*|[-+]?(nan|inf(inity)?)|#?n/?a|null|none|#.*[!?]", re.I
+)
+_SUMMARY = re.compile(r"((grand )?total|sum|mean|average|avg|median|std|stdev|min|max|count)\b.*", re.I)
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+
+
+def read_returns(path: Path, column: str | None, low: float | None, high: float | None) -> list[float]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
+        if path.suffix.lower() == ".npy":
+            return checked(array_entries(np.load(path, mmap_mode="r", allow_pickle=False)), low, high)
+        text = path.read_text(encoding="utf-8-sig")
+        is_json = path.suffix.lower() == ".json" or text.lstrip()[:1] in ("[", "{")
+        return checked(_json_entries(json.loads(text), column) if is_json else _text_entries(text, column), low, high)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, JSON or .npy") from None
+    except (ValueError, EOFError, RecursionError, csv.Error) as error:
+        raise InputError(f"{path}: {describe(error)}") from None
+
+
+def array_entries(values: Any) -> list[Entry]:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf" or array.size != max(array.shape, default=0):
+        raise InputError(f"expected one number for each episode, not an array of {array.dtype} shaped {array.shape}")
+    _require_within_limit(array.size)
+    return [(f"index {i}", value) for i, value in enumerate(array.astype(float).ravel().tolist())]
+
+
+def checked(entries: Sequence[Entry], low: float | None, high: float | None) -> list[float]:
+    if not entries:
+        raise InputError("there are no returns")
+    _require_within_limit(len(entries))
+    returns = []
+    for place, written in entries:
+        try:
+            value = float(written)
+        except (TypeError, ValueError, OverflowError):
+            raise InputError(f"{place} holds {str(written)[:40]!r}, which is not a number") from None
+        if not math.isfinite(value):
+            raise InputError(f"{place} holds {written}: every return must be finite, and NaN is no return")
+        if low is not None and value < low:
+            raise InputError(f"{place} holds {written}, which is below the floor of {low:g}")
+        if high is not None and value > high:
+            raise InputError(f"{place} holds {written}, which is above the maximum of {high:g}")
+        returns.append(value)
+    return returns
+
+
+def _require_within_limit(count: int) -> None:
+    if count > MAX_EPISODES:
+        raise InputError(f"there are {count:,} returns, and the limit is {MAX_EPISODES:,}")
+
+
+def _named(names: Sequence[str], column: str | None) -> int | None:
+    """The place of the one name that was asked for, or that says it holds returns."""
+    for pattern in [re.compile(re.escape(column.strip().lower()))] if column else _NAMES:
+        places = [i for i, name in enumerate(names) if pattern.fullmatch(name.strip().lower())]
+        if len(places) > 1:
+            raise InputError(f"it is ambiguous which of {[names[i] for i in places]} to take. Choose with --column")
+        if places:
+            return places[0]
+    return None
+
+
+def _json_entries(value: Any, column: str | None) -> list[Entry]:
+    def field(record: Any) -> Any:
+        if not isinstance(record, dict):
+            return record[0] if isinstance(record, list) and len(record) == 1 else record
+        keys = list(record)
+        place = _named(keys, column)
+        if place is None and (column or len(keys) != 1):
+            raise InputError(f"it is ambiguous which of the keys {keys[:10]} holds the returns. Choose with --column")
+        return record[keys[place or 0]]
+
+    values = field(value) if isinstance(value, dict) else value
+    if not isinstance(values, list):
+        raise InputError("expected a list of returns, or an object that holds one")
+    return [(f"item {i}", field(item)) for i, item in enumerate(values, 1)]
+
+
+def _text_entries(text: str, column: str | None) -> list[Entry]:
+    if (lines := text.count("\n")) > 2 * MAX_EPISODES:
+        _require_within_limit(lines)
+    delimiter = _delimiter(text)
+    rows = _rows(text, delimiter)
+    by_number = int(column) - 1 if column and column.isdecimal() and int(column) else None
+    header, place, rows = _split_header(rows, None if by_number is not None else column)
+    if not rows:
+        return []
+    if column and by_number is None and place is None:
+        raise InputError(f"no column is named '{column}'" + (f": the header has {header}" if header else ""))
+    if len(rows) == 1 and len(rows[0][1]) > 2 and not column and len(header) < 2:  # a list on one line
+        return [(f"value {i}", cell) for i, cell in enumerate(rows[0][1], 1) if cell]
+    if delimiter == "," and place == 0 and len(header) == 1:  # under one heading, a comma is part of the number
+        rows = [(number, [",".join(filter(None, cells))]) for number, cells in rows]
+    for number, cells in rows:
+        if label := next((cell for cell in cells if _SUMMARY.fullmatch(cell)), None):
+            raise InputError(f"row {number} looks like a summary ('{label}'), not an episode. Remove it")
+        if header and (place is not None or len(header) > 1) and any(cells[len(header) :]):
+            raise InputError(f"row {number} has more cells than the header. Are decimal commas left unquoted?")
+    place = by_number if by_number is not None else place if place is not None else _only_column(header, rows)
+    cells = [cells[place] if place < len(cells) else "" for _, cells in rows]
+    return [(f"row {number}", cell) for (number, _), cell in zip(rows, _with_points(cells, delimiter), strict=True)]
+
+
+def _delimiter(text: str) -> str:
+    """The separator of the file's last lines, which are data whatever stands above them."""
+    lines = [re.sub(r'"[^"]*"', "", line).strip(" ") for line in text[-20_000:].splitlines()]
+    lines = [line for line in lines if re.search(r"\d", line)][-20:] or lines
+    for mark in "\t;|,":
+        if 2 * sum(mark in line for line in lines) > len(lines):
+            return mark
+    # A space between digits may only group thousands, as in 1 234.5.
+    spaced = [line for line in lines if " " in line and not re.fullmatch(r"[-+]?\d{1,3}( \d{3})+(\.\d*)?", line)]
+    return " " if 2 * len(spaced) > len(lines) else ","
+
+
+def _rows(text: str, delimiter: str) -> list[Row]:
+    """The rows that hold something, with their line numbers. Comments are left out, but not errors like #N/A."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
+    rows = [(reader.line_num, [cell.strip().replace("−", "-") for cell in cells]) for cells in reader]
+    return [(n, cells) for n, cells in rows if any(cells) and (cells[0][:1] != "#" or _has_number(cells[:1]))]
+
+
+def _has_number(cells: Sequence[str]) -> bool:
+    return any(_NUMBER_LIKE.fullmatch(cell) for cell in cells)
+
+
+def _split_header(rows: list[Row], column: str | None) -> tuple[list[str], int | None, list[Row]]:
+    """The header, the place in it of the returns if it names them, and the rows below. Titles are dropped."""
+    first = next((i for i, (_, cells) in enumerate(rows) if _has_number(cells)), len(rows))
+    for i in reversed(range(min(first + 10, len(rows)))):  # a title may hold a number, as in "Seed,3"
+        cells = rows[i][1]
+        if (place := _named(cells, column)) is not None and not _has_number(cells):
+            if any(_named(other, column) is not None and other == cells for _, other in rows[:i]):
+                raise InputError(f"row {rows[i][0]} repeats the header")
+            return cells[: max(j for j, cell in enumerate(cells) if cell) + 1], place, rows[i + 1 :]
+    return rows[first - 1][1] if first else [], None, rows[first:]
+
+
+def _only_column(header: list[str], rows: list[Row]) -> int:
+    """The one column of numbers, apart from any that merely counts the rows."""
+    numeric = sorted({i for _, cells in rows for i, cell in enumerate(cells) if _has_number([cell])})
+    if len(numeric) > 1 and len(rows) > 2:
+        counts = [[str(start + i) for i in range(len(rows))] for start in (0, 1)]
+        numeric = [i for i in numeric if [cells[i] if i < len(cells) else "" for _, cells in rows] not in counts]
+    if len(numeric) != 1:
+        names = f" {header}" if len(header) > 1 else ", or decimal commas"
+        raise InputError(
+            f"it is ambiguous: there are several columns of numbers{names}. "
+            "Head one 'return', or choose with --column NAME or --column NUMBER"
+        )
+    return numeric[0]
+
+
+def _with_points(cells: list[str], delimiter: str) -> list[str]:
+    """The column with decimal points and no grouping. One convention must explain every cell."""
+    cells = [re.sub(r"(?<=\d)['’ \xa0\u202f](?=\d{3}\b)", "", cell) for cell in cells]
+
+    def fits(decimal: str, group: str) -> bool:
+        parts = [cell.partition(decimal) for cell in cells]
+        return all(
+            (group not in whole or _GROUPED[group].fullmatch(whole)) and not {decimal, group} & set(fraction)
+            for whole, _, fraction in parts
+        )
+
+    commas = next((cell for cell in cells if "," in cell), None)
+    with_point, with_comma = fits(".", ","), fits(",", ".")
+    if with_point and with_comma and (commas or (delimiter == ";" and "." in "".join(cells))):
+        example = commas or next(cell for cell in cells if "." in cell)
+        raise InputError(f"it is ambiguous whether '{example}' has decimals or thousands. Save plain numbers")
+    if commas and not (with_point or with_comma):
+        raise InputError(f"it mixes decimal points with commas, as in '{commas}'")
+    if with_comma and not with_point:
+        return [cell.replace(".", "").replace(",", ".") for cell in cells]
+    return [cell.replace(",", "") for cell in cells]

@@ -1,0 +1,91 @@
+"""Format 1 of a certificate: a result, with the bounds that follow from its returns."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from robustbench_rl.files import Record, digest
+from robustbench_rl.results.schema import Result
+
+if TYPE_CHECKING:
+    from robustbench_rl.certification.curve import Curve
+
+Band = Literal["order", "dkw", "clopper-pearson"]
+
+
+class Bounds(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    sigma: float | None
+    """None where the cell was skipped because it is not smoothed."""
+    confidence: float
+    band: Band
+    min_return: float | None
+    max_return: float | None
+    radii: list[float]
+    target: float | None
+    certified: list[float] | None = None
+    """The mean at each radius. None where returns have no known floor."""
+    certified_median: list[float | None] | None = None
+    target_radius: float | None = None
+    """The largest radius at which the certified mean reaches the target, if any does."""
+    target_radius_median: float | None = None
+
+    def curve(self, returns: list[float]) -> Curve:
+        from robustbench_rl.certification.curve import Curve
+
+        return Curve(returns, **self.model_dump(include={"sigma", "confidence", "band", "min_return", "max_return"}))
+
+    def bounds(self, returns: list[float]) -> dict[str, Any]:
+        """The fields that follow from the returns."""
+        curve, target = self.curve(returns), self.target
+        return {
+            "certified": None if self.min_return is None else [curve.mean(radius) for radius in self.radii],
+            "certified_median": [curve.median(radius) for radius in self.radii],
+            "target_radius": None if target is None else curve.mean_radius(target),
+            "target_radius_median": None if target is None else curve.median_radius(target),
+        }
+
+
+class Certificate(Bounds, Result):
+    kind: Literal["certificate"] = "certificate"  # type: ignore[assignment]
+
+    @property
+    def slot(self) -> str:
+        """Radii and target are left out: they only choose which points of one curve are listed."""
+        return digest([super().slot, self.band, self.confidence])
+
+    def scored(self, returns: list[float], **changes: Any) -> Self:
+        return super().scored(returns, **self.bounds(returns), **changes)
+
+    def answering(self, wanted: Self) -> Self:
+        """Bounds are always worked out afresh, so a file's own are never trusted."""
+        assert self.returns
+        asked = wanted.model_dump(include=set(Bounds.model_fields))
+        return self.updated(**asked | wanted.bounds(self.returns))
+
+
+class SampleCertificate(Bounds):
+    """A certificate for returns that the user measured. It is not stored."""
+
+    format: int = 1
+    kind: Literal["certificate"] = "certificate"
+    status: Literal["ok"] = "ok"
+    source: str | None
+    episodes: int
+    mean: float
+    ci95: tuple[float, float] | None
+    returns: list[float]
+
+
+class _Kind(Record):
+    format: int = 1
+    kind: str
+
+
+def read_result(path: Path) -> Result:
+    """A stored result of either kind."""
+    return (Certificate if _Kind.read(path).kind == "certificate" else Result).read(path)
