@@ -1,7 +1,7 @@
 """How much return does an agent keep when its observations are corrupted?
 
 Plugins import `robustbench_rl.plugin` and `robustbench_rl.kit`, and `robustbench_rl.certification` has
-closed-form radii. Every other module is private.
+closed-form radii and `robustbench_rl.testing` the conformance suite. Every other module is private.
 """
 
 from typing import TYPE_CHECKING, Any

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from robustbench_rl.cli import listing, making, scoring
+from robustbench_rl.cli import authoring, listing, making, scoring
 from robustbench_rl.version import __version__
 
 app = typer.Typer(
@@ -21,6 +21,8 @@ app.command()(scoring.certify)
 app.command()(making.train)
 app.command()(making.collect)
 app.command("list")(listing.show)
+app.command()(authoring.new_plugin)
+app.command()(authoring.check)
 
 
 def _version(asked: bool) -> None:

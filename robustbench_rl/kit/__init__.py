@@ -4,10 +4,11 @@ from robustbench_rl.kit.attack import Attack, AttackContext, Masked, Probe, Resp
 from robustbench_rl.kit.ball import Ball
 from robustbench_rl.kit.experience import Experience
 from robustbench_rl.kit.learner import Dataset, Learner, TrainContext
-from robustbench_rl.kit.networks import ActionRange, Standardizer, mlp, polyak
-from robustbench_rl.kit.policy import Filter, Policy, State, StepContext
+from robustbench_rl.kit.networks import ActionRange, Standardizer, mlp, polyak, set_lr
+from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, State, StepContext
 from robustbench_rl.kit.replay import ReplayBuffer, Transitions, Windows
 from robustbench_rl.kit.rng import Rng
+from robustbench_rl.kit.trial import try_policy
 
 __all__ = [
     "ActionRange",
@@ -17,6 +18,7 @@ __all__ = [
     "Dataset",
     "Experience",
     "Filter",
+    "FunctionPolicy",
     "Learner",
     "Masked",
     "Policy",
@@ -32,4 +34,6 @@ __all__ = [
     "Windows",
     "mlp",
     "polyak",
+    "set_lr",
+    "try_policy",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from robustbench_rl.plugin import Task
+from robustbench_rl.plugin import Task, Unsupported
 
 
 def mlp(
@@ -25,6 +25,12 @@ def mlp(
 def polyak(target: nn.Module, source: nn.Module, rate: float) -> None:
     """Move the target's parameters a share `rate` of the way to the source's."""
     torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), rate)
+
+
+def set_lr(optimizer: torch.optim.Optimizer, initial: float, final_share: float, progress: float) -> None:
+    """A learning rate that falls linearly, to a share of the initial one as `progress` goes from 0 to 1."""
+    for group in optimizer.param_groups:
+        group["lr"] = initial * (1 - (1 - final_share) * progress)
 
 
 class Standardizer(nn.Module):
@@ -50,17 +56,22 @@ class Standardizer(nn.Module):
 class ActionRange(nn.Module):
     """Converts between [−1, 1] and a task's continuous actions."""
 
-    middle: Tensor
-    half_width: Tensor
+    low: Tensor
+    high: Tensor
 
     def __init__(self, task: Task) -> None:
         super().__init__()
-        low, high = (torch.tensor(getattr(task.action_space, end)).float() for end in ("low", "high"))
-        self.register_buffer("middle", (high + low) / 2, persistent=False)
-        self.register_buffer("half_width", (high - low) / 2, persistent=False)
+        for end in ("low", "high"):
+            self.register_buffer(end, torch.tensor(getattr(task.action_space, end)).float(), persistent=False)
+        if not (self.high - self.low).isfinite().all():
+            raise Unsupported(f"the agent needs bounded actions, and those of {task.env_id} are not")
 
     def to_task(self, unit: Tensor) -> Tensor:
-        return self.middle + self.half_width * unit
+        return ((self.high + self.low) + (self.high - self.low) * unit) / 2
 
     def to_unit(self, action: Tensor) -> Tensor:
-        return (action - self.middle) / self.half_width
+        return (2 * action - (self.high + self.low)) / (self.high - self.low)
+
+    def clip(self, action: Tensor) -> Tensor:
+        """Clipped to the bounds. Gradients pass straight through, so that a clipped action does not hide them."""
+        return action.detach().clamp(self.low, self.high) + (action - action.detach())

@@ -57,6 +57,7 @@ class ReplayBuffer:
         }
         self._frames, self._rows, self._lanes, self._device = task.frames, rows, lanes, device
         self._written = 0
+        self._starts: Tensor | None = None  # where episodes start, until something is written
 
     @classmethod
     def from_episodes(
@@ -86,10 +87,12 @@ class ReplayBuffer:
         for column, value in zip(self._columns.values(), values, strict=True):
             column[self._written % self._rows] = value
         self._written += 1
+        self._starts = None
 
     def end_episodes(self) -> None:
         """Cut every running episode at its newest frame, as a time limit would."""
         self._columns["final"][(self._written - 1) % self._rows] = True
+        self._starts = None
 
     def sample(self, count: int, gamma: float, n_step: int = 1) -> Transitions:
         """Uniformly drawn transitions, over `n_step` steps or to their episode's end."""
@@ -112,7 +115,9 @@ class ReplayBuffer:
         With `starts`, the drawn steps are all first steps of episodes.
         """
         if starts:
-            rows, lanes = ((self._columns["step"] == 0) & ~self._columns["final"])[: self._written].nonzero().T
+            if self._starts is None:
+                self._starts = ((self._columns["step"] == 0) & ~self._columns["final"])[: self._written].nonzero()
+            rows, lanes = self._starts.T
             chosen = torch.randint(len(rows), (count,), device=self._device)
             row, lane = self._written - 1 - (self._written - 1 - rows[chosen]) % self._rows, lanes[chosen]
         else:
@@ -137,7 +142,7 @@ class ReplayBuffer:
         return {"written": self._written, "columns": filled}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._written = state["written"]
+        self._written, self._starts = state["written"], None
         for name, filled in state["columns"].items():
             self._columns[name][: len(filled)] = filled
 

@@ -67,6 +67,11 @@ class AgentPlugin(Plugin):
     factory: Factory
     """From a `BuildContext` to a `kit.Policy`. With a trainer, the core then loads its weights."""
     trainer: Trainer | None = None
+    inspect: Factory | None = None
+    """For an agent that is loaded from the user's files: called with a `BuildContext` before anything runs.
+
+    It raises to refuse the command, and may return hashes, by name, of whatever else the scores depend on.
+    """
     usual_task: str | None = None
 
 

@@ -30,7 +30,7 @@ class Rollouts:
     until_return: float | None = None
     """Use the first snapshot whose validation return reaches this. None means the trained agent."""
     ladder: bool = False
-    """Share the steps equally between that snapshot and all earlier ones, as in a replay buffer."""
+    """Use all earlier snapshots too, each for as long as it was the best in training, as in a replay buffer."""
 
 
 @dataclass(frozen=True, kw_only=True)

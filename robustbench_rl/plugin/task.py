@@ -14,6 +14,10 @@ from robustbench_rl.plugin.envs import Envs, GymEnvs
 if TYPE_CHECKING:
     import gymnasium
 
+_NOISE = ("none", "gaussian:eps=0.1", "uniform:eps=0.1")
+DISCRETE_ATTACKS = (*_NOISE, "pgd:eps=0.1")
+CONTINUOUS_ATTACKS = (*_NOISE, "mad:eps=0.1", "minq:eps=0.1", "pgd:eps=0.05", "pgd:eps=0.1")
+
 
 @dataclass(frozen=True, kw_only=True)
 class References:
@@ -44,7 +48,8 @@ class Task:
     min_return: float | None = None
     """A floor that no episode's return can go below, whatever the policy does."""
     max_return: float | None = None
-    standard_attacks: tuple[str, ...] = ("none",)
+    standard_attacks: tuple[str, ...] = ()
+    """An entry ranks by its lowest mean under these. The default depends on the kind of action."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Values that components may take as their defaults here: `norm`, `per` and `sigma`."""
     episodes: int = 20
@@ -55,6 +60,10 @@ class Task:
     """Tasks that differ only in their dataset name one family, and share agents that train online."""
     libraries: tuple[str, ...] = ()
     """Distributions whose versions affect the dynamics, to be recorded in results."""
+
+    def __post_init__(self) -> None:
+        if not self.standard_attacks:
+            object.__setattr__(self, "standard_attacks", DISCRETE_ATTACKS if self.discrete else CONTINUOUS_ATTACKS)
 
     @classmethod
     def from_gymnasium(cls, env_id: str, **fields: Any) -> Task:

@@ -1,6 +1,7 @@
 """Making the weights and datasets that are missing. Each may need the other, and an agent may need a teacher."""
 
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from robustbench_rl import seeds
+from robustbench_rl import files, seeds
+from robustbench_rl.data.validation import load_checked
 from robustbench_rl.errors import ComponentError, InputError
 from robustbench_rl.evaluation.rollout import isolated, rollout
 from robustbench_rl.evaluation.victim import Victim
-from robustbench_rl.files import digest, home, require_writable
+from robustbench_rl.files import digest, require_writable
 from robustbench_rl.kit import Dataset, Learner, Policy, TrainContext
 from robustbench_rl.plugin import Recipe, Rollouts, StoredDataset
 from robustbench_rl.progress import Reporter
@@ -35,30 +37,49 @@ class Assets:
     device: torch.device
     may_train: bool = True
     threads: int = 1
+    home: Path | None = None
+    """A folder to use in place of the zoo folders and the user's cache."""
 
     def weights(self, training: Training, out: Path | None = None) -> Weights:
         """Stored weights, or newly trained ones. With `out`, they end up in that zoo folder."""
+        out = out or self.home
         if found := training.find(out):
             return found
         if not self.may_train:
             raise training.refusal()
+        self.reporter.note(f"Training {training.label}: {training.cost}.")
+        dataset = self.dataset(training.task) if training.uses_dataset else None
         root = out or store.cache()
         require_writable(root)
         with self._exclusive(training.key, f"training {training.label}") as checkpoint:
             if found := training.find(out):
                 return found
-            self.reporter.note(f"Training {training.label}: {training.cost}.")
             with isolated(self.device, self.threads):
-                weights = self._train(training, checkpoint, root / training.place)
+                weights = self._train(training, dataset, checkpoint, root / training.place)
             checkpoint.unlink()
         return weights
+
+    def learner(self, training: Training, dataset: Dataset | None) -> Learner:
+        """A fresh learner. This seeds torch's global generator."""
+
+        def load_agent(agent: str | None, defense: str) -> Policy:
+            entry = Catalog().entry(training.task, agent or training.components["agent"].spec, defense)
+            with isolated(self.device):
+                return build.victim(entry, self._all_weights(entry), self.device).policy
+
+        seed = training.schedule.seed
+        torch.manual_seed(seeds.stream_seed("training", seed))
+        context = TrainContext(
+            **vars(training.context), device=self.device, seed=seed, _dataset=dataset, _load_agent=load_agent
+        )
+        return load(training.trainer.learner)(context)
 
     def dataset(self, task: TaskChoice) -> Dataset:
         source = task.built.dataset
         if source is None:
             raise InputError(f"task '{task.spec}' has no dataset")
         if isinstance(source, StoredDataset):
-            return Dataset(id=source.id, episodes=list(source.load()))
+            return load_checked(source, task.built)
         return self.collect(Catalog().entry(task, source.agent), source)
 
     def collect(self, entry: Entry, recipe: Recipe, seed: int = 0) -> Dataset:
@@ -66,7 +87,7 @@ class Assets:
         from robustbench_rl.data import collection, minari_store
 
         task = entry.task
-        origin = {"task": task.spec, "recipe": recipe_identity(recipe), "seed": seed, "files": entry.agent.files}
+        origin = {"task": task.spec, "recipe": recipe_identity(recipe), "seed": seed, "files": entry.agent_hashes}
         place = minari_store.folder(recipe.id)
         with self._exclusive(digest(str(place)), f"collecting {recipe.id}") as scratch:
             if place.exists():
@@ -99,7 +120,7 @@ class Assets:
     @contextmanager
     def _exclusive(self, key: str, work: str) -> Iterator[Path]:
         """Let one process at a time do this work. Yields the path under which it keeps its progress."""
-        folder = home() / "unfinished"
+        folder = (self.home or files.home()) / "unfinished"
         require_writable(folder)
         lock = FileLock(folder / f"{key}.lock")
         try:
@@ -112,37 +133,19 @@ class Assets:
         finally:
             lock.release()
 
-    def _train(self, training: Training, checkpoint: Path, folder: Path) -> Weights:
+    def _train(self, training: Training, dataset: Dataset | None, checkpoint: Path, folder: Path) -> Weights:
         task, schedule, components = training.task, training.schedule, training.components
-        dataset = self.dataset(task) if training.uses_dataset else None
-
-        def load_agent(agent: str | None, defense: str) -> Policy:
-            entry = Catalog().entry(task, agent or components["agent"].spec, defense)
-            with isolated(self.device):
-                return build.victim(entry, self._all_weights(entry), self.device).policy
+        learner = self.learner(training, dataset)
 
         def score(tensors: dict[str, Tensor]) -> float | None:
-            defense = components.get("defense")
+            model = build.trained(training, tensors, self.device)
             with isolated(self.device, self.threads):
-                if training.agent is None:
-                    assert defense
-                    return learner.validate(build.filter_of(task.built, defense, tensors, self.device))
-                policy = build.policy(task.built, components["agent"], defense, tensors, self.device)
-                if (own := learner.validate(policy)) is not None:
-                    return own
-            victim = Victim(task.built, policy, build.smoothing(defense))
+                own = learner.validate(model)
+            if own is not None or training.agent is None:
+                return own
+            victim = Victim(task.built, model, build.smoothing(components.get("defense")))
             return self._mean_return(victim, schedule.validation_episodes)
 
-        torch.manual_seed(seeds.stream_seed("training", schedule.seed))
-        learner: Learner = load(training.trainer.learner)(
-            TrainContext(
-                **vars(training.context),
-                device=self.device,
-                seed=schedule.seed,
-                _dataset=dataset,
-                _load_agent=load_agent,
-            )
-        )
         history = fit(learner, schedule, score, path=checkpoint, device=self.device, reporter=self.reporter)
 
         by_return = bool(training.agent) and learner.selection is None
@@ -190,9 +193,12 @@ def _shares(part: Rollouts, weights: Weights | None) -> list[tuple[int | None, i
     if weights is None or not weights.card.snapshots:
         raise ComponentError("the recipe needs snapshots, and its agent keeps none")
     rungs, scores = weights.card.snapshots, weights.card.validations
-    if part.until_return is not None:
-        last = next((step for step in rungs if scores[step] >= part.until_return), None)
-        if last is None:
-            raise ComponentError(f"no snapshot in {weights.folder} reaches a return of {part.until_return:g}")
-        rungs = [step for step in rungs if step == last or (part.ladder and step < last)]
-    return [(step, -(-part.steps // len(rungs))) for step in rungs]
+    wanted = scores[rungs[-1]] if part.until_return is None else part.until_return
+    last = next((step for step in rungs if scores[step] >= wanted), None)
+    if last is None:
+        raise ComponentError(f"no snapshot in {weights.folder} reaches a return of {wanted:g}")
+    if not part.ladder:
+        return [(last, part.steps)]
+    # Each validation up to the last rung gives one share to the best snapshot at that time.
+    shares = Counter(max(rung for rung in rungs if rung <= step) for step in scores if step <= last)
+    return [(rung, -(-part.steps * count // shares.total())) for rung, count in sorted(shares.items())]

@@ -67,6 +67,14 @@ def filter_of(task: Task, defense: DefenseChoice, tensors: Mapping[str, Tensor] 
     return _frozen(Filter, defense.plugin.factory, BuildContext(task=task, config=defense.config), tensors, device)
 
 
+def trained(training: Training, tensors: Mapping[str, Tensor], device: torch.device) -> Any:
+    """The policy or filter that a training makes, as it is during that training."""
+    task, parts = training.task.built, training.components
+    if training.agent:
+        return policy(task, parts["agent"], parts.get("defense"), tensors, device)
+    return filter_of(task, parts["defense"], tensors, device)
+
+
 def victim(entry: Entry, weights: Mapping[str, Weights], device: torch.device, snapshot: int | None = None) -> Victim:
     """`weights` are by training key. `snapshot` picks a rung of the agent's ladder."""
     task, filters = entry.task.built, []

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -55,6 +55,15 @@ class TaskChoice(Component[TaskPlugin]):
     def lacks(self, component: Component[Plugin], *others: Component[Plugin]) -> list[str]:
         """What the component needs, and neither this task nor the others offer."""
         return sorted(component.needs.difference(self.built.offers, self.offers, *(c.offers for c in others)))
+
+
+@lru_cache(maxsize=256)
+def _inspected(agent: AgentChoice, task: Task) -> dict[str, str]:
+    if agent.plugin.inspect is None:
+        return {}
+    from robustbench_rl.workflow.inspection import inspect
+
+    return inspect(agent, task)
 
 
 def recipe_identity(recipe: Recipe) -> dict[str, Any]:
@@ -174,6 +183,11 @@ class Entry:
             return None
         return Training(self.task, self.agent, next((d for d in self.defenses if d.plugin.agent_trainer), None))
 
+    @cached_property
+    def agent_hashes(self) -> dict[str, str]:
+        """Of the user's files behind the agent, once they have passed its inspection."""
+        return self.agent.files | _inspected(self.agent, self.task.built)
+
     def filter_training(self, defense: DefenseChoice) -> Training | None:
         return Training(self.task, None, defense) if defense.plugin.trainer else None
 
@@ -235,6 +249,12 @@ class Cell:
         if self.threat.units == "std" and self.entry.task.built.dataset is None:
             unmet["dataset"] = f"units=std needs a dataset, and {self.entry.task.plugin.name} has none"
         return unmet
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """The hash of everything of the user's that the cell reads."""
+        hashes = {part: part.files for part in self.components} | {self.entry.agent: self.entry.agent_hashes}
+        return {f"{part.plugin.name}.{key}": value for part, found in hashes.items() for key, value in found.items()}
 
     @property
     def shards(self) -> range:

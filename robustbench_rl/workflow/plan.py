@@ -31,6 +31,8 @@ class Plan:
     def __post_init__(self) -> None:
         self._catalog = Catalog()
         self._versions = cache(versions)
+        for cell in self.cells:
+            _ = cell.files  # a file that is missing or unfit refuses the whole command, before anything is stored
         trainings = {t.key: t for cell in self.cells if not self._unmet(cell) for t in cell.entry.trainings}
         for key, training in trainings.items():
             try:
@@ -70,11 +72,7 @@ class Plan:
                 references=task.references,
                 standard_attacks=[*self._standard_attacks(cell.entry.task)],
                 weights=[WeightsUsed.model_validate(dict(card) | {"sha256": sha256}) for card, sha256 in cards],
-                files={
-                    f"{part.plugin.name}.{key}": sha256
-                    for part in cell.components
-                    for key, sha256 in part.files.items()
-                },
+                files=cell.files,
                 live=uuid.uuid4().hex if any(is_live(part.plugin) for part in cell.components) else None,
                 versions=self._versions(task.libraries),
                 device=None,

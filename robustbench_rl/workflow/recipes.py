@@ -55,7 +55,7 @@ class Request(Checked):
             raise InputError("a dataset from a live task or agent needs an id")
         if recipe == own and self.seed == 0:
             return entry, recipe
-        unique = digest([entry.task.spec, recipe_identity(recipe), self.seed, entry.agent.files])[:8]
+        unique = digest([entry.task.spec, recipe_identity(recipe), self.seed, entry.agent_hashes])[:8]
         name = re.sub(r"[^\w-]", "-", f"{entry.task.plugin.name}-{entry.agent.plugin.name}-{unique}")
         return entry, replace(recipe, id=f"robustbench-rl/custom/{name}-v0")
 

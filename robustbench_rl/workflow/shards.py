@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Literal
 
 from robustbench_rl.errors import Unsupported, describe
@@ -53,8 +54,11 @@ class Shard:
         return _rebuild, (cell.specs, (cell.protocol, cell.seed, cell.episodes), rest)
 
 
+_worker_catalog = cache(Catalog)  # a worker serves one request, and builds each task once
+
+
 def _rebuild(specs: dict[str, str], settings: tuple[Protocol, int, int], rest: tuple[Any, ...]) -> Shard:
-    catalog = Catalog()
+    catalog = _worker_catalog()
     (task,) = catalog.tasks(specs["task"])
     (attack,) = catalog.attacks(specs["attack"], task.built)
     return Shard(Cell(catalog.entry(task, specs["agent"], specs["defense"]), attack, *settings), *rest)

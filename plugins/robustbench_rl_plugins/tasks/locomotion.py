@@ -3,10 +3,10 @@
 The datasets are rolled out from this project's own SAC snapshots. They are not D4RL's data.
 """
 
-import logging
 from functools import partial
 
 from robustbench_rl.plugin import Config, Recipe, References, Rollouts, Task, TaskPlugin, hookimpl
+from robustbench_rl_plugins.tasks import quiet_mujoco
 
 # By family: the environment, and D4RL's random and expert returns, from the older mujoco-py environments.
 FAMILIES = {
@@ -15,24 +15,11 @@ FAMILIES = {
     "halfcheetah": ("HalfCheetah-v5", -280.178953, 12135.0),
 }
 
-GRADES = {("hopper", "medium-replay"): (Rollouts(steps=400_000, until_return=2_000, ladder=True),)}
-
-STANDARD_ATTACKS = (
-    "none",
-    "gaussian:eps=0.1",
-    "uniform:eps=0.1",
-    "mad:eps=0.1",
-    "minq:eps=0.1",
-    "pgd:eps=0.05",
-    "pgd:eps=0.1",
-)
+GRADES = {("hopper", "medium-replay"): (Rollouts(steps=200_000, until_return=2_000, ladder=True),)}
 
 
 def build(family: str, grade: str | None, config: Config) -> Task:
-    import mujoco
-
-    # MuJoCo would otherwise write its warnings to MUJOCO_LOG.TXT, in the user's working folder.
-    mujoco.set_mju_user_warning(logging.getLogger("mujoco").info)
+    quiet_mujoco()
     env_id, low, high = FAMILIES[family]
     recipe = None
     if grade:
@@ -47,7 +34,6 @@ def build(family: str, grade: str | None, config: Config) -> Task:
         env_id,
         dataset=recipe,
         references=References(low=low, high=high, source=source),
-        standard_attacks=STANDARD_ATTACKS,
         family=family,
         libraries=("mujoco",),
     )

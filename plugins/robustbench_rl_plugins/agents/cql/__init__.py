@@ -16,20 +16,23 @@ class CqlConfig(TrainConfig):
         "samples": 10,
         "lr": 3e-4,
         "actor_lr": 3e-4,
+        "final_lr": 1.0,
+        "weight": 5.0,
         "tau": 0.005,
         "n_step": 1,
         "standardize": False,
     }
 
-    steps: int = Field(default=40_000, ge=1, le=10**9, description="gradient updates")
+    steps: int = Field(default=24_000, ge=1, le=10**9, description="gradient updates")
     hidden: int = Field(default=128, ge=1, le=4096, description="units in each hidden layer")
     layers: int = Field(default=2, ge=1, le=8, description="hidden layers")
     batch: int = Field(default=256, ge=1, le=65_536, description="transitions per update")
     samples: int = Field(default=1, ge=1, le=100, description="actions from each of the penalty's three samplers")
-    weight: float = Field(default=5.0, ge=0, description="weight of the conservative penalty")
+    weight: float = Field(default=1.0, ge=0, description="weight of the conservative penalty")
     alpha: float = Field(default=0.2, ge=0, description="entropy temperature")
     lr: float = Field(default=1e-3, gt=0, description="the critics' learning rate")
     actor_lr: float = Field(default=5e-4, gt=0, description="the actor's learning rate")
+    final_lr: float = Field(default=0.1, ge=0, le=1, description="the share of each rate left, falling linearly")
     gamma: float = Field(default=0.99, ge=0, le=1, description="discount")
     tau: float = Field(default=0.02, gt=0, le=1, description="Polyak rate of the target critics")
     n_step: int = Field(default=3, ge=1, le=100, description="rewards summed before bootstrapping")

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from robustbench_rl.kit import Learner, ReplayBuffer, TrainContext, polyak
+from robustbench_rl.kit import Learner, ReplayBuffer, TrainContext, polyak, set_lr
 from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.agents.actor_critic import ActorCritic
 from robustbench_rl_plugins.agents.cql import CqlConfig
@@ -43,6 +43,8 @@ class Cql(Learner):
 
     def update(self, step: int) -> Mapping[str, Tensor]:
         config, model = self.config, self.model
+        set_lr(self.critic_optimizer, config.lr, config.final_lr, step / config.steps)
+        set_lr(self.actor_optimizer, config.actor_lr, config.final_lr, step / config.steps)
         batch = self.sample(config.batch, config.gamma, config.n_step)
         state, next_state = model.standardize(batch.observation), model.standardize(batch.next_observation)
         action = model.range.to_unit(batch.action)

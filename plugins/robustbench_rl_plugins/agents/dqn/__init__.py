@@ -22,26 +22,29 @@ class DqnConfig(TrainConfig):
         "gather": 256,
         "burst": 128,
         "target_every": 128,
+        "gamma": 0.99,
         "n_step": 1,
+        "huber": 1.0,
         "double": False,
         "final_exploration": 0.0,
     }
 
-    steps: int = Field(default=10_000, ge=1, le=10**9, description="gradient updates")
-    validations: int = Field(default=40, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
-    validation_episodes: int = Field(default=400, ge=1, le=10_000, description="episodes per validation")
-    hidden: int = Field(default=128, ge=1, le=4096, description="units in each hidden layer")
+    steps: int = Field(default=6_000, ge=1, le=10**9, description="gradient updates")
+    validations: int = Field(default=20, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
+    validation_episodes: int = Field(default=500, ge=1, le=10_000, description="episodes per validation")
+    hidden: int = Field(default=64, ge=1, le=4096, description="units in each hidden layer")
     layers: int = Field(default=2, ge=1, le=8, description="hidden layers")
     batch: int = Field(default=256, ge=1, le=65_536, description="transitions per update")
-    lr: float = Field(default=5e-4, gt=0, description="Adam's learning rate")
-    gamma: float = Field(default=0.99, ge=0, le=1, description="discount")
-    n_step: int = Field(default=3, ge=1, le=100, description="rewards summed before bootstrapping")
+    lr: float = Field(default=1e-3, gt=0, description="Adam's learning rate")
+    gamma: float = Field(default=0.97, ge=0, le=1, description="discount")
+    n_step: int = Field(default=10, ge=1, le=100, description="rewards summed before bootstrapping")
     double: bool = Field(default=True, description="the online network picks the target's action")
+    huber: float = Field(default=100.0, gt=0, description="the error at which the loss turns from square to linear")
     target_every: int = Field(default=100, ge=1, description="updates between copies to the target network")
     buffer: int = Field(default=200_000, ge=1_000, le=10**8, description="replay capacity, in steps")
-    envs: int = Field(default=64, ge=1, le=4096, description="environments stepped together")
+    envs: int = Field(default=128, ge=1, le=4096, description="environments stepped together")
     gather: int = Field(default=1, ge=1, le=10**6, description="steps of each environment before a burst")
-    burst: int = Field(default=1, ge=1, description="updates in a burst")
+    burst: int = Field(default=4, ge=1, description="updates in a burst")
     warmup: int = Field(default=1_000, ge=0, le=10**6, description="steps before the first update")
     exploration: float = Field(default=0.16, gt=0, le=1, description="share of training over which ε falls from 1")
     final_exploration: float = Field(default=0.05, ge=0, le=1, description="ε after that")

@@ -89,7 +89,7 @@ class Dqn(Learner):
             values = self.target(batch.next_observation)
             best = (self.network(batch.next_observation) if config.double else values).argmax(1, keepdim=True)
             target = batch.reward + batch.discount * values.gather(1, best)[:, 0]
-        loss = F.huber_loss(self.network.q(batch.observation, batch.action)[:, 0], target)
+        loss = F.huber_loss(self.network.q(batch.observation, batch.action)[:, 0], target, delta=config.huber)
         descend(loss, self.optimizer)
         if (step + 1) % config.target_every == 0:
             polyak(self.target, self.network, 1)

@@ -9,6 +9,7 @@ from robustbench_rl.plugin import AgentPlugin, Task, TrainConfig, Trainer, hooki
 
 # What the compact preset needs to reach expert level, where that differs from Hopper.
 COMPACT_BY_FAMILY: dict[str | None, dict[str, Any]] = {
+    "hopper": {"n_step": 5, "pessimism": 2.0, "final_lr": 0.1, "buffer": 200_000},
     "walker2d": {"steps": 90_000},
     "halfcheetah": {"steps": 120_000, "n_step": 1},
 }
@@ -33,6 +34,8 @@ class SacConfig(TrainConfig):
     layers: int = Field(default=2, ge=1, le=8, description="hidden layers")
     batch: int = Field(default=256, ge=1, le=65_536, description="transitions per update")
     lr: float = Field(default=1e-3, gt=0, description="Adam's learning rate")
+    final_lr: float = Field(default=1.0, ge=0, le=1, description="the share of lr that is left, falling linearly")
+    pessimism: float = Field(default=1.0, ge=0, description="half-gaps below the critics' mean; 1 is their minimum")
     gamma: float = Field(default=0.99, ge=0, le=1, description="discount")
     tau: float = Field(default=0.03, gt=0, le=1, description="Polyak rate of the target critics")
     n_step: int = Field(default=3, ge=1, le=100, description="rewards summed before bootstrapping")
@@ -44,7 +47,7 @@ class SacConfig(TrainConfig):
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-        return COMPACT_BY_FAMILY.get(task.family, {}) | super().defaults(task, given)
+        return super().defaults(task, given) or dict(COMPACT_BY_FAMILY.get(task.family, {}))
 
 
 @hookimpl

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from robustbench_rl.kit import Experience, Learner, TrainContext, polyak
+from robustbench_rl.kit import Experience, Learner, TrainContext, polyak, set_lr
 from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.agents.actor_critic import ActorCritic
 from robustbench_rl_plugins.agents.sac import SacConfig
@@ -39,13 +39,15 @@ class Sac(Learner):
 
     def update(self, step: int) -> Mapping[str, Tensor]:
         config, model = self.config, self.model
+        for optimizer in (self.actor_optimizer, self.critic_optimizer):
+            set_lr(optimizer, config.lr, config.final_lr, step / config.steps)
         self._gather(step)
         batch = self.experience.buffer.sample(config.batch, config.gamma, config.n_step)
         state, next_state = model.standardize(batch.observation), model.standardize(batch.next_observation)
         with torch.no_grad():
             alpha = self.log_alpha.exp()
             next_action, log_density = model.actor.sample(next_state)
-            value = model.critics(next_state, next_action).amin(0) - alpha * log_density
+            value = self._cautious(model.critics(next_state, next_action)) - alpha * log_density
             target = batch.reward + batch.discount * value
         critic_loss = (self.critics(state, model.range.to_unit(batch.action)) - target).square().mean()
         self.critic_optimizer.zero_grad()
@@ -67,6 +69,9 @@ class Sac(Learner):
 
     def budget(self) -> Mapping[str, int]:
         return {"env_steps": self.experience.steps}
+
+    def _cautious(self, values: Tensor) -> Tensor:
+        return values.mean(0).lerp(values.amin(0), self.config.pessimism)
 
     def _gather(self, step: int) -> None:
         config, model, experience = self.config, self.model, self.experience

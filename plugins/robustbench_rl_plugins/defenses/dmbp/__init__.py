@@ -24,10 +24,11 @@ class DmbpConfig(TrainConfig):
     paper: ClassVar[Mapping[str, Any]] = {
         "steps": 300_000,
         "validations": 30,
+        "blocks": 2,
         "hidden": 512,
         "activation": "mish",
-        "batch": 64,
         "lr": 3e-4,
+        "final_lr": 1.0,
         "average": 0.995,
         "standardize": False,
         "samples": 50,
@@ -42,8 +43,10 @@ class DmbpConfig(TrainConfig):
     samples: Annotated[int, TEST_TIME] = Field(
         default=0, ge=0, le=1_000, description="random chains averaged; 0 follows the posterior mean"
     )
-    width: int = Field(default=16, ge=4, le=512, multiple_of=4, description="the embedding width ζ")
-    hidden: int = Field(default=128, ge=1, le=4096, description="units in each of the head's three layers")
+    width: int = Field(default=64, ge=4, le=512, multiple_of=4, description="the embedding width ζ")
+    unet: int = Field(default=8, ge=4, le=512, multiple_of=4, description="the U-net's base width; the paper's is ζ")
+    blocks: int = Field(default=1, ge=1, le=8, description="residual blocks in each level of the U-net")
+    hidden: int = Field(default=192, ge=1, le=4096, description="units in each of the head's three layers")
     activation: Literal["silu", "mish"] = Field(default="silu", description="mish is far slower on a CPU")
     history: int = Field(default=4, ge=1, le=32, description="N: past estimates that the network sees")
     unroll: int = Field(default=6, ge=1, le=32, description="M: steps in the non-Markovian loss")
@@ -51,16 +54,17 @@ class DmbpConfig(TrainConfig):
     feedback: Literal["released", "eq7"] = Field(
         default="released", description="what training feeds back: as the authors' code does, or as Eq. 7 says"
     )
-    batch: int = Field(default=128, ge=2, le=65_536, description="windows per update")
+    batch: int = Field(default=64, ge=2, le=65_536, description="windows per update")
     lr: float = Field(default=2e-3, gt=0, description="Adam's learning rate")
+    final_lr: float = Field(default=0.1, ge=0, le=1, description="the share of lr that is left, falling linearly")
     average: float = Field(default=0.98, ge=0, lt=1, description="decay of the weights' average, every 5 updates")
     standardize: bool = Field(default=True, description="standardise the network's inputs")
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         width, unroll = TABLE_4.get(task.family or "", (64, 6))
-        narrowing = 1 if given.get("preset") == "paper" else 4
-        return super().defaults(task, given) | {"width": width // narrowing, "unroll": unroll}
+        wide = {"unet": given.get("width", width)} if given.get("preset") == "paper" else {}
+        return super().defaults(task, given) | {"width": width, "unroll": unroll} | wide
 
     @model_validator(mode="after")
     def _trained_on_k(self) -> Self:
@@ -76,7 +80,7 @@ def _needs(config: DmbpConfig) -> list[str]:
 
 def _seconds(context: BuildContext[DmbpConfig]) -> float:
     config = context.config
-    return config.steps * config.unroll * (0.006 + 0.004 * (config.width / 16) ** 2 * config.batch / 128)
+    return config.steps * config.unroll * (0.01 + 0.25 * (config.unet / 64) ** 2 * config.batch / 64)
 
 
 @hookimpl

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from robustbench_rl.kit import Filter, Learner, ReplayBuffer, Rng, State, StepContext, TrainContext, Windows, polyak
+from robustbench_rl.kit import Filter, Learner, ReplayBuffer, Rng, State, StepContext, TrainContext, Windows, polyak, set_lr
 from robustbench_rl.plugin import BuildContext, Threat
 from robustbench_rl_plugins.defenses.dmbp import DmbpConfig
 from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, Predictor
@@ -113,6 +113,7 @@ class DmbpLearner(Learner):
             for count, count_starts in ((starts, True), (config.batch - starts, False))
         ]
         loss = self.loss(Windows(**{name: torch.cat([part[name] for part in parts]) for name in parts[0]}))
+        set_lr(self.optimizer, config.lr, config.final_lr, step / config.steps)
         self.optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(self.network.parameters(), 10, foreach=True)

@@ -2,11 +2,14 @@
 
 The U-net sees only a few positions, where a convolution routine is mostly overhead. So each convolution runs
 as one matrix product. `bind` builds those matrices and the tables of step embeddings once, and returns a
-function that any number of passes can share, until the weights change.
+function that any number of passes can share, until the weights change. Between layers, a batch of shape
+(channels, positions) is kept flat.
 """
 
 import math
 from collections.abc import Callable
+from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -44,69 +47,79 @@ class Conv(nn.Module):
 
     def bind(self) -> Layer:
         matrix = torch.einsum("oik,kts->isot", self.weight, self.taps).flatten(2).flatten(0, 1)
-        shape = (-1, len(self.bias), self.taps.shape[1])
-        bias = self.bias.repeat_interleave(shape[2])
-        return lambda x: torch.addmm(bias, x.flatten(1), matrix).view(shape)
+        bias = self.spread(self.bias)
+        return lambda x: torch.addmm(bias, x, matrix)
+
+    def spread(self, per_channel: Tensor) -> Tensor:
+        """One value for each output channel, repeated over the positions."""
+        return per_channel.repeat_interleave(self.taps.shape[1], -1)
 
 
 class ConvBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, kernel: int, length: int, activation: Layer) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: int, length: int, config: DmbpConfig) -> None:
         super().__init__()
         self.conv = Conv(inputs, outputs, kernel, length)
-        self.norm = nn.GroupNorm(GROUPS, outputs)
-        self.activation = activation
+        self.norm = nn.GroupNorm(GROUPS if outputs >= GROUPS**2 else 1, outputs)  # a narrow layer is one group
+        self.activation = ACTIVATIONS[config.activation][1]
 
     def bind(self) -> Layer:
-        conv, weight, bias, activation = self.conv.bind(), self.norm.weight, self.norm.bias, self.activation
-        return lambda x: activation(torch.group_norm(conv(x), GROUPS, weight, bias))
+        conv, norm, activation = self.conv.bind(), self.norm, self.activation
+        if norm.num_groups > 1:
+            return lambda x: activation(norm(conv(x).unflatten(1, (norm.num_channels, -1))).flatten(1))
+        weight, bias = self.conv.spread(norm.weight), self.conv.spread(norm.bias)
+        return lambda x: activation(F.layer_norm(conv(x), weight.shape, weight, bias))  # the same, and far quicker
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, kernel: int, length: int, embedding: int, activation: Layer) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: int, length: int, config: DmbpConfig) -> None:
         super().__init__()
-        self.first = ConvBlock(inputs, outputs, kernel, length, activation)
-        self.second = ConvBlock(outputs, outputs, kernel, length, activation)
-        self.step = nn.Linear(embedding, outputs)
+        self.first = ConvBlock(inputs, outputs, kernel, length, config)
+        self.second = ConvBlock(outputs, outputs, kernel, length, config)
+        self.step = nn.Linear(config.width, outputs)
         self.shortcut = Conv(inputs, outputs, 1, length) if inputs != outputs else None
 
     def bind(self, embeddings: Tensor) -> Block:
         first, second = self.first.bind(), self.second.bind()
-        table = self.step(self.first.activation(embeddings))[..., None]
+        table = self.first.conv.spread(self.step(self.first.activation(embeddings)))
         shortcut = self.shortcut.bind() if self.shortcut else lambda x: x
         return lambda x, step: second(first(x) + table[step]) + shortcut(x)
 
 
-class UNet(nn.Module):
-    """From ζ channels to ζ/4, through widths 2ζ and 4ζ, halving the length once."""
+class Level(nn.Module):
+    """Residual blocks, one after another."""
 
-    def __init__(self, width: int, length: int, embedding: int, activation: Layer) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: int, length: int, config: DmbpConfig) -> None:
         super().__init__()
-        half = -(-length // 2)
-
-        def pair(inputs: int, outputs: int, kernel: int, positions: int) -> list[ResidualBlock]:
-            return [ResidualBlock(i, outputs, kernel, positions, embedding, activation) for i in (inputs, outputs)]
-
-        self.blocks = nn.ModuleList(
-            pair(width, 2 * width, 3, length)
-            + pair(2 * width, 4 * width, 3, half)
-            + pair(4 * width, 4 * width, 5, half)
-            + pair(8 * width, 2 * width, 5, half)
-        )
-        self.halve = Conv(2 * width, 2 * width, 3, length, stride=2)
-        self.double_ = Conv(2 * width, 2 * width, 4, half, to=length)
-        self.last = ConvBlock(2 * width, 2 * width, 5, length, activation)
-        self.project = Conv(2 * width, width // 4, 1, length)
+        widths = [inputs] + [outputs] * (config.blocks - 1)
+        self.blocks: Any = nn.ModuleList(ResidualBlock(each, outputs, kernel, length, config) for each in widths)
 
     def bind(self, embeddings: Tensor) -> Block:
-        blocks = [block.bind(embeddings) for block in self.blocks]  # type: ignore[operator]
-        halve, double, last, project = (part.bind() for part in (self.halve, self.double_, self.last, self.project))
+        blocks = [block.bind(embeddings) for block in self.blocks]
+        return lambda x, step: reduce(lambda y, block: block(y, step), blocks, x)
 
-        def pair(first: int, x: Tensor, step: Tensor | int) -> Tensor:
-            return blocks[first + 1](blocks[first](x, step), step)
+
+class UNet(nn.Module):
+    """From ζ channels to ζ/4, through twice and four times its base width, halving the length once."""
+
+    def __init__(self, config: DmbpConfig) -> None:
+        super().__init__()
+        narrow, wide, length, half = 2 * config.unet, 4 * config.unet, config.history, -(-config.history // 2)
+        self.top = Level(config.width, narrow, 3, length, config)
+        self.halve = Conv(narrow, narrow, 3, length, stride=2)
+        self.down = Level(narrow, wide, 3, half, config)
+        self.middle = Level(wide, wide, 5, half, config)
+        self.up = Level(2 * wide, narrow, 5, half, config)
+        self.stretch = Conv(narrow, narrow, 4, half, to=length)
+        self.last = ConvBlock(narrow, narrow, 5, length, config)
+        self.project = Conv(narrow, config.width // 4, 1, length)
+
+    def bind(self, embeddings: Tensor) -> Block:
+        top, down, middle, up = (level.bind(embeddings) for level in (self.top, self.down, self.middle, self.up))
+        halve, stretch, last, project = (part.bind() for part in (self.halve, self.stretch, self.last, self.project))
 
         def forward(x: Tensor, step: Tensor | int) -> Tensor:
-            skip = pair(2, halve(pair(0, x, step)), step)
-            return project(last(double(pair(6, torch.cat([pair(4, skip, step), skip], 1), step))))
+            skip = down(halve(top(x, step)), step)
+            return project(last(stretch(up(torch.cat([middle(skip, step), skip], 1), step))))
 
         return forward
 
@@ -116,12 +129,12 @@ class NoisePredictor(nn.Module):
 
     def __init__(self, states: int, actions: int, config: DmbpConfig) -> None:
         super().__init__()
-        width, (module, function) = config.width, ACTIVATIONS[config.activation]
+        width, module = config.width, ACTIVATIONS[config.activation][0]
         self.standardize = Standardizer(states)
         self.state_encoder = mlp([states, 2 * width, width // 2], module)
         self.action_encoder = mlp([actions, 2 * width, width // 2], module)
         self.step_encoder = mlp([width, 2 * width, width], module)
-        self.unet = UNet(width, config.history, width, function)
+        self.unet = UNet(config)
         joined = config.history * (width // 4) + 3 * (width // 2) + width
         self.head = mlp([joined, *[config.hidden] * 3, states], module)
         frequencies = torch.exp(-math.log(10_000) * torch.linspace(0, 1, width // 2))
@@ -135,7 +148,7 @@ class NoisePredictor(nn.Module):
         def predict(noisy: Tensor, history: Tensor, action: Tensor, step: Tensor | int) -> Tensor:
             codes = self.state_encoder(self.standardize(torch.cat([history, noisy[:, None]], 1))).mT
             past, now = codes[..., :-1], codes[..., -1:]
-            features = unet(torch.cat([past, now.expand_as(past)], 1), step).flatten(1)
+            features = unet(torch.cat([past, now.expand_as(past)], 1).flatten(1), step)
             embedding = embeddings[step].expand(len(noisy), -1)
             return self.head(
                 torch.cat([features, now[..., 0], self.action_encoder(action), past[..., -1], embedding], 1)

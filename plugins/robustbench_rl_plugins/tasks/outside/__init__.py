@@ -1,0 +1,53 @@
+"""Tasks over a user's own environment or dataset."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from robustbench_rl.plugin import Config, TaskPlugin, hookimpl
+
+
+class EnvConfig(Config):
+    horizon: int | None = Field(default=None, ge=1, le=10**7, description="steps; default: the env's own limit")
+    min_return: float | None = Field(default=None, description="a floor that no return can go below, for certify")
+    max_return: float | None = Field(default=None, description="the highest possible return, for certify")
+
+
+class GymConfig(EnvConfig):
+    id: str = Field(description="a Gymnasium id, or module:Id to import the module that registers it")
+
+
+class MinariConfig(EnvConfig):
+    id: str = Field(description="a Minari id; downloaded if it is not on this machine")
+    env: str | None = Field(default=None, description="a Gymnasium id, in place of the dataset's own")
+
+
+class D4rlConfig(EnvConfig):
+    path: Path = Field(description="an HDF5 file in D4RL's layout")
+    env: str = Field(description="the Gymnasium id that the data came from")
+
+
+@hookimpl
+def register_tasks() -> list[TaskPlugin]:
+    return [
+        TaskPlugin(
+            name="gym",
+            summary="Any registered Gymnasium environment with array observations",
+            config=GymConfig,
+            factory=f"{__name__}.gym:build",
+        ),
+        TaskPlugin(
+            name="minari",
+            summary="A Minari dataset, and its environment",
+            config=MinariConfig,
+            factory=f"{__name__}.minari:build",
+            usual_agent="cql",
+        ),
+        TaskPlugin(
+            name="d4rl",
+            summary="A D4RL-style HDF5 file, and an environment",
+            config=D4rlConfig,
+            factory=f"{__name__}.d4rl:build",
+            usual_agent="cql",
+        ),
+    ]

@@ -1,0 +1,63 @@
+"""A task from an HDF5 file of flat columns, as D4RL and d3rlpy write them."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from robustbench_rl.plugin import Episode, InputError, StoredDataset, Task
+from robustbench_rl_plugins.tasks.outside import D4rlConfig, gym
+
+REQUIRED = ("observations", "actions", "rewards", "terminals")
+OPTIONAL = ("timeouts", "episode_terminals", "next_observations")
+
+
+def build(config: D4rlConfig) -> Task:
+    if not config.path.is_file() or not h5py.is_hdf5(config.path):
+        raise InputError(f"{config.path} is not an HDF5 file" if config.path.exists() else f"there is no {config.path}")
+    # The file's hash is in the key of whatever is trained on it, so its name will do for an id.
+    return gym.from_id(config.env, config, dataset=StoredDataset(id=config.path.name, load=partial(read, config.path)))
+
+
+def read(path: Path) -> Iterator[Episode]:
+    """Episodes end where `episode_terminals` says; or else at terminals, timeouts and jumps in `next_observations`.
+
+    Without `next_observations`, an episode's last frame is unknown. After a termination no learner bootstraps
+    from it, so the frame before stands in. After a timeout, the last transition is dropped.
+    """
+    with h5py.File(path) as file:
+        names = {name.lower(): name for name in file}
+        if missing := [name for name in REQUIRED if name not in names]:
+            raise InputError(f"it has no {', '.join(missing)}, only {', '.join(file)}")
+        columns = {name: np.atleast_1d(file[names[name]][()]) for name in (*REQUIRED, *OPTIONAL) if name in names}
+    rows = len(columns["observations"])
+    for name, column in columns.items():
+        if len(column) != rows:
+            raise InputError(f"it has {rows:,} rows of observations, but {len(column):,} of {name}")
+        if column.dtype.kind == "f" and not np.isfinite(column).all():
+            raise InputError(f"its {name} hold NaN or infinity in row {np.argwhere(~np.isfinite(column))[0, 0]:,}")
+        if name in ("rewards", "terminals", "timeouts", "episode_terminals"):
+            if column.size != rows:
+                raise InputError(f"its {name} must have one value a row, not shape {column.shape}")
+            columns[name] = column.ravel()
+
+    observations, following = columns["observations"], columns.get("next_observations")
+    terminals = columns["terminals"] != 0
+    if "episode_terminals" in columns:
+        ends = columns["episode_terminals"] != 0
+    else:
+        ends = terminals | (columns.get("timeouts", 0) != 0)
+    if following is not None:
+        if following.shape != observations.shape:
+            raise InputError(f"its observations have shape {observations.shape}, but the next {following.shape}")
+        ends[:-1] |= ~np.isclose(following[:-1], observations[1:], atol=1e-6).all(tuple(range(1, following.ndim)))
+    for start, stop in pairwise(sorted({0, *(np.flatnonzero(ends) + 1), rows})):
+        frames, terminated = observations[start:stop], bool(terminals[stop - 1])
+        if following is not None or terminated:
+            frames = np.concatenate([frames, (observations if following is None else following)[stop - 1 : stop]])
+        if steps := len(frames) - 1:
+            actions, rewards = (columns[name][start : start + steps] for name in ("actions", "rewards"))
+            yield Episode(observations=frames, actions=actions, rewards=rewards, terminated=terminated)

@@ -1,0 +1,118 @@
+"""Setting a component among sound ones, and running its checks."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from robustbench_rl.errors import InputError, describe, hint
+from robustbench_rl.evaluation.rollout import isolated
+from robustbench_rl.plugin import AgentPlugin, AttackPlugin, TrainConfig
+from robustbench_rl.plugin.components import Plugin
+from robustbench_rl.registry.component import Component
+from robustbench_rl.registry.discovery import KINDS, installed
+from robustbench_rl.registry.specs import parse
+from robustbench_rl.testing.checks import CHECKS, CPU, Subject, save_and_load
+from robustbench_rl.testing.toys import ToyPolicy, toy_task
+from robustbench_rl.workflow.catalog import NOTHING, Catalog, only
+from robustbench_rl.workflow.cells import Entry, TaskChoice
+
+C = TypeVar("C", bound=Component[Any])
+
+BRIEFLY = {"steps": 4, "validations": 1, "validation_episodes": 2}
+TOY_AGENT = AgentPlugin(name="toy", factory=lambda context: ToyPolicy(context.task), offers=["critic"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    kind: str
+    component: str
+    task: str
+    check: str
+    problem: str | None
+    """None if the check passed."""
+    remedy: str
+
+
+def check(component: str | Plugin, *, kind: str | None = None, task: Any = None, agent: Any = None) -> list[Finding]:
+    """Run every check on a component, given as a spec or as what its hook returns. Nothing is stored.
+
+    It is checked on `task`, or else on each built-in toy task that meets its needs. `agent` is the one that a
+    defense or attack is paired with. `kind` settles a name that several kinds of component have.
+    """
+    findings: list[Finding] = []
+    with tempfile.TemporaryDirectory() as folder, isolated(CPU):
+        for each_kind in _kinds(component, kind):
+            for subject in _subjects(component, each_kind, task, agent, Path(folder)):
+                findings += _run(subject, each_kind, component if isinstance(component, str) else component.name)
+    return findings
+
+
+def assert_conforms(component: str | Plugin, *, kind: str | None = None, task: Any = None, agent: Any = None) -> None:
+    """`check` for a test: raises `AssertionError`, with each problem and its remedy."""
+    failed = [each for each in check(component, kind=kind, task=task, agent=agent) if each.problem]
+    if failed:
+        raise AssertionError("\n".join(f"{f.check} on {f.task}: {f.problem}. To mend it: {f.remedy}" for f in failed))
+
+
+def _kinds(component: str | Plugin, kind: str | None) -> list[str]:
+    if kind and kind not in CHECKS:
+        raise InputError(f"there is no kind '{kind}'. {hint(kind, CHECKS)}")
+    if not isinstance(component, str):
+        return [component.kind]
+    name = parse(component, chain=True)[0].name
+    plugins = [p for each in KINDS.values() if kind in (None, each.kind) for p in installed().all(each).values()]
+    if not (kinds := [plugin.kind for plugin in plugins if plugin.name == name]):
+        advice = hint(name, {plugin.name for plugin in plugins})
+        raise InputError(
+            " ".join([f"no {kind or 'component'} named '{name}' is installed. {advice}", *installed().problems])
+        )
+    return kinds
+
+
+def _subjects(component: Any, kind: str, task: Any, agent: Any, folder: Path) -> list[Subject]:
+    catalog, subjects, unmet = Catalog(), [], {}
+    toys = [toy_task(discrete=False), toy_task(discrete=True)]
+    for choice in [component] if kind == "task" else [task] if task else toys:
+        setting = only(catalog.tasks(choice), "task")
+        attack = None
+        if kind == "attack":
+            attack = only(catalog.attacks(component, _sized(setting, component)), "attack")
+        defense = component if kind == "defense" else NOTHING
+        for partner in (
+            [component] if kind == "agent" else [agent] if agent else [TOY_AGENT, *catalog.usual_agents(defense)]
+        ):
+            entry = catalog.entry(setting, partner, defense)
+            if not (unmet := entry.unmet(*filter(None, [attack]), protocol="paper")):
+                brief = Entry(setting, _brief(entry.agent), tuple(map(_brief, entry.defenses)))
+                subjects.append(Subject(brief, attack, folder))
+                break
+    if not subjects:
+        raise InputError(f"{'; '.join(unmet.values())}. Name a task and an agent to check it with")
+    return subjects
+
+
+def _sized(setting: TaskChoice, attack: str | AttackPlugin) -> Any:
+    """The task, but with a standard size for this attack, in case it needs one and was given none."""
+    name = parse(attack)[0].name if isinstance(attack, str) else attack.name
+    return replace(setting.built, standard_attacks=(f"{name}:eps=0.1",))
+
+
+def _brief(component: C) -> C:
+    if not isinstance(component.config, TrainConfig):
+        return component
+    return component.resolve(component.plugin, component.chosen | BRIEFLY, component.task)
+
+
+def _run(subject: Subject, kind: str, name: str) -> Iterator[Finding]:
+    for each in CHECKS[kind]:
+        if each is save_and_load and not subject.entry.trainings:
+            continue
+        try:
+            each(subject)
+            problem = None
+        except Exception as error:
+            problem = describe(error)
+        where = {"kind": kind, "component": name, "task": subject.task.env_id}
+        yield Finding(**where, check=each.__name__.replace("_", " "), problem=problem, remedy=each.__doc__ or "")

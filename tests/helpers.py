@@ -1,0 +1,93 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import robustbench_rl
+from robustbench_rl import kit
+from robustbench_rl.cli import app
+from robustbench_rl.workflow.catalog import Catalog
+
+CPU = torch.device("cpu")
+
+
+def cli(line):
+    """Run a command in this process. Whatever its exit status, it must not end in an exception."""
+    result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    assert "Traceback" not in result.output
+    return result
+
+
+def cli_json(line, status=0):
+    result = cli(f"{line} --json")
+    assert result.exit_code == status, result.output
+    return json.loads(result.stdout)
+
+
+def refusal(line):
+    """The one message of a command that exits with status 2."""
+    result = cli(line)
+    assert result.exit_code == 2, result.output
+    (message,) = [text for text in result.stderr.splitlines() if text.startswith("Error")]
+    return message
+
+
+def spawn(line):
+    """Start a command as a user would, in a process group of its own."""
+    words = [sys.executable, "-m", "robustbench_rl", *shlex.split(line)]
+    return subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+def run(**options):
+    return robustbench_rl.run(**{"jobs": 1, "quiet": True, "baseline": False, "device": "cpu"} | options)
+
+
+def score(**options):
+    (result,) = run(**{"attack": "none"} | options)
+    assert result.status == "ok", result.reason
+    return result
+
+
+def task_of(spec):
+    return Catalog().tasks(spec)[0].built
+
+
+def rng(size, seed=0):
+    return kit.Rng(torch.Generator().manual_seed(seed), torch.arange(size), size)
+
+
+class Recorder(kit.Filter):
+    """Passes observations on, and logs those that reach the real victim. For attacks that do not probe."""
+
+    def __init__(self):
+        super().__init__()
+        self.log = []
+
+    def __deepcopy__(self, memo):
+        return self
+
+    def forward(self, observation, state, context):
+        self.log.append((observation.clone(), context))
+        return observation, None
+
+
+def outside(name):
+    """A file that someone else made. They are not part of this project, so tests that need one may skip."""
+    path = Path(os.environ.get("ROBUSTBENCH_RL_OUTSIDE", Path(__file__).parents[2] / "shared" / "outside"), name)
+    if not path.exists():
+        pytest.skip(f"{name} is absent: set ROBUSTBENCH_RL_OUTSIDE to a folder that has it")
+    return path

@@ -1,0 +1,70 @@
+import math
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from helpers import rng, score, task_of
+from robustbench_rl import kit, plugin
+from robustbench_rl.workflow.catalog import Catalog
+from robustbench_rl_plugins.defenses.dmbp.method import Dmbp, schedule, table_start
+from robustbench_rl_plugins.defenses.dmbp.network import Conv
+
+HOPPER = task_of("hopper-medium-replay")
+
+
+def denoiser(spec):
+    ((defense,),) = Catalog().defenses(spec, HOPPER)
+    return Dmbp(plugin.BuildContext(task=HOPPER, config=defense.config)).requires_grad_(False)
+
+
+def test_the_schedule_has_the_published_noise_levels():
+    _, alpha_bars = schedule(100)
+    ratios = [math.sqrt((1 - alpha_bars[i]) / alpha_bars[i]) for i in (1, 2, 3, 4, 5, 6, 10, 100)]
+    assert ratios == pytest.approx([0.0100, 0.0207, 0.0341, 0.0497, 0.0669, 0.0854, 0.1668, 3.069], rel=3e-3)
+
+
+def test_the_paper_preset_has_the_published_size():
+    assert sum(p.numel() for p in denoiser("dmbp:preset=paper").parameters()) == pytest.approx(3.8e6, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("kind", "adaptive", "eps", "k"),
+    [("gaussian", False, 0.03, 1), ("gaussian", False, 0.1, 4), ("bounded", False, 0.1, 2), ("bounded", True, 0.1, 3)],
+)
+def test_table_5(kind, adaptive, eps, k):
+    assert table_start(plugin.Threat(kind=kind, eps=eps, norm="linf", adaptive=adaptive)) == k
+
+
+@pytest.mark.parametrize("length", [1, 2, 4, 5])
+def test_convolutions_match_torchs(length):
+    x = torch.randn(3, 6, length)
+    for kernel, stride in ((1, 1), (3, 1), (5, 1), (3, 2)):
+        conv = Conv(6, 4, kernel, length, stride)
+        assert torch.allclose(conv.bind()(x.flatten(1)).view(3, 4, -1), F.conv1d(x, conv.weight, conv.bias, stride, kernel // 2), atol=1e-5)
+    conv = Conv(6, 4, 4, length, to=2 * length)
+    assert torch.allclose(
+        conv.bind()(x.flatten(1)).view(3, 4, -1), F.conv_transpose1d(x, conv.weight.transpose(0, 1), conv.bias, 2, 1), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(("samples", "tolerance"), [(0, 1e-5), (1000, 5e-3)])
+def test_the_chain_gives_the_posterior_mean_under_a_gaussian_prior(samples, tolerance):
+    """With the exact noise predictor for states ~ N(0, v), the chain must shrink as Bayes' rule does."""
+    model, prior = denoiser(f"dmbp:k=6,samples={samples}"), 0.01
+    bars = model.alpha_bars
+    model.predict = lambda x, history, action, i: x * math.sqrt(1 - bars[i]) / (bars[i] * prior + 1 - bars[i])
+    observation = 0.1 * rng(2).normal((2, 11))
+    estimate, _ = model(observation, None, kit.StepContext(step=0, last_action=torch.zeros(2, 3), rng=rng(2)))
+    shrinkage = prior / (prior + (1 - bars[6]) / bars[6])
+    assert torch.allclose(estimate, shrinkage * observation, atol=2 * tolerance)
+
+
+@pytest.mark.parametrize("feedback", ["released", "eq7"])
+def test_it_learns_to_denoise_a_tiny_task(feedback):
+    defense = (
+        f"dmbp:steps=250,width=4,hidden=64,unroll=2,batch=64,lr=0.005,validations=1,average=0.8,k=6,feedback={feedback}"
+    )
+    options = {"agent": "homing:gain=5", "episodes": 20}
+    clean, noisy = (score(attack=attack, **options).mean for attack in ("none", "gaussian:eps=0.15"))
+    assert score(defense=defense, attack="gaussian:eps=0.15", **options).mean > noisy + 0.3 * (clean - noisy)
