@@ -120,6 +120,15 @@ def test_a_victim_with_no_gradient_is_skipped_but_can_be_searched(fault):
     assert "no gradient" in pgd.reason
 
 
+def test_hard_discrete_outputs_never_pass_in_silence():
+    def one_hot(x):
+        return torch.eye(2)[(x[:, 0] > 0).long()]
+
+    (result,) = run(task="sign", agent=one_hot, attack="pgd:eps=2,threshold=5", episodes=2)
+    assert result.status == "skipped"
+    assert score(agent="threshold", attack="pgd:eps=2,threshold=1", episodes=2).mean == 0  # a gap equal to its mean
+
+
 @pytest.mark.parametrize(
     ("agent", "attack", "flags"),
     [
@@ -127,7 +136,7 @@ def test_a_victim_with_no_gradient_is_skipped_but_can_be_searched(fault):
         ("homing:fault=noise", "pgd:eps=0.1", []),
         ("homing:fault=noise", "pgd:eps=0.1,samples=1", ["random-victim-not-averaged"]),
         ("homing:fault=round", "pgd:eps=0.1", ["zero-gradients"]),
-        (lambda x: x + (0 * x).sqrt(), "apgd:eps=0.1", ["non-finite-gradients", "zero-gradients"]),
+        (lambda x: x + (0 * x).sqrt(), "apgd:eps=0.1", ["non-finite-gradients"]),
     ],
 )
 def test_flags(agent, attack, flags):

@@ -43,7 +43,7 @@ def test_each_band_fails_in_no_more_than_its_share_of_trials(band, distribution,
 
 def test_coverage_matches_closed_forms():
     for n in (1, 7, 400):  # Daniels: P(U₍ᵢ₎ ≥ c·i/n for all i) = 1 − c. Smirnov: the one-sided KS statistic.
-        assert bands.coverage(0.3 * np.arange(1, n + 1) / n) == pytest.approx(0.7, abs=1e-6)
+        assert bands.coverage(0.9 * np.arange(1, n + 1) / n) == pytest.approx(0.1, abs=1e-6)
         assert bands.coverage((np.arange(1, n + 1) / n - 0.05).clip(0)) == pytest.approx(
             stats.ksone(n).cdf(0.05), abs=1e-6
         )
@@ -62,7 +62,7 @@ def test_curves_by_hand():
     bound = stats.binomtest(90, 100, alternative="greater").proportion_ci(0.95).low
     assert wins.mean(0) == pytest.approx(bound)
     assert wins.median_radius(1) == pytest.approx(norm.ppf(bound))
-    assert (wins.median(1), wins.median(1.01)) == (1, None)
+    assert (wins.median(0.97), wins.median(0.99)) == (1, None)
     assert wins.mean_radius(0.6) == pytest.approx(norm.ppf(bound) - norm.ppf(0.6))
     assert wins.mean_radius(0.95) is None
 

@@ -41,10 +41,16 @@ def test_convolutions_match_torchs(length):
     x = torch.randn(3, 6, length)
     for kernel, stride in ((1, 1), (3, 1), (5, 1), (3, 2)):
         conv = Conv(6, 4, kernel, length, stride)
-        assert torch.allclose(conv.bind()(x.flatten(1)).view(3, 4, -1), F.conv1d(x, conv.weight, conv.bias, stride, kernel // 2), atol=1e-5)
+        assert torch.allclose(
+            conv.bind()(x.flatten(1)).view(3, 4, -1),
+            F.conv1d(x, conv.weight, conv.bias, stride, kernel // 2),
+            atol=1e-5,
+        )
     conv = Conv(6, 4, 4, length, to=2 * length)
     assert torch.allclose(
-        conv.bind()(x.flatten(1)).view(3, 4, -1), F.conv_transpose1d(x, conv.weight.transpose(0, 1), conv.bias, 2, 1), atol=1e-5
+        conv.bind()(x.flatten(1)).view(3, 4, -1),
+        F.conv_transpose1d(x, conv.weight.transpose(0, 1), conv.bias, 2, 1),
+        atol=1e-5,
     )
 
 

@@ -85,6 +85,15 @@ def test_a_horizon_cuts_an_endless_environment():
     assert result.returns == [7] * 20
 
 
+def test_an_edited_environment_is_scored_afresh(policy):
+    source = "import gymnasium\ngymnasium.register('Mine-v0', 'toy_plugins:Lopsided', max_episode_steps={})"
+    line, means = f"run --task gym:id=my_env:Mine-v0 --agent {policy} --attack none --json", []
+    for steps in (3, 30):
+        Path("my_env.py").write_text(source.format(steps))
+        means.append(json.loads(spawn(line).communicate()[0])[0]["mean"])
+    assert means[0] != means[1]
+
+
 def write_hdf5(**changes):
     """Three episodes of 4, 3 and 3 rows: one terminates, one times out, and the file ends within the last."""
     rows = np.arange(10)
@@ -103,7 +112,7 @@ def write_hdf5(**changes):
 
 
 def episodes():
-    return [(list(e.observations[:, 0]), list(e.rewards), e.terminated) for e in d4rl.read(Path("data.hdf5"))]
+    return [(list(e.observations[:, 0]), list(e.rewards), e.terminated) for e in d4rl.read(Path("data.hdf5"), 4)]
 
 
 def test_hdf5_rows_split_into_episodes():
@@ -114,6 +123,8 @@ def test_hdf5_rows_split_into_episodes():
         assert episodes() == expected
     write_hdf5(timeouts=None, next_observations=np.tile(np.where(rows == 6, -1, rows + 1)[:, None], 3))
     assert [frames for frames, *_ in episodes()] == [[0, 1, 2, 3, 4], [4, 5, 6, -1], [7, 8, 9, 10]]
+    write_hdf5(timeouts=None)  # cut at the horizon of 4
+    assert [frames for frames, *_ in episodes()] == [[0, 1, 2, 3, 3], [4, 5, 6, 7], [8, 9]]
 
 
 @pytest.mark.parametrize(
@@ -215,7 +226,7 @@ def test_a_missing_dataset_with_no_network(monkeypatch):
 
 
 def test_the_real_cartpole_file_splits_where_its_physics_jumps():
-    found = list(d4rl.read(outside("d4rl-style/cartpole_v1.1.0.h5")))
+    found = list(d4rl.read(outside("d4rl-style/cartpole_v1.1.0.h5"), 200))
     assert (len(found), sum(episode.terminated for episode in found)) == (1582, 1448)
     for episode in found:
         frames = episode.observations[: -1 if episode.terminated else None]

@@ -56,6 +56,14 @@ def test_a_cell_is_reused_only_if_everything_matches():
     assert len(stored()) == 6
 
 
+def test_a_file_that_changes_in_mid_run_fails_the_cell(monkeypatch):
+    notes = Path("notes.txt")
+    notes.write_text("one")
+    monkeypatch.setattr("toy_plugins.Points.close", lambda self: notes.write_text("two"))  # after the first shard
+    (result,) = run(agent="homing:notes=notes.txt", attack="none")
+    assert "changed while it was being scored" in result.reason
+
+
 def test_live_objects_are_never_reused():
     assert score(task="point", agent=lambda x: -x).mean != score(task="point", agent=lambda x: x).mean
     assert len(robustbench_rl.load_results()) == 2

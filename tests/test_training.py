@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import robustbench_rl
-from helpers import cli, cli_json, refusal, score
+from helpers import cli, cli_json, refusal, score, task_of
 from robustbench_rl.workflow.catalog import Catalog
 
 DRIFT = "drift:steps=40,validations=4"
@@ -29,6 +29,12 @@ def test_weights_are_keyed_by_what_affects_training():
     assert keys("cartpole-1", "dqn:seed=3", "camp") == keys("cartpole-1", "dqn", "camp:seed=3,smooth=false")
     others = [("cartpole-1", "dqn", "camp:sigma=0.6"), ("cartpole-5", "dqn", "camp"), ("cartpole-1", "dqn", "none")]
     assert not any(keys(*other) == keys("cartpole-1", "dqn", "camp") for other in others)
+
+
+def test_keys_ignore_return_bounds_and_tell_live_tasks_apart():
+    assert keys("gym:id=CartPole-v1,min_return=0", "dqn") == keys("gym:id=CartPole-v1", "dqn")
+    assert keys(task_of("point"), "drift") != keys(task_of("point:frames=2"), "drift")
+    assert keys("point", "drift", "dmbp:k=2,diffusion_steps=3") == keys("point", "drift", "dmbp:diffusion_steps=3")
 
 
 def test_missing_weights_are_announced_trained_once_and_selected_on_validation():

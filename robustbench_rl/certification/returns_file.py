@@ -6,6 +6,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +113,7 @@ def _json_entries(value: Any, column: str | None) -> list[Entry]:
 def _text_entries(text: str, column: str | None) -> list[Entry]:
     if (lines := text.count("\n")) > 2 * MAX_EPISODES:
         _require_within_limit(lines)
+    text = re.sub(r'(?m)^""$', "NaN", text)  # how pandas writes NaN in a file of one column
     delimiter = _delimiter(text)
     rows = _rows(text, delimiter)
     by_number = int(column) - 1 if column and column.isdecimal() and int(column) else None
@@ -121,17 +123,36 @@ def _text_entries(text: str, column: str | None) -> list[Entry]:
     if column and by_number is None and place is None:
         raise InputError(f"no column is named '{column}'" + (f": the header has {header}" if header else ""))
     if len(rows) == 1 and len(rows[0][1]) > 2 and not column and len(header) < 2:  # a list on one line
-        return [(f"value {i}", cell) for i, cell in enumerate(rows[0][1], 1) if cell]
+        return [(f"value {i}", cell) for i, cell in enumerate(_trimmed(rows[0][1]), 1)]
     if delimiter == "," and place == 0 and len(header) == 1:  # under one heading, a comma is part of the number
         rows = [(number, [",".join(filter(None, cells))]) for number, cells in rows]
+    _require_episodes(header, rows, named=place is not None)
+    place = by_number if by_number is not None else place if place is not None else _only_column(header, rows)
+    cells = [_cell(cells, place) for _, cells in rows]
+    return [(f"row {number}", cell) for (number, _), cell in zip(rows, _with_points(cells, delimiter), strict=True)]
+
+
+def _cell(cells: list[str], place: int) -> str:
+    return cells[place] if place < len(cells) else ""
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells[: max(i for i, cell in enumerate(cells) if cell) + 1]
+
+
+def _require_episodes(header: list[str], rows: list[Row], *, named: bool) -> None:
+    """Refuse what would otherwise be counted as an episode, and is not one."""
+    if not header and len(rows) > 1 and rows[0][1] == ["0"] and all("." in cells[0] for _, cells in rows[1:]):
+        raise InputError("it is ambiguous whether the first 0 is a return or pandas' heading. Head the column 'return'")
+    if (counter := _named(header, "episode")) is not None:
+        for (_, above), (number, cells) in pairwise(rows):
+            if _cell(cells, counter) == _cell(above, counter) != "":
+                raise InputError(f"row {number} repeats an episode's number. Give one row for each episode")
     for number, cells in rows:
         if label := next((cell for cell in cells if _SUMMARY.fullmatch(cell)), None):
             raise InputError(f"row {number} looks like a summary ('{label}'), not an episode. Remove it")
-        if header and (place is not None or len(header) > 1) and any(cells[len(header) :]):
+        if header and (named or len(header) > 1) and any(cells[len(header) :]):
             raise InputError(f"row {number} has more cells than the header. Are decimal commas left unquoted?")
-    place = by_number if by_number is not None else place if place is not None else _only_column(header, rows)
-    cells = [cells[place] if place < len(cells) else "" for _, cells in rows]
-    return [(f"row {number}", cell) for (number, _), cell in zip(rows, _with_points(cells, delimiter), strict=True)]
 
 
 def _delimiter(text: str) -> str:
@@ -159,13 +180,17 @@ def _has_number(cells: Sequence[str]) -> bool:
 
 def _split_header(rows: list[Row], column: str | None) -> tuple[list[str], int | None, list[Row]]:
     """The header, the place in it of the returns if it names them, and the rows below. Titles are dropped."""
-    first = next((i for i, (_, cells) in enumerate(rows) if _has_number(cells)), len(rows))
+    # pandas heads an unnamed column "0", beside its index.
+    first = next((i for i, (_, cells) in enumerate(rows) if _has_number(cells) and cells != ["", "0"]), len(rows))
     for i in reversed(range(min(first + 10, len(rows)))):  # a title may hold a number, as in "Seed,3"
         cells = rows[i][1]
         if (place := _named(cells, column)) is not None and not _has_number(cells):
             if any(_named(other, column) is not None and other == cells for _, other in rows[:i]):
                 raise InputError(f"row {rows[i][0]} repeats the header")
-            return cells[: max(j for j, cell in enumerate(cells) if cell) + 1], place, rows[i + 1 :]
+            for number, above in rows[:i]:
+                if all(_has_number([cell]) for cell in above if cell):
+                    raise InputError(f"row {number} holds only numbers, but stands above the header")
+            return _trimmed(cells), place, rows[i + 1 :]
     return rows[first - 1][1] if first else [], None, rows[first:]
 
 
@@ -174,7 +199,7 @@ def _only_column(header: list[str], rows: list[Row]) -> int:
     numeric = sorted({i for _, cells in rows for i, cell in enumerate(cells) if _has_number([cell])})
     if len(numeric) > 1 and len(rows) > 2:
         counts = [[str(start + i) for i in range(len(rows))] for start in (0, 1)]
-        numeric = [i for i in numeric if [cells[i] if i < len(cells) else "" for _, cells in rows] not in counts]
+        numeric = [i for i in numeric if [_cell(cells, i) for _, cells in rows] not in counts]
     if len(numeric) != 1:
         names = f" {header}" if len(header) > 1 else ", or decimal commas"
         raise InputError(

@@ -13,6 +13,8 @@ from robustbench_rl.kit.frames import push
 from robustbench_rl.kit.learner import TrainContext
 from robustbench_rl.kit.replay import ReplayBuffer
 
+MIN_ROWS = 256  # steps kept for each environment, however small the capacity, so that n-step returns fit
+
 
 class Experience:
     """Several environments, stepped together from training seeds and reset as they finish."""
@@ -28,7 +30,7 @@ class Experience:
         self._noise = noise
         self._task, self._seed, self._device = context.task, context.seed, context.device
         self._envs, self._count = context.task.make_envs(envs), envs
-        self.buffer = ReplayBuffer(context.task, -(-capacity // envs), envs, context.device)
+        self.buffer = ReplayBuffer(context.task, max(MIN_ROWS, -(-capacity // envs)), envs, context.device)
         self.steps = 0
         """Environment steps taken, over all environments."""
         self._episodes = 0

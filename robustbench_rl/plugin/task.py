@@ -58,6 +58,8 @@ class Task:
     """Episodes per batch. It keys the random streams, so a change needs a new revision."""
     family: str | None = None
     """Tasks that differ only in their dataset name one family, and share agents that train online."""
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    """Of the user's code or data behind the task, by name. When one changes, nothing stored is reused."""
     libraries: tuple[str, ...] = ()
     """Distributions whose versions affect the dynamics, to be recorded in results."""
 

@@ -75,8 +75,17 @@ class Component(Generic[P]):
         return self.resolve(self.plugin, {k: value for k, value in self.chosen.items() if k not in keys}, self.task)
 
     @cached_property
+    def pathless(self) -> str:
+        """The spec without its files' names, which their hashes can stand for."""
+        paths = {key for key, value in self.config if isinstance(value, Path)}
+        return spell(self.plugin.name, {key: value for key, value in self.chosen.items() if key not in paths})
+
+    @cached_property
     def files(self) -> dict[str, str]:
-        """The hash of each file of the user's that the config names."""
+        """The hash of each file of the user's that the config names, when it was first asked for."""
+        return self.hash_files()
+
+    def hash_files(self) -> dict[str, str]:
         try:
             return {key: file_sha256(value) for key, value in self.config if isinstance(value, Path)}
         except OSError as error:

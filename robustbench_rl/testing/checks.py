@@ -1,6 +1,7 @@
 """The checks themselves. Each raises where its subject does not conform, and its docstring says how to mend that."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -165,7 +166,7 @@ def save_and_load(subject: Subject) -> None:
     """Keep all that is learned in parameters or buffers, and a learner's state in attributes with a state_dict."""
     for training in subject.entry.trainings:
         dataset = subject.assets.dataset(training.task) if training.uses_dataset else None
-        learner, restored = (subject.assets.learner(training, dataset) for _ in range(2))
+        learner, restored = (subject.assets.learner(training, dataset, Counter()) for _ in range(2))
         for step in range(4):
             learner.update(step)
         checkpoint.save(subject.folder / "checkpoint", learner, History(), CPU)

@@ -59,13 +59,16 @@ class Assets:
             checkpoint.unlink()
         return weights
 
-    def learner(self, training: Training, dataset: Dataset | None) -> Learner:
-        """A fresh learner. This seeds torch's global generator."""
+    def learner(self, training: Training, dataset: Dataset | None, borrowed: Counter[str]) -> Learner:
+        """A fresh learner. This seeds torch's global generator, and adds the budget of any teacher to `borrowed`."""
 
         def load_agent(agent: str | None, defense: str) -> Policy:
             entry = Catalog().entry(training.task, agent or training.components["agent"].spec, defense)
             with isolated(self.device):
-                return build.victim(entry, self._all_weights(entry), self.device).policy
+                weights = self._all_weights(entry)
+                for card in (each.card for each in weights.values()):
+                    borrowed.update({f"teacher_{k}": v for k, v in {"steps": card.steps, **card.budget}.items()})
+                return build.victim(entry, weights, self.device).policy
 
         seed = training.schedule.seed
         torch.manual_seed(seeds.stream_seed("training", seed))
@@ -135,7 +138,8 @@ class Assets:
 
     def _train(self, training: Training, dataset: Dataset | None, checkpoint: Path, folder: Path) -> Weights:
         task, schedule, components = training.task, training.schedule, training.components
-        learner = self.learner(training, dataset)
+        borrowed: Counter[str] = Counter()
+        learner = self.learner(training, dataset, borrowed)
 
         def score(tensors: dict[str, Tensor]) -> float | None:
             model = build.trained(training, tensors, self.device)
@@ -162,7 +166,7 @@ class Assets:
             revisions={kind: part.plugin.revision for kind, part in {"task": task, **components}.items()},
             seed=schedule.seed,
             steps=schedule.steps,
-            budget=dict(learner.budget()),
+            budget={**learner.budget(), **borrowed},
             data=dataset and {"id": dataset.id, "sha256": dataset.sha256, "steps": dataset.steps},
             selection=best_of if history.scores else "last checkpoint",
             selected_step=history.best_step,

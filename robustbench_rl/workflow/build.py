@@ -95,6 +95,8 @@ def run_shard(shard: Shard) -> ShardResult:
     cell, device = shard.cell, find_device(shard.device)
     task = cell.entry.task.built
     target = victim(cell.entry, shard.weights, device)
+    if cell.entry.agent.hash_files() != shard.agent_files:
+        raise ComponentError(f"a file of {cell.entry.agent.spec} changed while it was being scored")
     scale: Any = shard.dataset_std
     if cell.threat.units == "policy-std":
         scale = getattr(target.policy, "obs_std", None)

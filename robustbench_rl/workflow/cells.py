@@ -27,6 +27,7 @@ from robustbench_rl.registry.component import Component, load
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.weights import store
 from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow.live import live_token
 
 Protocol = Literal["strict", "paper"]
 AgentChoice = Component[AgentPlugin]
@@ -43,6 +44,10 @@ class TaskChoice(Component[TaskPlugin]):
             raise
         except Exception as error:
             raise InputError(f"task '{self.spec}' cannot be built: {describe(error)}") from error
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        return self.hash_files() | dict(self.built.hashes)
 
     @cached_property
     def dataset_identity(self) -> dict[str, Any] | None:
@@ -98,6 +103,8 @@ class Training:
         assert self.agent
         chosen = self.defense.chosen if self.defense else {}
         passed = {key: chosen[key] for key in ("preset", "seed") if key in chosen}
+        if both := sorted(passed.keys() & self.agent.chosen.keys()):
+            raise InputError(f"set {both[0]} on the agent or on the defense that trains it, not on both")
         return self.agent.resolve(self.agent.plugin, self.agent.chosen | passed, self.agent.task)
 
     @property
@@ -131,20 +138,23 @@ class Training:
 
     @cached_property
     def key(self) -> str:
+        task, parts = self.task, self.components
+        tokens = [token for part in (task, *parts.values()) if (token := live_token(part.plugin))]
         return digest(
             {
-                "task": [self.task.built.family or self.task.spec, self.task.plugin.revision, self.task.files],
-                "dataset": self.task.dataset_identity if self.uses_dataset else None,
-                **{kind: [c.spec, c.plugin.revision, c.files] for kind, c in self.components.items()},
+                "task": [task.built.family or task.as_trained.pathless, task.plugin.revision, task.files],
+                "dataset": task.dataset_identity if self.uses_dataset else None,
+                **{kind: [part.pathless, part.plugin.revision, part.files] for kind, part in parts.items()},
+                **({"live": tokens} if tokens else {}),
             }
         )
 
     @property
     def place(self) -> Path:
         """The weights' folder within a zoo."""
-        task = self.task.spec if self.uses_dataset else self.task.built.family or self.task.spec
-        names = "+".join(part.spec for part in self.components.values())
-        return Path(slug(task), f"{slug(names)}-{self.key}")
+        family = None if self.uses_dataset else self.task.built.family
+        names = "+".join(part.pathless for part in self.components.values())
+        return Path(slug(family or self.task.as_trained.pathless), f"{slug(names)}-{self.key}")
 
     @property
     def command(self) -> str:
@@ -268,4 +278,6 @@ class Cell:
     def by_role(self, value: Any) -> dict[str, Any]:
         """A function's value for each component. The defense's is a list, one for each link of its chain."""
         task, agent, *defenses, attack = map(value, self.components)
+        if training := self.entry.policy_training:
+            agent = value(training.agent_as_built)
         return {"task": task, "agent": agent, "defense": defenses, "attack": attack}

@@ -2,7 +2,9 @@
 
 import copy
 import re
+import uuid
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from robustbench_rl.errors import InputError
 from robustbench_rl.plugin import AgentPlugin, AttackPlugin, DefensePlugin, Task, TaskPlugin, Threat
@@ -15,6 +17,14 @@ P = TypeVar("P", bound=Plugin)
 def is_live(plugin: Plugin) -> bool:
     """A live component has no revision to trust, and exists in this process alone."""
     return plugin not in installed().packages
+
+
+_TOKENS: WeakKeyDictionary[Plugin, str] = WeakKeyDictionary()
+
+
+def live_token(plugin: Plugin) -> str | None:
+    """What keeps a live component's weights apart from those of any other of its name."""
+    return _TOKENS.setdefault(plugin, uuid.uuid4().hex) if is_live(plugin) else None
 
 
 def as_plugin(kind: type[P], value: Any) -> P:

@@ -32,7 +32,8 @@ class Plan:
         self._catalog = Catalog()
         self._versions = cache(versions)
         for cell in self.cells:
-            _ = cell.files  # a file that is missing or unfit refuses the whole command, before anything is stored
+            # Bad input, such as a file that does not fit, refuses the whole command before any work is done.
+            _ = cell.files, self.question and self.question.about_cell(cell)
         trainings = {t.key: t for cell in self.cells if not self._unmet(cell) for t in cell.entry.trainings}
         for key, training in trainings.items():
             try:

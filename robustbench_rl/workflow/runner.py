@@ -157,7 +157,9 @@ class Runner:
             weights = self._plan.weights_of(cell)
             for index in cell.shards:
                 if cell in self._running:  # one shard's failure spares the rest
-                    yield Shard(cell, index, weights, running.dataset_std, self._resources.device)
+                    yield Shard(
+                        cell, index, weights, running.dataset_std, self._resources.device, cell.entry.agent.files
+                    )
 
     def _score(self) -> None:
         total = sum(len(cell.shards) for cell in self._running)

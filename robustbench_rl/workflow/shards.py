@@ -35,6 +35,8 @@ class Shard:
     weights: Mapping[str, Weights]
     dataset_std: list[Any] | None
     device: str
+    agent_files: Mapping[str, str]
+    """The hashes under which the result will be stored."""
 
     def run(self) -> ShardResult:
         """Whatever a component raises becomes the result's status and reason."""
@@ -50,7 +52,7 @@ class Shard:
     def __reduce__(self) -> tuple[Any, ...]:
         """A shard travels as specs, which the worker resolves through its own plugins."""
         cell = self.cell
-        rest = (self.index, self.weights, self.dataset_std, self.device)
+        rest = (self.index, self.weights, self.dataset_std, self.device, self.agent_files)
         return _rebuild, (cell.specs, (cell.protocol, cell.seed, cell.episodes), rest)
 
 

@@ -35,6 +35,11 @@ class Critics(nn.Module):
         return self.layers(torch.cat([state, action], 1).expand(self.members, -1, -1)).squeeze(2)
 
 
+def cautious(values: Tensor, pessimism: float) -> Tensor:
+    """The critics' mean at 0, their minimum at 1, and lower still beyond."""
+    return values.mean(0).lerp(values.amin(0), pessimism)
+
+
 class TanhGaussian(nn.Module):
     def __init__(self, inputs: int, hidden: list[int], actions: int) -> None:
         super().__init__()

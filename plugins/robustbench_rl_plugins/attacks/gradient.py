@@ -116,7 +116,10 @@ class Pgd(Attack):
         widest = gaps.nan_to_num(posinf=0).amax(1)
         memory["gaps"] = memory.get("gaps", 0) + torch.stack([widest, torch.ones_like(widest)], 1)
         usual = memory["gaps"][:, :1] / memory["gaps"][:, 1:]
-        worth = (gaps > self.config.threshold * usual) & (context.ball.radius[:, None] > 0)
+        wide = (gaps > 0) & (gaps >= self.config.threshold * usual * (1 - 1e-6))
+        worth = wide & (context.ball.radius[:, None] > 0)
+        if not self.gradients:  # whatever the threshold, a victim that hides its gradients must be found out
+            self.slope(self.objective(context), observation, context, first=True)
         rows, targets = worth.nonzero().T
         points, flipped = self.force(rows, targets, context)
         harm = torch.full_like(gaps, -1).index_put((rows[flipped], targets[flipped]), gaps[rows, targets][flipped])

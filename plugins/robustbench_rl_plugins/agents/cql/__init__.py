@@ -18,12 +18,14 @@ class CqlConfig(TrainConfig):
         "actor_lr": 3e-4,
         "final_lr": 1.0,
         "weight": 5.0,
+        "pessimism": 1.0,
         "tau": 0.005,
         "n_step": 1,
         "standardize": False,
     }
 
-    steps: int = Field(default=24_000, ge=1, le=10**9, description="gradient updates")
+    steps: int = Field(default=40_000, ge=1, le=10**9, description="gradient updates")
+    validations: int = Field(default=40, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
     hidden: int = Field(default=128, ge=1, le=4096, description="units in each hidden layer")
     layers: int = Field(default=2, ge=1, le=8, description="hidden layers")
     batch: int = Field(default=256, ge=1, le=65_536, description="transitions per update")
@@ -33,9 +35,10 @@ class CqlConfig(TrainConfig):
     lr: float = Field(default=1e-3, gt=0, description="the critics' learning rate")
     actor_lr: float = Field(default=5e-4, gt=0, description="the actor's learning rate")
     final_lr: float = Field(default=0.1, ge=0, le=1, description="the share of each rate left, falling linearly")
+    pessimism: float = Field(default=2.0, ge=0, description="half-gaps below the critics' mean; 1 is their minimum")
     gamma: float = Field(default=0.99, ge=0, le=1, description="discount")
     tau: float = Field(default=0.02, gt=0, le=1, description="Polyak rate of the target critics")
-    n_step: int = Field(default=3, ge=1, le=100, description="rewards summed before bootstrapping")
+    n_step: int = Field(default=5, ge=1, le=100, description="rewards summed before bootstrapping")
     standardize: bool = Field(default=True, description="standardise observations by the dataset's statistics")
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from robustbench_rl.kit import Learner, ReplayBuffer, TrainContext, polyak, set_lr
 from robustbench_rl.plugin import BuildContext
-from robustbench_rl_plugins.agents.actor_critic import ActorCritic
+from robustbench_rl_plugins.agents.actor_critic import ActorCritic, cautious
 from robustbench_rl_plugins.agents.cql import CqlConfig
 
 
@@ -51,7 +51,10 @@ class Cql(Learner):
         own, own_density = model.actor.sample(state, config.samples)
         with torch.no_grad():
             following, following_density = model.actor.sample(next_state, config.samples)
-            value = model.critics(next_state, following[0]).amin(0) - config.alpha * following_density[0]
+            value = (
+                cautious(model.critics(next_state, following[0]), config.pessimism)
+                - config.alpha * following_density[0]
+            )
             target = batch.reward + batch.discount * value
             uniform = torch.empty_like(own).uniform_(-1, 1)
             uniform_density = torch.full_like(own_density, -action.shape[1] * math.log(2))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from robustbench_rl.kit import Experience, Learner, TrainContext, polyak, set_lr
 from robustbench_rl.plugin import BuildContext
-from robustbench_rl_plugins.agents.actor_critic import ActorCritic
+from robustbench_rl_plugins.agents.actor_critic import ActorCritic, cautious
 from robustbench_rl_plugins.agents.sac import SacConfig
 
 STATISTICS_EVERY = 100  # updates between small moves of the observation statistics
@@ -47,7 +47,7 @@ class Sac(Learner):
         with torch.no_grad():
             alpha = self.log_alpha.exp()
             next_action, log_density = model.actor.sample(next_state)
-            value = self._cautious(model.critics(next_state, next_action)) - alpha * log_density
+            value = cautious(model.critics(next_state, next_action), config.pessimism) - alpha * log_density
             target = batch.reward + batch.discount * value
         critic_loss = (self.critics(state, model.range.to_unit(batch.action)) - target).square().mean()
         self.critic_optimizer.zero_grad()
@@ -69,9 +69,6 @@ class Sac(Learner):
 
     def budget(self) -> Mapping[str, int]:
         return {"env_steps": self.experience.steps}
-
-    def _cautious(self, values: Tensor) -> Tensor:
-        return values.mean(0).lerp(values.amin(0), self.config.pessimism)
 
     def _gather(self, step: int) -> None:
         config, model, experience = self.config, self.model, self.experience

@@ -64,7 +64,11 @@ class DmbpConfig(TrainConfig):
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         width, unroll = TABLE_4.get(task.family or "", (64, 6))
         wide = {"unet": given.get("width", width)} if given.get("preset") == "paper" else {}
-        return super().defaults(task, given) | {"width": width, "unroll": unroll} | wide
+        return (
+            super().defaults(task, given)
+            | {"width": width, "unroll": unroll, "k": min(4, given.get("diffusion_steps", 4))}
+            | wide
+        )
 
     @model_validator(mode="after")
     def _trained_on_k(self) -> Self:

@@ -14,7 +14,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from robustbench_rl.kit import Filter, Learner, ReplayBuffer, Rng, State, StepContext, TrainContext, Windows, polyak, set_lr
+from robustbench_rl.kit import (
+    Filter,
+    Learner,
+    ReplayBuffer,
+    Rng,
+    State,
+    StepContext,
+    TrainContext,
+    Windows,
+    polyak,
+    set_lr,
+)
 from robustbench_rl.plugin import BuildContext, Threat
 from robustbench_rl_plugins.defenses.dmbp import DmbpConfig
 from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, Predictor
@@ -137,7 +148,7 @@ class DmbpLearner(Learner):
             noisy = signal * state + spread * noise
             if m == 1:
                 history = torch.where(first, (noisy / signal)[:, None], history)
-            predicted = predict(noisy, history, self._encode(windows.last_action[:, at]), level)
+            predicted = predict(noisy, history, self._last_action(windows, at), level)
             terms.append(m * ((predicted - noise).square().mean(1) * windows.inside[:, at]).mean())
             estimate = ((noisy if config.feedback == "eq7" else state) - spread * predicted) / signal
             history = remember(history, estimate)
@@ -152,11 +163,15 @@ class DmbpLearner(Learner):
         start = min(4, self.config.diffusion_steps)
         history, errors = tracked.observation[:, :length], []
         for at in range(length, length + TRACKING_STEPS):
-            state, action = tracked.observation[:, at], self._encode(tracked.last_action[:, at])
+            state, action = tracked.observation[:, at], self._last_action(tracked, at)
             estimate = model.reverse(state + self.tracked_noise[:, at], history, action, start, None)
             history = remember(history, estimate)
             errors.append(((estimate - state) / self.std)[tracked.inside[:, at]])
         return -float(torch.cat(errors).square().mean().sqrt())
 
-    def _encode(self, action: Tensor) -> Tensor:
-        return F.one_hot(action, self.task.action_size).float() if self.task.discrete else action
+    def _last_action(self, windows: Windows, at: int) -> Tensor:
+        """As the runner gives it: one-hot if discrete, and zeros at an episode's start."""
+        action = windows.last_action[:, at]
+        if not self.task.discrete:
+            return action
+        return F.one_hot(action, self.task.action_size).float() * (windows.step[:, at, None] > 0)

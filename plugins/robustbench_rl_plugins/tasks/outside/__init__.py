@@ -1,16 +1,21 @@
 """Tasks over a user's own environment or dataset."""
 
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field
 
-from robustbench_rl.plugin import Config, TaskPlugin, hookimpl
+from robustbench_rl.plugin import TEST_TIME, Config, TaskPlugin, hookimpl
 
 
 class EnvConfig(Config):
     horizon: int | None = Field(default=None, ge=1, le=10**7, description="steps; default: the env's own limit")
-    min_return: float | None = Field(default=None, description="a floor that no return can go below, for certify")
-    max_return: float | None = Field(default=None, description="the highest possible return, for certify")
+    min_return: Annotated[float | None, TEST_TIME] = Field(
+        default=None, description="a floor that no return can go below, for certify"
+    )
+    max_return: Annotated[float | None, TEST_TIME] = Field(
+        default=None, description="the highest possible return, for certify"
+    )
 
 
 class GymConfig(EnvConfig):

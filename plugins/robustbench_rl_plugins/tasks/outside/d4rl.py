@@ -1,6 +1,7 @@
 """A task from an HDF5 file of flat columns, as D4RL and d3rlpy write them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -18,13 +19,15 @@ OPTIONAL = ("timeouts", "episode_terminals", "next_observations")
 def build(config: D4rlConfig) -> Task:
     if not config.path.is_file() or not h5py.is_hdf5(config.path):
         raise InputError(f"{config.path} is not an HDF5 file" if config.path.exists() else f"there is no {config.path}")
-    # The file's hash is in the key of whatever is trained on it, so its name will do for an id.
-    return gym.from_id(config.env, config, dataset=StoredDataset(id=config.path.name, load=partial(read, config.path)))
+    task = gym.from_id(config.env, config)
+    # The file's hash is in the key of whatever is trained on it, so the id need not tell files apart.
+    return replace(task, dataset=StoredDataset(id="hdf5", load=partial(read, config.path, task.horizon)))
 
 
-def read(path: Path) -> Iterator[Episode]:
+def read(path: Path, horizon: int) -> Iterator[Episode]:
     """Episodes end where `episode_terminals` says; or else at terminals, timeouts and jumps in `next_observations`.
 
+    A file with none of these but terminals is also cut at the horizon, as D4RL's own loader does.
     Without `next_observations`, an episode's last frame is unknown. After a termination no learner bootstraps
     from it, so the frame before stands in. After a timeout, the last transition is dropped.
     """
@@ -54,7 +57,10 @@ def read(path: Path) -> Iterator[Episode]:
         if following.shape != observations.shape:
             raise InputError(f"its observations have shape {observations.shape}, but the next {following.shape}")
         ends[:-1] |= ~np.isclose(following[:-1], observations[1:], atol=1e-6).all(tuple(range(1, following.ndim)))
-    for start, stop in pairwise(sorted({0, *(np.flatnonzero(ends) + 1), rows})):
+    cuts = sorted({0, *(np.flatnonzero(ends) + 1), rows})
+    if not columns.keys() & set(OPTIONAL):
+        cuts = [*(cut for start, stop in pairwise(cuts) for cut in range(start, stop, horizon)), rows]
+    for start, stop in pairwise(cuts):
         frames, terminated = observations[start:stop], bool(terminals[stop - 1])
         if following is not None or terminated:
             frames = np.concatenate([frames, (observations if following is None else following)[stop - 1 : stop]])

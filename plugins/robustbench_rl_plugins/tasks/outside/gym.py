@@ -1,10 +1,13 @@
 """A task from any registered Gymnasium environment."""
 
+import hashlib
 import importlib
+import sys
 from collections.abc import Mapping
 from functools import partial
 from importlib.metadata import packages_distributions
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -68,7 +71,12 @@ def from_id(env_id: str, config: EnvConfig, options: Mapping[str, Any] | None = 
         horizon = env.spec.max_episode_steps if env.spec else None
         if horizon is None:
             _play_once(env)
-    package = source.replace(":", ".").partition(".")[0]
+        module = type(env.unwrapped).__module__
+    libraries = _distributions(module.partition(".")[0])
+    # The user's own code: the module that they name, and an environment that no installed package versions.
+    own = {env_id.rpartition(":")[0], "" if libraries or module.startswith("gymnasium.") else module}
+    files = {name: file for name in sorted(own) if (file := getattr(sys.modules.get(name), "__file__", None))}
+    hashes = {name: hashlib.sha256(Path(file).read_bytes()).hexdigest() for name, file in files.items()}
     return Task(
         env_id=spec.id,
         make_envs=partial(GymEnvs, make),
@@ -78,7 +86,8 @@ def from_id(env_id: str, config: EnvConfig, options: Mapping[str, Any] | None = 
         observation_range=(0, 255) if observations.dtype == "uint8" else None,
         min_return=config.min_return,
         max_return=config.max_return,
-        libraries=(*(["mujoco"] if simulated else []), *_distributions(package)),
+        libraries=(*(["mujoco"] if simulated else []), *libraries),
+        hashes=hashes | fields.pop("hashes", {}),
         **fields,
     )
 

@@ -3,6 +3,7 @@
 A dataset's metadata names code to import, so it is not trusted: only a registered id and plain options are read.
 """
 
+import hashlib
 import json
 import os
 import tempfile
@@ -42,6 +43,7 @@ def build(config: MinariConfig) -> Task:
         config,
         options,
         dataset=StoredDataset(id=config.id, load=partial(_episodes, config.id)),
+        hashes={"metadata": hashlib.sha256((folder / "data/metadata.json").read_bytes()).hexdigest()},
         references=References(low=low, high=high, source="the dataset's references") if known else None,
     )
 
