@@ -69,7 +69,7 @@ def test_the_chain_gives_the_posterior_mean_under_a_gaussian_prior(samples, tole
 @pytest.mark.parametrize("feedback", ["released", "eq7"])
 def test_it_learns_to_denoise_a_tiny_task(feedback):
     defense = (
-        f"dmbp:steps=250,width=4,hidden=64,unroll=2,batch=64,lr=0.005,validations=1,average=0.8,k=6,feedback={feedback}"
+        f"dmbp:steps=250,width=8,unet=4,hidden=64,unroll=2,batch=64,lr=0.005,validations=1,average=0.8,k=6,feedback={feedback}"
     )
     options = {"agent": "homing:gain=5", "episodes": 20}
     clean, noisy = (score(attack=attack, **options).mean for attack in ("none", "gaussian:eps=0.15"))

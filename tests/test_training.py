@@ -23,7 +23,7 @@ def keys(task, agent, defense="none"):
 def test_weights_are_keyed_by_what_affects_training():
     hopper = "hopper-medium-replay"
     policy, denoiser = keys(hopper, "cql", "dmbp")
-    assert keys(hopper, "cql:seed=0", "smoothing:sigma=0.1+dmbp:k=3,samples=5") == [policy, denoiser]
+    assert keys(hopper, "cql:seed=0", "smoothing:sigma=0.1+dmbp:k=2,samples=5") == [policy, denoiser]
     assert keys(hopper, "sac", "dmbp") == [*keys("hopper", "sac"), denoiser]
     assert not {*keys(hopper, "cql:seed=1", "dmbp:unroll=2")} & {policy, denoiser}
     assert keys("cartpole-1", "dqn:seed=3", "camp") == keys("cartpole-1", "dqn", "camp:seed=3,smooth=false")

@@ -1,7 +1,7 @@
 """Gradient attacks through the whole victim: filters, frame stack and policy.
 
-"The clean action" is the policy's own at the true state, before any filter. Measured from a filter's present
-estimate instead, each step's push would have a random sign, and the filter would average them away.
+"The clean action" is the policy's own at the true state, before any filter. So the attack builds on
+whatever error it has already put into a filter's estimate.
 """
 
 from collections.abc import Callable

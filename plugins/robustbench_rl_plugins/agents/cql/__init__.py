@@ -24,8 +24,7 @@ class CqlConfig(TrainConfig):
         "standardize": False,
     }
 
-    steps: int = Field(default=40_000, ge=1, le=10**9, description="gradient updates")
-    validations: int = Field(default=40, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
+    steps: int = Field(default=20_000, ge=1, le=10**9, description="gradient updates")
     hidden: int = Field(default=128, ge=1, le=4096, description="units in each hidden layer")
     layers: int = Field(default=2, ge=1, le=8, description="hidden layers")
     batch: int = Field(default=256, ge=1, le=65_536, description="transitions per update")
@@ -44,7 +43,7 @@ class CqlConfig(TrainConfig):
 
 def _seconds(context: BuildContext[CqlConfig]) -> float:
     config = context.config
-    return config.steps * (0.007 + 0.0015 * (config.hidden / 128) ** 2 * (3 * config.samples + 2))
+    return config.steps * (0.013 + 0.0015 * (config.hidden / 128) ** 2 * (3 * config.samples + 2))
 
 
 @hookimpl

@@ -38,7 +38,7 @@ class DmbpConfig(TrainConfig):
     validations: int = Field(default=8, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
     validation_episodes: int = Field(default=64, ge=1, le=10_000, description="stretches of data tracked")
     k: Annotated[Annotated[int, Field(ge=1)] | Literal["table"], TEST_TIME] = Field(
-        default=4, description="the step at which the chain starts; table reads it off the attack (--protocol paper)"
+        default=3, description="the step at which the chain starts; table reads it off the attack (--protocol paper)"
     )
     samples: Annotated[int, TEST_TIME] = Field(
         default=0, ge=0, le=1_000, description="random chains averaged; 0 follows the posterior mean"
@@ -63,12 +63,9 @@ class DmbpConfig(TrainConfig):
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         width, unroll = TABLE_4.get(task.family or "", (64, 6))
-        wide = {"unet": given.get("width", width)} if given.get("preset") == "paper" else {}
-        return (
-            super().defaults(task, given)
-            | {"width": width, "unroll": unroll, "k": min(4, given.get("diffusion_steps", 4))}
-            | wide
-        )
+        paper = given.get("preset") == "paper"
+        own = {"width": width, "unroll": unroll, "k": min(4 if paper else 3, given.get("diffusion_steps", 10))}
+        return super().defaults(task, given) | own | ({"unet": given.get("width", width)} if paper else {})
 
     @model_validator(mode="after")
     def _trained_on_k(self) -> Self:
@@ -84,7 +81,7 @@ def _needs(config: DmbpConfig) -> list[str]:
 
 def _seconds(context: BuildContext[DmbpConfig]) -> float:
     config = context.config
-    return config.steps * config.unroll * (0.01 + 0.25 * (config.unet / 64) ** 2 * config.batch / 64)
+    return config.steps * config.unroll * (0.012 + 0.25 * (config.unet / 64) ** 2 * config.batch / 64)
 
 
 @hookimpl

@@ -1,0 +1,49 @@
+"""The bundled weights: whole, found by their own commands, and as good as the docs say."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+from helpers import cli_json, run
+
+import robustbench_rl
+from robustbench_rl.weights import store
+from robustbench_rl_plugins import zoo
+
+ZOO = Path(zoo.__file__).parent
+SUITES = sorted(Path(__file__).parents[1].glob("leaderboards/suites/*.toml"))
+
+
+def test_each_cards_command_finds_its_weights(monkeypatch):
+    monkeypatch.setattr("robustbench_rl.workflow.assets.fit", pytest.fail)
+    for folder in store.folders([ZOO]):
+        command = store.Weights.open(folder).card.command
+        assert cli_json(shlex.join(shlex.split(command)[1:]))["folder"] == str(folder)
+    assert 0 < sum(path.stat().st_size for path in ZOO.rglob("*")) < 25e6
+
+
+@pytest.mark.parametrize("suite", SUITES, ids=lambda path: path.stem)
+def test_the_suites_need_no_training(suite):
+    assert {cell["action"] for cell in run(suite=suite, dry_run=True)} == {"run"}
+
+
+def test_dmbp_restores_cql_under_gaussian_noise():
+    """With margins for another machine's rounding, which changes every trajectory."""
+    (clean,) = run(agent="cql", attack="none", train=False, episodes=10)
+    noisy, averaged, denoised = run(agent="cql", defense=["none", "ema", "dmbp"], attack="gaussian", episodes=10)
+    assert clean.score > 55
+    assert denoised.score > 0.75 * clean.score
+    assert denoised.score > 1.5 * max(noisy.score, averaged.score)
+
+
+def test_camp_is_certified_and_no_attack_goes_below_that():
+    (certificate,) = robustbench_rl.certify(defense="camp", radius=[0.2, 0.4], train=False, jobs=1)
+    assert certificate.episodes == 10_000
+    assert certificate.certified[0] >= 175 and certificate.certified[1] >= 130
+    attacked = run(defense="camp", attack=["pgd:eps=0.2", "apgd:eps=0.4"], episodes=50)
+    assert all(result.ci95[1] >= bound for result, bound in zip(attacked, certificate.certified, strict=True))
+
+
+def test_pgd_halves_the_undefended_dqn():
+    clean, attacked = run(agent="dqn", attack=["none", "pgd:eps=1"], episodes=50, train=False)
+    assert clean.mean > 195 and attacked.mean < clean.mean / 2
