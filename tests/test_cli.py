@@ -59,7 +59,7 @@ def test_a_dry_run_says_what_would_happen():
         ("run --agent drift --no-train", "robustbench-rl train --task point --agent drift"),
         ("run --agent homing --attack minq", "nothing could run"),
         ("run --agent cql --task hopper", "needs 'dataset'"),
-        ("run --agent cql --defense camp --no-baseline", "needs 'dqn-training'"),
+        ("run --agent cql --defense camp --no-baseline", "needs 'discrete-actions'"),
         ("run --defense camp+noisynet --no-baseline", "only one defense can train"),
         ("run --defense dmbp:k=table --no-baseline", "needs 'paper-protocol'"),
         ("run --defense dmbp:k=11", "past the 10 diffusion steps"),

@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from helpers import rng, score, task_of
+from helpers import CPU, rng, score, task_of
 from robustbench_rl import kit, plugin
 from robustbench_rl.workflow.catalog import Catalog
-from robustbench_rl_plugins.defenses.dmbp.method import Dmbp, schedule, table_start
+from robustbench_rl_plugins.defenses.dmbp.method import Dmbp, DmbpLearner, schedule, table_start
 from robustbench_rl_plugins.defenses.dmbp.network import Conv
 
 HOPPER = task_of("hopper-medium-replay")
@@ -67,10 +67,29 @@ def test_the_chain_gives_the_posterior_mean_under_a_gaussian_prior(samples, tole
 
 
 @pytest.mark.parametrize("feedback", ["released", "eq7"])
-def test_it_learns_to_denoise_a_tiny_task(feedback):
-    defense = (
-        f"dmbp:steps=250,width=8,unet=4,hidden=64,unroll=2,batch=64,lr=0.005,validations=1,average=0.8,k=6,feedback={feedback}"
-    )
+def test_the_loss_feeds_estimates_back_and_weights_term_m_by_m(feedback):
+    """With a predictor that always says 0.5, each fed-back estimate and each term has a closed form."""
+    task, catalog = task_of("point"), Catalog()
+    ((defense,),) = catalog.defenses(f"dmbp:feedback={feedback},unroll=3,diffusion_steps=1", task)
+    dataset = kit.Dataset(id="mixed", episodes=list(task.dataset.load()))
+    context = kit.TrainContext(task=task, config=defense.config, device=CPU, seed=0, _dataset=dataset, _load_agent=None)
+    learner, calls = DmbpLearner(context), []
+    learner.network.bind = lambda: lambda noisy, history, *_: calls.append((noisy, history)) or 0 * noisy + 0.5
+    windows = learner.windows(50, 4, 2)
+    loss = learner.loss(windows)
+
+    signal, spread = learner.model.alpha_bars[1] ** 0.5, (1 - learner.model.alpha_bars[1]) ** 0.5
+    states, expected = windows.observation[:, 4:].unbind(1), 0
+    for m, (state, (noisy, _)) in enumerate(zip(states, calls, strict=True), 1):
+        expected += m * (((noisy - signal * state) / spread - 0.5).square().mean(1) * windows.inside[:, 3 + m]).mean()
+    assert float(loss) == pytest.approx(float(expected), rel=1e-3)
+    fed_back = ((calls[0][0] if feedback == "eq7" else states[0]) - spread * 0.5) / signal
+    assert torch.allclose(calls[1][1][:, -1], fed_back)
+    assert torch.equal(calls[2][1][:, -2], calls[1][1][:, -1])
+
+
+def test_it_learns_to_denoise_a_tiny_task():
+    defense = "dmbp:steps=250,width=8,unet=4,hidden=64,unroll=2,batch=64,lr=0.005,validations=1,average=0.8,k=6"
     options = {"agent": "homing:gain=5", "episodes": 20}
     clean, noisy = (score(attack=attack, **options).mean for attack in ("none", "gaussian:eps=0.15"))
     assert score(defense=defense, attack="gaussian:eps=0.15", **options).mean > noisy + 0.3 * (clean - noisy)

@@ -1,5 +1,6 @@
 """Our rebuild of Stable-Baselines3's policies, against its own."""
 
+import copy
 import io
 import json
 import os
@@ -33,7 +34,7 @@ LAYERS = {"net_arch": [7, 9, 5], "activation_fn": nn.ELU}
 def save(algorithm, env_id, policy="MlpPolicy", **options):
     env = VecNormalize(DummyVecEnv([lambda: gymnasium.make(env_id)]), clip_obs=1.5)
     env.obs_rms.update(np.random.default_rng(0).normal(0.3, 2, (50, *env.observation_space.shape)))
-    model = algorithm(policy, env, seed=0, **options)
+    model = algorithm(policy, env, seed=0, **copy.deepcopy(options))
     for parameter in model.policy.parameters():  # far enough from the start for clipping and squashing to matter
         parameter.data += 0.2 * torch.randn_like(parameter)
     model.save("model.zip")

@@ -4,9 +4,9 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import cli_json, run
 
 import robustbench_rl
+from helpers import cli_json, run
 from robustbench_rl.weights import store
 from robustbench_rl_plugins import zoo
 

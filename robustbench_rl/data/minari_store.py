@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import minari
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_dataset import parse_dataset_id
 from minari.dataset.minari_storage import MinariStorage
@@ -43,14 +44,13 @@ def write(dataset: Dataset, task: Task, *, algorithm: str, description: str, ori
     }
     if task.references:
         metadata |= {"ref_min_score": task.references.low, "ref_max_score": task.references.high}
-    spec = gymnasium.registry.get(task.env_id)
     with atomic(folder(dataset.id)) as draft:
         draft.mkdir()
         storage = MinariStorage.new(
             draft / "data",
             observation_space=task.observation_space,
             action_space=task.action_space,
-            env_spec=spec and dataclasses.replace(spec, max_episode_steps=task.horizon),
+            env_spec=_env_spec(task),
             jpeg_encoding=False,
         )
         storage.update_metadata(metadata)
@@ -84,6 +84,16 @@ def read(dataset_id: str, origin: dict[str, Any]) -> Dataset:
             f"the dataset {place} is damaged ({describe(error)}). Delete it to collect it again"
         ) from None
     return dataset
+
+
+def _env_spec(task: Task) -> EnvSpec | None:
+    """The task's registered environment, if it has one, in a form that JSON can hold."""
+    if (spec := gymnasium.registry.get(task.env_id)) is None:
+        return None
+    entry: Any = spec.entry_point
+    if callable(entry):
+        entry = f"{entry.__module__}:{getattr(entry, '__qualname__', '')}"
+    return dataclasses.replace(spec, entry_point=entry, vector_entry_point=None, max_episode_steps=task.horizon)
 
 
 def _buffer(episode: Episode) -> EpisodeBuffer:

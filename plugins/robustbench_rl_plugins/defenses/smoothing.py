@@ -20,6 +20,7 @@ class SmoothingConfig(Config):
 class NoisyTrainingConfig(SmoothingConfig, PresetConfig):
     """For defenses that train the agent under the same noise."""
 
+    sigma: float = Field(default=0.1, gt=0, le=1e6, description="the noise's std; the task may set the default")
     smooth: Annotated[bool, TEST_TIME] = Field(default=True, description="add the noise at test time too")
 
     def test_sigma(self) -> float | None:

@@ -29,7 +29,7 @@ class DqnConfig(TrainConfig):
         "final_exploration": 0.0,
     }
 
-    steps: int = Field(default=4_000, ge=1, le=10**9, description="gradient updates")
+    steps: int = Field(default=6_000, ge=1, le=10**9, description="gradient updates")
     validations: int = Field(default=20, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
     validation_episodes: int = Field(default=500, ge=1, le=10_000, description="episodes per validation")
     hidden: int = Field(default=64, ge=1, le=4096, description="units in each hidden layer")

@@ -37,7 +37,7 @@ class Inert:
 
 class _Reader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] not in PACKAGES:
+        if module.partition(".")[0] not in PACKAGES and name not in ("bytes", "bytearray", "set"):
             raise InputError(f"refers to {module}.{name}, which VecNormalize statistics never do. Nothing was run")
         return type("Inert", (Inert,), {})  # one each, so that a pickle which sets attributes spoils nothing shared
 

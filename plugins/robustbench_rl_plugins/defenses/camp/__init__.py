@@ -27,7 +27,7 @@ def register_defenses() -> list[DefensePlugin]:
             name="camp",
             summary="Imitates a DQN while widening its Q gaps, for larger certified radii (Wang et al. 2025)",
             config=CampConfig,
-            needs=[dqn.TRAINS_AS_DQN],
+            needs=["discrete-actions", dqn.TRAINS_AS_DQN],
             agent_trainer=Trainer(
                 learner=f"{__name__}.method:Camp", seconds=lambda c: 1.6 * dqn.seconds(c.agent_config)
             ),

@@ -18,7 +18,7 @@ def register_defenses() -> list[DefensePlugin]:
             name="noisynet",
             summary="gaussian-aug with noisy linear layers (Fortunato et al. 2018)",
             config=NoisyNetConfig,
-            needs=[dqn.TRAINS_AS_DQN],
+            needs=["discrete-actions", dqn.TRAINS_AS_DQN],
             agent_factory=f"{__name__}.method:build",
             agent_trainer=Trainer(
                 learner=f"{__name__}.method:NoisyNet", seconds=lambda c: 1.6 * dqn.seconds(c.agent_config)
