@@ -90,6 +90,16 @@ def test_a_flip_costs_the_distance_to_the_boundary_or_nothing(name, stride):
     assert (beyond.mean, beyond.threat.max_used) == (1, 0)
 
 
+def test_leaning_spends_evenly_and_always_one_way():
+    class Steady(toy_plugins.Signs):
+        def step(self, slots, actions):
+            return self.reset(slots, None), (actions == 1).astype(float), actions < 0, actions < 0
+
+    task, recorder = dataclasses.replace(task_of("sign"), make_envs=Steady, horizon=6), Recorder()
+    assert score(task=task, agent="threshold", defense=recorder, attack="pgd:eps=2.2,lean=4", episodes=1).mean == 2
+    assert recorder.log[-1][0].tolist() == [[1, 0]]
+
+
 def test_a_flip_goes_to_the_worst_action_within_reach():
     task = dataclasses.replace(task_of("sign"), action_space=type(task_of("sign").action_space)(4))
     taken = []

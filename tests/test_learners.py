@@ -1,12 +1,15 @@
 """Each learner must solve a tiny task, and its loss must match its formula."""
 
+import dataclasses
 import math
 
 import pytest
 import torch
+from gymnasium.spaces import Discrete
 from torch import distributions
 
 import robustbench_rl
+import toy_plugins
 from helpers import score, task_of
 from robustbench_rl_plugins.agents.actor_critic import ActorCritic, TanhGaussian
 from robustbench_rl_plugins.defenses.camp import CampConfig
@@ -43,10 +46,13 @@ def test_cql_undervalues_actions_that_the_data_lacks():
 @pytest.mark.parametrize(
     "defense", ["none", "gaussian-aug", "noisynet", "camp", "camp:form=slides", "camp:distill=true"]
 )
-def test_discrete_learners_balance_the_pole(defense):
-    defense = defense if defense == "none" else defense + ("," if ":" in defense else ":") + "sigma=0.02"
-    agent = "dqn:steps=900,hidden=32,batch=64,lr=0.005,target_every=30,validations=6,validation_episodes=20"
-    assert score(agent=agent, defense=defense, episodes=50).mean > 150  # random actions score 22
+def test_discrete_learners_reach_the_origin(defense):
+    changes = {"make_envs": toy_plugins.Hoppers, "action_space": Discrete(4), "defaults": {"sigma": 0.02}}
+    options = {"task": dataclasses.replace(task_of("point"), **changes), "episodes": 20}
+    best = score(agent=lambda x: -x @ torch.tensor(toy_plugins.MOVES.T).float(), **options).mean
+    random = score(agent=lambda x: torch.rand(len(x), 4), **options).mean
+    agent = "dqn:hidden=32,batch=64,gamma=0.5,validations=3,steps=600,n_step=1,lr=0.005,target_every=20,envs=32,validation_episodes=20"
+    assert score(agent=agent, defense=defense, **options).mean > best - 0.1 * (best - random)
 
 
 def test_tanh_gaussian_density_matches_torch():

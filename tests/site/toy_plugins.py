@@ -30,6 +30,16 @@ class Points:
         pass
 
 
+MOVES = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+
+
+class Hoppers(Points):
+    """The same, with the four diagonal moves as discrete actions."""
+
+    def step(self, slots, actions):
+        return super().step(slots, MOVES[actions])
+
+
 class Signs(Points):
     """One step. The observation is (1, 0), and action 1 is paid 1."""
 

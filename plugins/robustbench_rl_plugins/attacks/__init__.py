@@ -50,9 +50,14 @@ class GradientConfig(NormedConfig):
     )
     samples: int = Field(default=8, ge=1, le=1_000, description="draws averaged, if the victim is random")
     threshold: float = Field(
-        default=1.0,
+        default=0.5,
         ge=0,
         description="discrete actions, per episode: attack only where the Q gap is this many times its mean so far",
+    )
+    lean: int = Field(
+        default=0,
+        ge=0,
+        description="discrete actions, per episode: in place of flips, a steady bias over this many steps",
     )
     stride: Literal["adaptive", "fixed"] = Field(
         default="adaptive",

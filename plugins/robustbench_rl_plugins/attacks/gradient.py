@@ -40,8 +40,11 @@ class Pgd(Attack):
         if context.victim.random and self.config.samples == 1:
             context.flag("random-victim-not-averaged")
         if context.task.discrete and self.config.per == "episode":
-            return self.flip(observation, context)
-        gain, ascent = self.objective(context), self.start(allowance(self.config, context), context)
+            return self.lean(observation, context) if self.config.lean else self.flip(observation, context)
+        return self.maximise(self.objective(context), allowance(self.config, context), context)
+
+    def maximise(self, gain: Gain, ball: Ball, context: AttackContext) -> Tensor:
+        ascent = self.start(ball, context)
         for step in range(self.config.steps):
             ascent.advance(*self.slope(gain, ascent.point, context, first=step == 0))
         ascent.observe(gain(ascent.point))
@@ -105,6 +108,23 @@ class Pgd(Attack):
             if 2 * self.zero_gradients > self.gradients:
                 context.flag("zero-gradients")
         return value.detach(), gradient.nan_to_num(0, 0, 0)
+
+    def lean(self, observation: Tensor, context: AttackContext) -> Tensor:
+        """Spend evenly over `lean` steps, always towards the action that was worst at the first.
+
+        Single flips are soon corrected, and lost in a smoothed victim's noise. A steady bias is neither.
+        """
+        memory = context.memory
+        if not memory:
+            memory["target"] = self.values(context).argmin(1)
+        left = min(self.config.lean, context.task.horizon) - context.step
+        if left <= 0:
+            return observation
+
+        def gain(x: Tensor) -> Tensor:
+            return -margin(context.victim(self.draws(x, context)).output, memory["target"]).mean(0)
+
+        return self.maximise(gain, context.ball.with_radius(context.ball.radius / left**0.5), context)
 
     def flip(self, observation: Tensor, context: AttackContext) -> Tensor:
         """CAMP's attack: of the worse actions that the budget can reach, force the worst. Otherwise pay nothing.
