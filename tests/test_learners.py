@@ -51,7 +51,8 @@ def test_discrete_learners_reach_the_origin(defense):
     options = {"task": dataclasses.replace(task_of("point"), **changes), "episodes": 20}
     best = score(agent=lambda x: -x @ torch.tensor(toy_plugins.MOVES.T).float(), **options).mean
     random = score(agent=lambda x: torch.rand(len(x), 4), **options).mean
-    agent = "dqn:hidden=32,batch=64,gamma=0.5,validations=3,steps=600,n_step=1,lr=0.005,target_every=20,envs=32,validation_episodes=20"
+    agent = "dqn:hidden=32,batch=64,gamma=0.5,validations=3,steps=600,n_step=1,lr=0.005,envs=32"
+    agent += ",target_every=20,validation_episodes=20"
     assert score(agent=agent, defense=defense, **options).mean > best - 0.1 * (best - random)
 
 

@@ -65,6 +65,7 @@ def test_arrays_and_chosen_columns():
         ("10\n12\nreturn\n200\n", "row 1 holds only numbers"),
         ("0\n200.0\n190.0\n", "pandas' heading"),
         ("episode,step,reward\n0,0,1\n0,1,1\n", "row 3 repeats an episode"),
+        ("episode\n1\n2\n", "does not hold returns"),
         ("[1, null]", "item 2"),
         ('{"a": [1], "b": [2]}', "ambiguous"),
         ("return\n", "no returns"),

@@ -30,6 +30,7 @@ _NUMBER_LIKE = re.compile(
     r"[-+−]?[.,]?\d[\d.,'’ \xa0\u202fOoeE+-]*|[-+]?(nan|inf(inity)?)|#?n/?a|null|none|#.*[!?]", re.I
 )
 _SUMMARY = re.compile(r"((grand )?total|sum|mean|average|avg|median|std|stdev|min|max|count)\b.*", re.I)
+_NOT_RETURNS = re.compile(r"(episode|(time)?step|seed|index|length|id)s?", re.I)
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
 
 
@@ -206,6 +207,8 @@ def _only_column(header: list[str], rows: list[Row]) -> int:
             f"it is ambiguous: there are several columns of numbers{names}. "
             "Head one 'return', or choose with --column NAME or --column NUMBER"
         )
+    if _NOT_RETURNS.fullmatch(name := _cell(header, numeric[0])):
+        raise InputError(f"its only column of numbers is '{name}', which does not hold returns")
     return numeric[0]
 
 
