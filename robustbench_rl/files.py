@@ -71,6 +71,7 @@ def require_writable(folder: Path) -> None:
 
 
 def file_sha256(path: Path) -> str:
+    """The hash by which results and cards name a file's contents."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -4,6 +4,7 @@
 """
 
 from robustbench_rl.errors import InputError, Unsupported
+from robustbench_rl.files import file_sha256
 from robustbench_rl.plugin.components import AgentPlugin, AttackPlugin, BuildContext, DefensePlugin, TaskPlugin, Trainer
 from robustbench_rl.plugin.config import TEST_TIME, Config, PresetConfig, TrainConfig
 from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredDataset
@@ -34,5 +35,6 @@ __all__ = [
     "TrainConfig",
     "Trainer",
     "Unsupported",
+    "file_sha256",
     "hookimpl",
 ]

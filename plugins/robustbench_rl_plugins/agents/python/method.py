@@ -10,7 +10,7 @@ from types import ModuleType
 import torch
 
 from robustbench_rl.kit import FunctionPolicy, Policy, try_policy
-from robustbench_rl.plugin import BuildContext, InputError
+from robustbench_rl.plugin import BuildContext, InputError, file_sha256
 from robustbench_rl_plugins.agents.python import PythonConfig
 from robustbench_rl_plugins.local_imports import import_module
 
@@ -33,7 +33,7 @@ def inspect(context: BuildContext[PythonConfig]) -> dict[str, str]:
         if isinstance(value, torch.Tensor):
             built.update(value.cpu().double().numpy().tobytes())
     file = _source(context.config.factory)[0].__file__
-    source = {"factory": hashlib.sha256(Path(file).read_bytes()).hexdigest()} if file else {}
+    source = {"factory": file_sha256(Path(file))} if file else {}
     return source | {"policy": built.hexdigest()}
 
 
@@ -44,7 +44,7 @@ def _source(factory: str) -> tuple[ModuleType, str]:
     if not place.lower().endswith(".py"):
         return import_module(place), name
     path = Path(place).expanduser().resolve()
-    return _run_file(path, hashlib.sha256(path.read_bytes()).hexdigest()), name
+    return _run_file(path, file_sha256(path)), name
 
 
 @cache

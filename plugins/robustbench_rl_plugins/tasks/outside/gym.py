@@ -1,6 +1,5 @@
 """A task from any registered Gymnasium environment."""
 
-import hashlib
 import importlib
 import sys
 from collections.abc import Mapping
@@ -13,7 +12,7 @@ from typing import Any, SupportsFloat
 import gymnasium
 from gymnasium.spaces import Box, Discrete
 
-from robustbench_rl.plugin import GymEnvs, InputError, Task
+from robustbench_rl.plugin import GymEnvs, InputError, Task, file_sha256
 from robustbench_rl_plugins.local_imports import import_module
 from robustbench_rl_plugins.tasks import quiet_mujoco
 from robustbench_rl_plugins.tasks.outside import EnvConfig, GymConfig
@@ -76,7 +75,7 @@ def from_id(env_id: str, config: EnvConfig, options: Mapping[str, Any] | None = 
     # The user's own code: the module that they name, and an environment that no installed package versions.
     own = {env_id.rpartition(":")[0], "" if libraries or module.startswith("gymnasium.") else module}
     files = {name: file for name in sorted(own) if (file := getattr(sys.modules.get(name), "__file__", None))}
-    hashes = {name: hashlib.sha256(Path(file).read_bytes()).hexdigest() for name, file in files.items()}
+    hashes = {name: file_sha256(Path(file)) for name, file in files.items()}
     return Task(
         env_id=spec.id,
         make_envs=partial(GymEnvs, make),

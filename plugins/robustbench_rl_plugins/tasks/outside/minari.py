@@ -3,7 +3,6 @@
 A dataset's metadata names code to import, so it is not trusted: only a registered id and plain options are read.
 """
 
-import hashlib
 import json
 import os
 import tempfile
@@ -18,7 +17,7 @@ from minari.dataset.minari_storage import MinariStorage
 from minari.storage.datasets_root_dir import get_dataset_path
 from minari.storage.remotes import DEFAULT_REMOTE, get_cloud_storage
 
-from robustbench_rl.plugin import Episode, InputError, References, StoredDataset, Task
+from robustbench_rl.plugin import Episode, InputError, References, StoredDataset, Task, file_sha256
 from robustbench_rl_plugins.tasks.outside import MinariConfig, gym
 
 REACH_SECONDS = 5
@@ -43,7 +42,7 @@ def build(config: MinariConfig) -> Task:
         config,
         options,
         dataset=StoredDataset(id=config.id, load=partial(_episodes, config.id)),
-        hashes={"metadata": hashlib.sha256((folder / "data/metadata.json").read_bytes()).hexdigest()},
+        hashes={"metadata": file_sha256(folder / "data/metadata.json")},
         references=References(low=low, high=high, source="the dataset's references") if known else None,
     )
 
