@@ -1,10 +1,12 @@
 """What a plugin needs to *implement* its components. This imports torch, so import it from lazy factories."""
 
+from robustbench_rl.kit.adam import Adam
+from robustbench_rl.kit.graphs import Graphed
 from robustbench_rl.kit.attack import Attack, AttackContext, Masked, Probe, Response
 from robustbench_rl.kit.ball import Ball
 from robustbench_rl.kit.experience import Experience
 from robustbench_rl.kit.learner import Dataset, Learner, TrainContext
-from robustbench_rl.kit.networks import ActionRange, Standardizer, mlp, polyak, set_lr
+from robustbench_rl.kit.networks import ActionRange, Standardizer, mlp, polyak
 from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, State, StepContext
 from robustbench_rl.kit.replay import ReplayBuffer, Transitions, Windows
 from robustbench_rl.kit.rng import Rng
@@ -12,6 +14,7 @@ from robustbench_rl.kit.trial import try_policy
 
 __all__ = [
     "ActionRange",
+    "Adam",
     "Attack",
     "AttackContext",
     "Ball",
@@ -19,6 +22,7 @@ __all__ = [
     "Experience",
     "Filter",
     "FunctionPolicy",
+    "Graphed",
     "Learner",
     "Masked",
     "Policy",
@@ -34,6 +38,5 @@ __all__ = [
     "Windows",
     "mlp",
     "polyak",
-    "set_lr",
     "try_policy",
 ]

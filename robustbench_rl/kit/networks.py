@@ -27,12 +27,6 @@ def polyak(target: nn.Module, source: nn.Module, rate: float) -> None:
     torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), rate)
 
 
-def set_lr(optimizer: torch.optim.Optimizer, initial: float, final_share: float, progress: float) -> None:
-    """A learning rate that falls linearly, to a share of the initial one as `progress` goes from 0 to 1."""
-    for group in optimizer.param_groups:
-        group["lr"] = initial * (1 - (1 - final_share) * progress)
-
-
 class Standardizer(nn.Module):
     """Observation statistics that are saved with the weights. The identity until fitted."""
 

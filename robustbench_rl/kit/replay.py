@@ -22,6 +22,11 @@ class Transitions:
     discount: Tensor
     """γ to the number of steps taken, or zero after a termination. A time limit does not zero it."""
 
+    def sample(self, count: int) -> "Transitions":
+        """Rows drawn uniformly, by torch's global generator."""
+        rows = torch.randint(len(self.reward), (count,), device=self.reward.device)
+        return Transitions(**{name: column.index_select(0, rows) for name, column in vars(self).items()})
+
 
 @dataclass(frozen=True, kw_only=True)
 class Windows:
@@ -96,7 +101,14 @@ class ReplayBuffer:
 
     def sample(self, count: int, gamma: float, n_step: int = 1) -> Transitions:
         """Uniformly drawn transitions, over `n_step` steps or to their episode's end."""
-        row, lane = self._draw(count, self._frames - 1, n_step)
+        return self._transitions(*self._draw(count, self._frames - 1, n_step), gamma, n_step)
+
+    def transitions(self, gamma: float, n_step: int = 1) -> Transitions:
+        """Every transition of a buffer that was made from episodes. Sampling from these is far quicker."""
+        row, lane = (~self._columns["final"]).nonzero().T
+        return self._transitions(row, lane, gamma, n_step)
+
+    def _transitions(self, row: Tensor, lane: Tensor, gamma: float, n_step: int) -> Transitions:
         offsets = torch.arange(n_step, device=self._device)
         ahead, lanes = row[:, None] + offsets, lane[:, None]
         taken = self._get("final", ahead, lanes).cumsum(1) == 0

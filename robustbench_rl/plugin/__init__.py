@@ -5,15 +5,18 @@
 
 from robustbench_rl.errors import InputError, Unsupported
 from robustbench_rl.files import file_sha256
+from robustbench_rl.plugin.components import BLIND
 from robustbench_rl.plugin.components import AgentPlugin, AttackPlugin, BuildContext, DefensePlugin, TaskPlugin, Trainer
 from robustbench_rl.plugin.config import TEST_TIME, Config, PresetConfig, TrainConfig
 from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredDataset
 from robustbench_rl.plugin.envs import Envs, GymEnvs
 from robustbench_rl.plugin.hooks import hookimpl
+from robustbench_rl.plugin.stepping import step_each
 from robustbench_rl.plugin.task import References, Task
 from robustbench_rl.plugin.threat import Threat
 
 __all__ = [
+    "BLIND",
     "TEST_TIME",
     "AgentPlugin",
     "AttackPlugin",
@@ -37,4 +40,5 @@ __all__ = [
     "Unsupported",
     "file_sha256",
     "hookimpl",
+    "step_each",
 ]

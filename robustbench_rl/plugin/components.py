@@ -17,6 +17,10 @@ Capabilities = Collection[str] | Callable[[Any], Collection[str]]
 """Names such as `"critic"`, or a function from the config to them."""
 
 
+BLIND = "blind"
+"""Offered by an agent that ignores its observations. It is a baseline, and its clean score is its worst case."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class BuildContext(Generic[C]):
     """The argument of an agent's, defense's or attack's factory."""

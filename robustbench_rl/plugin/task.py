@@ -51,7 +51,7 @@ class Task:
     standard_attacks: tuple[str, ...] = ()
     """An entry ranks by its lowest mean under these. The default depends on the kind of action."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """Values that components may take as their defaults here: `norm`, `per` and `sigma`."""
+    """Values that components may take as their defaults here: `norm`, `per`, `sigma` and a dataset's `grade`."""
     episodes: int = 20
     certificate_episodes: int = 200
     shard_size: int = 20

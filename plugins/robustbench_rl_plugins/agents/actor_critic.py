@@ -1,6 +1,7 @@
-"""The networks that SAC and CQL share. Inside them, observations are standardised and actions lie in [−1, 1]."""
+"""The networks of the continuous agents. Inside them, observations are standardised and actions lie in [−1, 1]."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -24,15 +25,27 @@ class EnsembleLinear(nn.Module):
         return torch.baddbmm(self.bias, x, self.weight)
 
 
+RELU = partial(nn.ReLU, inplace=True)
+
+
 class Critics(nn.Module):
-    def __init__(self, inputs: int, hidden: list[int], members: int = 2) -> None:
+    def __init__(
+        self, inputs: int, hidden: list[int], members: int = 2, activation: Callable[[], nn.Module] = RELU
+    ) -> None:
         super().__init__()
         self.members = members
-        self.layers = mlp([inputs, *hidden, 1], partial(nn.ReLU, inplace=True), partial(EnsembleLinear, members))
+        self.layers = mlp([inputs, *hidden, 1], activation, partial(EnsembleLinear, members))
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """Values of shape (members, batch)."""
         return self.layers(torch.cat([state, action], 1).expand(self.members, -1, -1)).squeeze(2)
+
+    def first(self, state: Tensor, action: Tensor) -> Tensor:
+        """Q₁ alone."""
+        x = torch.cat([state, action], 1)
+        for layer in self.layers:
+            x = torch.addmm(layer.bias[0], x, layer.weight[0]) if isinstance(layer, EnsembleLinear) else layer(x)
+        return x[:, 0]
 
 
 def cautious(values: Tensor, pessimism: float) -> Tensor:
@@ -41,14 +54,15 @@ def cautious(values: Tensor, pessimism: float) -> Tensor:
 
 
 class TanhGaussian(nn.Module):
-    def __init__(self, inputs: int, hidden: list[int], actions: int) -> None:
+    def __init__(self, inputs: int, hidden: list[int], actions: int, min_log_std: float = -20) -> None:
         super().__init__()
-        self.layers = mlp([inputs, *hidden, 2 * actions], partial(nn.ReLU, inplace=True))
+        self.min_log_std = min_log_std
+        self.layers = mlp([inputs, *hidden, 2 * actions], RELU)
 
     def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and log std before the tanh."""
         mean, log_std = self.layers(state).chunk(2, -1)
-        return mean, log_std.clamp(-20, 2)
+        return mean, log_std.clamp(self.min_log_std, 2)
 
     def sample(self, state: Tensor, *copies: int) -> tuple[Tensor, Tensor]:
         """Reparameterised actions and their log densities, with `copies` as leading axes."""
@@ -60,27 +74,67 @@ class TanhGaussian(nn.Module):
         return u.tanh(), terms.sum(-1) - mean.shape[-1] * (0.5 * math.log(2 * math.pi) + 2 * math.log(2))
 
 
-class ActorCritic(Policy):
-    """Acts with tanh μ(s). The critics kept here are the target critics, which MinQ reads."""
+class Continuous(Policy):
+    """A subclass gives `choose`, and may have `critics`. Those are the target critics, which MinQ reads."""
 
-    def __init__(self, task: Task, hidden: int, layers: int) -> None:
+    critics: Critics
+
+    def __init__(self, task: Task) -> None:
         super().__init__()
-        (inputs,), sizes = task.input_shape, [hidden] * layers
-        self.standardize = Standardizer(inputs)
+        (self.states,), self.actions = task.input_shape, task.action_size
+        self.standardize = Standardizer(self.states)
         self.range = ActionRange(task)
-        self.actor = TanhGaussian(inputs, sizes, task.action_size)
-        self.critics = Critics(inputs + task.action_size, sizes)
         self._frame = task.observation_space.shape[0]
 
     @property
     def obs_std(self) -> Tensor:
         return self.standardize.std[-self._frame :]
 
+    def choose(self, state: Tensor, context: StepContext) -> Tensor:
+        raise NotImplementedError
+
     def act(self, observation: Tensor, context: StepContext) -> Tensor:
-        mean, log_std = self.actor(self.standardize(observation))
-        if context.explore:
-            mean = mean + log_std.exp() * context.rng.normal(mean.shape)
-        return self.range.to_task(mean.tanh())
+        return self.range.to_task(self.choose(self.standardize(observation), context))
 
     def q(self, observation: Tensor, action: Tensor) -> Tensor:
         return self.critics(self.standardize(observation), self.range.to_unit(action)).T
+
+
+class Deterministic(Continuous):
+    def __init__(self, task: Task, hidden: int, layers: int, *, critics: bool = True) -> None:
+        super().__init__(task)
+        self.actor = mlp([self.states, *[hidden] * layers, self.actions], RELU).append(nn.Tanh())
+        if critics:
+            self.critics = Critics(self.states + self.actions, [hidden] * layers)
+
+    def choose(self, state: Tensor, context: StepContext) -> Tensor:
+        return self.actor(state)
+
+
+class ActorCritic(Continuous):
+    """Acts with tanh μ(s)."""
+
+    def __init__(self, task: Task, hidden: int, layers: int, critics: int = 2, min_log_std: float = -20) -> None:
+        super().__init__(task)
+        self.actor = TanhGaussian(self.states, [hidden] * layers, self.actions, min_log_std)
+        self.critics = Critics(self.states + self.actions, [hidden] * layers, critics)
+
+    def choose(self, state: Tensor, context: StepContext) -> Tensor:
+        mean, log_std = self.actor(state)
+        if context.explore:
+            mean = mean + log_std.exp() * context.rng.normal(mean.shape)
+        return mean.tanh()
+
+
+def best_candidate(
+    propose: Callable[[Tensor, Tensor], Tensor], rate: Callable[[Tensor, Tensor], Tensor], state: Tensor, noise: Tensor
+) -> Tensor:
+    """Each state's own best action, of those that `propose` makes from noise of shape (batch, candidates, ...).
+
+    The choice has no gradient, so gradients are recorded for the winner alone.
+    """
+    with torch.no_grad():
+        states = state.repeat_interleave(noise.shape[1], 0)
+        actions = propose(states, noise.flatten(0, 1))
+        best = torch.arange(len(state), device=state.device), rate(states, actions).view(noise.shape[:2]).argmax(1)
+    return propose(state, noise[best]) if state.requires_grad else actions.unflatten(0, noise.shape[:2])[best]

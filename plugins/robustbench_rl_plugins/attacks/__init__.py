@@ -43,6 +43,10 @@ class MinQConfig(SearchConfig):
     )
 
 
+class MaskConfig(Config):
+    dims: int = Field(ge=0, le=1_000_000, description="dimensions that read zero, drawn once for each episode")
+
+
 class GradientConfig(NormedConfig):
     steps: int = Field(default=10, ge=1, le=10_000, description="gradient steps for each observation")
     objective: Literal["action", "q"] = Field(
@@ -119,6 +123,14 @@ def register_attacks() -> list[AttackPlugin]:
             needs=["critic"],
             threat=_adaptive,
             factory=f"{__name__}.search:MinQ",
+        ),
+        AttackPlugin(
+            name="mask",
+            summary="Some dimensions read zero for a whole episode, and the victim is told which",
+            config=MaskConfig,
+            needs=["vector-observations"],
+            threat=lambda config: Threat(kind="mask", dims=config.dims),
+            factory=f"{__name__}.mask:Mask",
         ),
         AttackPlugin(
             name="pgd",

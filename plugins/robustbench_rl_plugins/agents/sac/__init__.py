@@ -11,7 +11,7 @@ from robustbench_rl.plugin import AgentPlugin, Task, TrainConfig, Trainer, hooki
 COMPACT_BY_FAMILY: dict[str | None, dict[str, Any]] = {
     "hopper": {"n_step": 5, "pessimism": 2.0, "final_lr": 0.1, "buffer": 200_000},
     "walker2d": {"steps": 90_000},
-    "halfcheetah": {"steps": 100_000, "n_step": 1, "pessimism": 0.5, "final_lr": 0.2},
+    "halfcheetah": {"steps": 140_000, "n_step": 1, "pessimism": 0.5, "final_lr": 0.2},
 }
 
 

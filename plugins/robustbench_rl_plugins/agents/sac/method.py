@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from robustbench_rl.kit import Experience, Learner, TrainContext, polyak, set_lr
+from robustbench_rl.kit import Adam, Experience, Graphed, Learner, TrainContext, Transitions, polyak
 from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.agents.actor_critic import ActorCritic, cautious
 from robustbench_rl_plugins.agents.sac import SacConfig
@@ -32,17 +32,23 @@ class Sac(Learner):
         self.model = build(context).to(context.device)
         self.critics = copy.deepcopy(self.model.critics)
         self.log_alpha = torch.tensor(math.log(0.2), device=context.device, requires_grad=True)
-        self.actor_parameters = [*self.model.actor.parameters(), self.log_alpha]
-        self.actor_optimizer = torch.optim.Adam(self.actor_parameters, config.lr, fused=True)
-        self.critic_optimizer = torch.optim.Adam(self.critics.parameters(), config.lr, fused=True)
+        self.actor_optimizer, self.critic_optimizer = (
+            Adam(parameters, config.lr, final_share=config.final_lr)
+            for parameters in ([*self.model.actor.parameters(), self.log_alpha], self.critics.parameters())
+        )
         self.experience = Experience(context, envs=config.envs, capacity=config.buffer)
+        self._learn = Graphed(self.learn, context.device)
 
     def update(self, step: int) -> Mapping[str, Tensor]:
-        config, model = self.config, self.model
+        config = self.config
         for optimizer in (self.actor_optimizer, self.critic_optimizer):
-            set_lr(optimizer, config.lr, config.final_lr, step / config.steps)
+            optimizer.decay(step / config.steps)
         self._gather(step)
         batch = self.experience.buffer.sample(config.batch, config.gamma, config.n_step)
+        return {"critic": self._learn(batch, step % config.actor_every == 0)}
+
+    def learn(self, batch: Transitions, with_actor: bool) -> Tensor:
+        config, model = self.config, self.model
         state, next_state = model.standardize(batch.observation), model.standardize(batch.next_observation)
         with torch.no_grad():
             alpha = self.log_alpha.exp()
@@ -50,19 +56,15 @@ class Sac(Learner):
             value = cautious(model.critics(next_state, next_action), config.pessimism) - alpha * log_density
             target = batch.reward + batch.discount * value
         critic_loss = (self.critics(state, model.range.to_unit(batch.action)) - target).square().mean()
-        self.critic_optimizer.zero_grad()
-        critic_loss.backward()
-        self.critic_optimizer.step()
+        self.critic_optimizer.descend(critic_loss)
 
-        if step % config.actor_every == 0:
+        if with_actor:
             action, log_density = model.actor.sample(state)
             actor_loss = (alpha * log_density - self.critics(state, action).amin(0)).mean()
             alpha_loss = -self.log_alpha * (log_density.detach().mean() - self.action_size)
-            self.actor_optimizer.zero_grad()
-            (actor_loss + alpha_loss).backward(inputs=self.actor_parameters)
-            self.actor_optimizer.step()
+            self.actor_optimizer.descend(actor_loss + alpha_loss)
         polyak(model.critics, self.critics, config.tau)
-        return {"critic": critic_loss}
+        return critic_loss
 
     def snapshot(self, weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         return {name: value for name, value in weights.items() if not name.startswith("critics.")}

@@ -24,6 +24,7 @@ class DmbpConfig(TrainConfig):
     paper: ClassVar[Mapping[str, Any]] = {
         "steps": 300_000,
         "validations": 30,
+        "batch": 64,
         "blocks": 2,
         "hidden": 512,
         "activation": "mish",
@@ -32,10 +33,13 @@ class DmbpConfig(TrainConfig):
         "average": 0.995,
         "standardize": False,
         "samples": 50,
+        "infiller": 100,
+        "infill_steps": 100,
+        "infill_from": "noise",
     }
 
-    steps: int = Field(default=8_000, ge=1, le=10**9, description="gradient updates")
-    validations: int = Field(default=8, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
+    steps: int = Field(default=5_000, ge=1, le=10**9, description="gradient updates")
+    validations: int = Field(default=5, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
     validation_episodes: int = Field(default=64, ge=1, le=10_000, description="stretches of data tracked")
     k: Annotated[Annotated[int, Field(ge=1)] | Literal["table"], TEST_TIME] = Field(
         default=3, description="the step at which the chain starts; table reads it off the attack (--protocol paper)"
@@ -43,6 +47,17 @@ class DmbpConfig(TrainConfig):
     samples: Annotated[int, TEST_TIME] = Field(
         default=0, ge=0, le=1_000, description="random chains averaged; 0 follows the posterior mean"
     )
+    infill_steps: Annotated[int, TEST_TIME] = Field(
+        default=4, ge=1, le=100, description="steps of the schedule that infilling visits, evenly spaced"
+    )
+    resamples: Annotated[int, TEST_TIME] = Field(default=2, ge=1, le=100, description="U: passes at each of them")
+    infill_from: Annotated[Literal["last", "noise"], TEST_TIME] = Field(
+        default="last", description="where infilling starts: the last estimate, or pure noise as in the paper"
+    )
+    infiller: int = Field(
+        default=0, ge=0, le=100, description="noise levels of a second network for infilling; 0 shares the denoiser"
+    )
+    network: Literal["unet", "mlp"] = Field(default="unet", description="mlp feeds the raw inputs to the head alone")
     width: int = Field(default=64, ge=4, le=512, multiple_of=4, description="the embedding width ζ")
     unet: int = Field(default=8, ge=4, le=512, multiple_of=4, description="the U-net's base width; the paper's is ζ")
     blocks: int = Field(default=1, ge=1, le=8, description="residual blocks in each level of the U-net")
@@ -54,7 +69,7 @@ class DmbpConfig(TrainConfig):
     feedback: Literal["released", "eq7"] = Field(
         default="released", description="what training feeds back: as the authors' code does, or as Eq. 7 says"
     )
-    batch: int = Field(default=64, ge=2, le=65_536, description="windows per update")
+    batch: int = Field(default=128, ge=2, le=65_536, description="windows per update")
     lr: float = Field(default=2e-3, gt=0, description="Adam's learning rate")
     final_lr: float = Field(default=0.1, ge=0, le=1, description="the share of lr that is left, falling linearly")
     average: float = Field(default=0.98, ge=0, lt=1, description="decay of the weights' average, every 5 updates")
@@ -81,7 +96,7 @@ def _needs(config: DmbpConfig) -> list[str]:
 
 def _seconds(context: BuildContext[DmbpConfig]) -> float:
     config = context.config
-    return config.steps * config.unroll * (0.012 + 0.25 * (config.unet / 64) ** 2 * config.batch / 64)
+    return (2 if config.infiller else 1) * config.steps * config.unroll * (0.006 + 0.25 * (config.unet / 64) ** 2 * config.batch / 64)
 
 
 @hookimpl
@@ -89,11 +104,11 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="dmbp",
-            summary="A diffusion model that denoises each state from the last few (Yang and Xu 2024)",
+            summary="A diffusion model that denoises or infills each state from the last few (Yang and Xu 2024)",
             config=DmbpConfig,
             needs=_needs,
             factory=f"{__name__}.method:Dmbp",
-            trainer=Trainer(learner=f"{__name__}.method:DmbpLearner", seconds=_seconds),
+            trainer=Trainer(learner=f"{__name__}.training:DmbpLearner", seconds=_seconds),
             usual_agent="cql",
         )
     ]

@@ -30,6 +30,10 @@ Predictor = Callable[[Tensor, Tensor, Tensor, Tensor | int], Tensor]
 """From the noisy state, the history, the last action and the diffusion step (from 1) to the noise."""
 
 
+def _row(table: Tensor, step: Tensor | int) -> Tensor:
+    return table[step] if isinstance(step, int) else table.index_select(0, step)
+
+
 class Conv(nn.Module):
     """A zero-padded convolution over `length` positions, or with `to` a transposed one of stride 2."""
 
@@ -82,7 +86,7 @@ class ResidualBlock(nn.Module):
         first, second = self.first.bind(), self.second.bind()
         table = self.first.conv.spread(self.step(self.first.activation(embeddings)))
         shortcut = self.shortcut.bind() if self.shortcut else lambda x: x
-        return lambda x, step: second(first(x) + table[step]) + shortcut(x)
+        return lambda x, step: second(first(x) + _row(table, step)) + shortcut(x)
 
 
 class Level(nn.Module):
@@ -127,29 +131,36 @@ class UNet(nn.Module):
 class NoisePredictor(nn.Module):
     sinusoids: Tensor
 
-    def __init__(self, states: int, actions: int, config: DmbpConfig) -> None:
+    def __init__(self, states: int, actions: int, config: DmbpConfig, levels: int) -> None:
         super().__init__()
         width, module = config.width, ACTIVATIONS[config.activation][0]
         self.standardize = Standardizer(states)
-        self.state_encoder = mlp([states, 2 * width, width // 2], module)
-        self.action_encoder = mlp([actions, 2 * width, width // 2], module)
         self.step_encoder = mlp([width, 2 * width, width], module)
-        self.unet = UNet(config)
-        joined = config.history * (width // 4) + 3 * (width // 2) + width
+        self.unet: UNet | None = None
+        if config.network == "unet":
+            self.state_encoder = mlp([states, 2 * width, width // 2], module)
+            self.action_encoder = mlp([actions, 2 * width, width // 2], module)
+            self.unet = UNet(config)
+            joined = config.history * (width // 4) + 3 * (width // 2) + width
+        else:
+            joined = (config.history + 1) * states + actions + width
         self.head = mlp([joined, *[config.hidden] * 3, states], module)
         frequencies = torch.exp(-math.log(10_000) * torch.linspace(0, 1, width // 2))
-        angles = torch.arange(config.diffusion_steps + 1)[:, None] * frequencies
+        angles = torch.arange(levels + 1)[:, None] * frequencies
         self.register_buffer("sinusoids", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
 
     def bind(self) -> Predictor:
         embeddings = self.step_encoder(self.sinusoids)
-        unet = self.unet.bind(embeddings)
+        unet = self.unet.bind(embeddings) if self.unet else None
 
         def predict(noisy: Tensor, history: Tensor, action: Tensor, step: Tensor | int) -> Tensor:
-            codes = self.state_encoder(self.standardize(torch.cat([history, noisy[:, None]], 1))).mT
+            states = self.standardize(torch.cat([history, noisy[:, None]], 1))
+            embedding = _row(embeddings, step).expand(len(noisy), -1)
+            if unet is None:
+                return self.head(torch.cat([states.flatten(1), action, embedding], 1))
+            codes = self.state_encoder(states).mT
             past, now = codes[..., :-1], codes[..., -1:]
             features = unet(torch.cat([past, now.expand_as(past)], 1).flatten(1), step)
-            embedding = embeddings[step].expand(len(noisy), -1)
             return self.head(
                 torch.cat([features, now[..., 0], self.action_encoder(action), past[..., -1], embedding], 1)
             )

@@ -15,10 +15,25 @@ FAMILIES = {
     "halfcheetah": ("HalfCheetah-v5", -280.178953, 12135.0),
 }
 
-GRADES = {("hopper", "medium-replay"): (Rollouts(steps=200_000, until_return=2_000, ladder=True),)}
+STEPS = 200_000
+# The validation returns that mark a family's medium policy, and the end of its medium replay.
+MEDIUM = {"hopper": (1_500, 2_000), "walker2d": (3_200, 3_200), "halfcheetah": (5_000, 5_000)}
+
+
+def grades(family: str) -> dict[str, tuple[Rollouts, ...]]:
+    medium, replay = MEDIUM[family]
+    return {
+        "medium": (Rollouts(steps=STEPS, until_return=medium),),
+        "medium-replay": (Rollouts(steps=STEPS, until_return=replay, ladder=True),),
+        "medium-expert": (Rollouts(steps=STEPS, until_return=medium), Rollouts(steps=STEPS)),
+        "expert": (Rollouts(steps=STEPS),),
+        "full-replay": (Rollouts(steps=STEPS, ladder=True),),
+    }
 
 
 def build(family: str, grade: str | None, config: Config) -> Task:
+    from robustbench_rl_plugins.tasks.locomotion.envs import Walkers
+
     quiet_mujoco()
     env_id, low, high = FAMILIES[family]
     recipe = None
@@ -26,15 +41,17 @@ def build(family: str, grade: str | None, config: Config) -> Task:
         recipe = Recipe(
             id=f"robustbench-rl/{family}/{grade}-v0",
             agent="sac",
-            parts=GRADES[family, grade],
+            parts=grades(family)[grade],
             description=f"D4RL's {grade} recipe on {env_id}, from robustbench-rl's SAC. This is not D4RL's data.",
         )
     source = "D4RL's references" + (", though the dataset is not D4RL's" if grade else "")
     return Task.from_gymnasium(
         env_id,
+        make_envs=partial(Walkers, env_id),
         dataset=recipe,
         references=References(low=low, high=high, source=source),
         family=family,
+        defaults={"grade": grade} if grade else {},
         libraries=("mujoco",),
     )
 
@@ -50,9 +67,10 @@ def register_tasks() -> list[TaskPlugin]:
     return online + [
         TaskPlugin(
             name=f"{family}-{grade}",
-            summary=f"{FAMILIES[family][0]}, with a {grade} dataset from our SAC (not D4RL's data)",
+            summary=f"{FAMILIES[family][0]}, with the {grade} dataset from our SAC (not D4RL's data)",
             factory=partial(build, family, grade),
             usual_agent="cql",
         )
-        for family, grade in GRADES
+        for family in FAMILIES
+        for grade in grades(family)
     ]

@@ -1,0 +1,26 @@
+"""Agents that ignore their observations. An agent that has learned must beat them."""
+
+from pydantic import Field
+
+from robustbench_rl.plugin import BLIND, AgentPlugin, Config, hookimpl
+
+
+class ConstantConfig(Config):
+    action: float = Field(description="the discrete action's number, or the value of every continuous dimension")
+
+
+@hookimpl
+def register_agents() -> list[AgentPlugin]:
+    return [
+        AgentPlugin(
+            name="random", summary="Uniformly random actions", offers=[BLIND], factory=f"{__name__}.method:Random"
+        ),
+        AgentPlugin(
+            name="constant",
+            summary="The same action at every step",
+            config=ConstantConfig,
+            offers=[BLIND],
+            factory=f"{__name__}.method:Constant",
+            inspect=f"{__name__}.method:inspect",
+        ),
+    ]

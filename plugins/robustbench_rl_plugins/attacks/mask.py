@@ -1,0 +1,19 @@
+"""Missing sensors."""
+
+from torch import Tensor
+
+from robustbench_rl.kit import Attack, AttackContext, Masked
+from robustbench_rl.plugin import BuildContext, Unsupported
+from robustbench_rl_plugins.attacks import MaskConfig
+
+
+class Mask(Attack):
+    """Each episode loses its own dimensions, drawn uniformly. A larger `dims` hides those of a smaller one too."""
+
+    def __init__(self, context: BuildContext[MaskConfig]) -> None:
+        self.dims, size = context.config.dims, context.task.observation_space.shape[0]
+        if self.dims > size:
+            raise Unsupported(f"mask cannot hide {self.dims} dimensions of an observation that has {size}")
+
+    def perturb(self, observation: Tensor, context: AttackContext) -> Masked:
+        return Masked(context.episode_rng.uniform(observation.shape).argsort(1).argsort(1) < self.dims)

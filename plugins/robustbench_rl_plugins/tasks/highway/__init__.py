@@ -1,0 +1,53 @@
+"""highway-env's highway-fast-v0 (Leurent 2018), flattened, as the CAMP paper uses it."""
+
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from robustbench_rl.plugin import TEST_TIME, Config, GymEnvs, Task, TaskPlugin, hookimpl
+
+ENV_ID = "highway-fast-v0"
+HORIZON = 30
+STANDARD_ATTACKS = ("none", "pgd:eps=0.4", "pgd:eps=1.2", "apgd:eps=0.4", "apgd:eps=1.2")
+
+
+class HighwayConfig(Config):
+    engine: Annotated[Literal["batched", "highway-env"], TEST_TIME] = Field(
+        default="batched", description="batched has highway-env's starts and trajectories, and is far quicker"
+    )
+
+
+def original() -> Any:
+    import gymnasium
+
+    return gymnasium.wrappers.FlattenObservation(gymnasium.make(f"highway_env:{ENV_ID}"))
+
+
+def build(config: HighwayConfig) -> Task:
+    from gymnasium.spaces import Box, Discrete
+
+    from robustbench_rl_plugins.tasks.highway.envs import ACTIONS, OBSERVED, Highways
+
+    return Task(
+        env_id=ENV_ID,
+        make_envs=Highways if config.engine == "batched" else partial(GymEnvs, original),
+        observation_space=Box(-float("inf"), float("inf"), (OBSERVED,)),
+        action_space=Discrete(ACTIONS),
+        horizon=HORIZON,
+        min_return=0,
+        max_return=HORIZON,
+        standard_attacks=STANDARD_ATTACKS,
+        defaults={"norm": "l2", "per": "episode", "sigma": 0.4},
+        episodes=500,
+        certificate_episodes=10_000,
+        shard_size=250,
+        family="highway",
+        libraries=("highway-env",),
+    )
+
+
+@hookimpl
+def register_tasks() -> list[TaskPlugin]:
+    summary = f"{ENV_ID}: three lanes, for {HORIZON} steps"
+    return [TaskPlugin(name="highway", summary=summary, config=HighwayConfig, factory=build, usual_agent="dqn")]
