@@ -38,9 +38,11 @@ def run(
     protocol: str | None = None,
     baseline: bool | None = None,
     train: bool = True,
+    trace: bool = False,
     dry_run: bool = False,
     device: str = "auto",
     jobs: int | None = None,
+    cluster: str | None = None,
     out: Location = "results",
     quiet: bool = False,
 ) -> list[Any]:
@@ -52,11 +54,11 @@ def run(
     With `dry_run`, nothing is run or written, and each cell is a dict whose `action` says what would happen.
     """
     reporter = _reporter(quiet)
-    resources = Resources.of(device=device, jobs=jobs, train=train)
+    resources = Resources.of(device=device, jobs=jobs, train=train, cluster=cluster)
     components = {"task": task, "agent": agent, "defense": defense, "attack": attack}
     asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol, baseline=baseline)
     cells = grid.cells(_grids(asked, suite))
-    runner = Runner(Plan(cells), _path(out), resources, reporter)
+    runner = Runner(Plan(cells), _path(out), resources, reporter, trace)
     return runner.preview() if dry_run else runner.run()
 
 
@@ -74,6 +76,7 @@ def certify(
     dry_run: bool = False,
     device: str = "auto",
     jobs: int | None = None,
+    cluster: str | None = None,
     out: Location = "results",
     quiet: bool = False,
     radius: float | Sequence[float] | None = None,
@@ -102,7 +105,7 @@ def certify(
     if given := [name for name, value in measured.items() if value is not None]:
         raise InputError(f"{given[0]} describes returns that you measured. A victim's own σ is its defense's sigma key")
     reporter = _reporter(quiet)
-    resources = Resources.of(device=device, jobs=jobs, train=train)
+    resources = Resources.of(device=device, jobs=jobs, train=train, cluster=cluster)
     cells = grid.cells(map(unattacked, _grids(asked, suite)), certifying=True)
     runner = Runner(Plan(cells, question), _path(out), resources, reporter)
     return runner.preview() if dry_run else runner.run()
@@ -148,6 +151,7 @@ def collect(
     steps: int | None = None,
     seed: int = 0,
     id: str | None = None,
+    description: str | None = None,
     train: bool = True,
     device: str = "auto",
     quiet: bool = False,
@@ -155,7 +159,7 @@ def collect(
     """Write one Minari dataset, unless it exists: the task's own, or `steps` steps of any agent."""
     reporter = _reporter(quiet)
     resources = Resources.of(device=device, train=train)
-    request = recipes.Request.of(task=task, agent=agent, steps=steps, seed=seed, id=id)
+    request = recipes.Request.of(task=task, agent=agent, steps=steps, seed=seed, id=id, description=description)
     entry, recipe = request.resolve()
     return Collected.of(resources.assets(reporter).collect(entry, recipe, request.seed))
 

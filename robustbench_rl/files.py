@@ -32,12 +32,19 @@ class Record(BaseModel):
             if (version := Record.model_validate_json(content).format) > cls.model_fields["format"].default:
                 raise NewerFormatError(f"{path} has format {version}: upgrade robustbench-rl to read it")
             return cls.model_validate_json(content)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, OverflowError) as error:
             raise DamagedFileError(f"{path} is damaged: {describe(error)}") from None
 
     def write(self, path: Path) -> None:
         with atomic(path) as draft:
-            draft.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+            draft.write_text(_NUMBERS.sub(_one_line, self.model_dump_json(indent=1)) + "\n", encoding="utf-8")
+
+
+_NUMBERS = re.compile(r"\[\n[-+.,\de \n]+\]")  # a line break cannot be inside a string
+
+
+def _one_line(numbers: re.Match[str]) -> str:
+    return "".join(numbers[0].split())
 
 
 def home() -> Path:

@@ -3,8 +3,8 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-from helpers import task_of
 
+from helpers import task_of
 from robustbench_rl.plugin import GymEnvs, stepping
 
 

@@ -41,6 +41,7 @@ def collect(
     steps: Annotated[int | None, typer.Option(metavar="N", help="Default: the recipe's, or 100,000.")] = None,
     seed: Annotated[int, typer.Option(metavar="S", help="Collection seed, 0 to 999.")] = 0,
     dataset_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The dataset's Minari id.")] = None,
+    description: Annotated[str | None, typer.Option(metavar="TEXT", help="Its source and credits.")] = None,
     no_train: NoTrain = False,
     device: Device = "auto",
     as_json: Json = False,
@@ -53,6 +54,7 @@ def collect(
             steps=steps,
             seed=seed,
             id=dataset_id,
+            description=description,
             train=not no_train,
             device=device,
         )

@@ -11,7 +11,9 @@ import robustbench_rl
 from robustbench_rl.cli.common import (
     BAD_INPUT,
     FAILED,
+    Cluster,
     Device,
+    Jobs,
     Json,
     NoTrain,
     Tasks,
@@ -27,7 +29,6 @@ Suite = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Grids fro
 Episodes = Annotated[int | None, typer.Option(metavar="N", help="Per cell. Default: the task's.")]
 Seed = Annotated[int | None, typer.Option(metavar="S", help="Evaluation seed, 0 to 999. Default: 0.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")]
-Jobs = Annotated[int | None, typer.Option(metavar="N", help="Worker processes. Default: one a core.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where results are stored.")]
 
 
@@ -41,10 +42,12 @@ def run(
     seed: Seed = None,
     protocol: Annotated[str | None, typer.Option(metavar="strict|paper", help="Default: strict.")] = None,
     no_baseline: Annotated[bool, typer.Option("--no-baseline", help="Leave out the undefended agent.")] = False,
+    trace: Annotated[bool, typer.Option("--trace", help="Store each cell's first episode, for the app.")] = False,
     no_train: NoTrain = False,
     dry_run: DryRun = False,
     device: Device = "auto",
     jobs: Jobs = None,
+    cluster: Cluster = None,
     out: Out = Path("results"),
     as_json: Json = False,
 ) -> None:
@@ -64,10 +67,12 @@ def run(
             seed=seed,
             protocol=protocol,
             baseline=False if no_baseline else None,
+            trace=trace,
             train=not no_train,
             dry_run=dry_run,
             device=device,
             jobs=jobs,
+            cluster=cluster,
             out=out,
         )
     from robustbench_rl.progress import Reporter
@@ -93,6 +98,7 @@ def certify(
     dry_run: DryRun = False,
     device: Device = "auto",
     jobs: Jobs = None,
+    cluster: Cluster = None,
     out: Out = Path("results"),
     returns: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own: .npy, JSON, CSV or text.")] = None,
     sigma: Annotated[float | None, typer.Option(metavar="S", help="With --returns: the smoothing noise.")] = None,
@@ -124,6 +130,7 @@ def certify(
             dry_run=dry_run,
             device=device,
             jobs=jobs,
+            cluster=cluster,
             out=out,
             radius=radius or None,
             target=target,

@@ -30,7 +30,7 @@ def folder(dataset_id: str) -> Path:
     return Path(get_dataset_path(dataset_id))
 
 
-def write(dataset: Dataset, task: Task, *, algorithm: str, description: str, origin: dict[str, Any]) -> None:
+def write(dataset: Dataset, task: Task, *, algorithm: str, origin: dict[str, Any]) -> None:
     """Write the dataset beside its place and move it in whole. `origin` says what it was collected from."""
     namespace = parse_dataset_id(dataset.id)[0]
     if namespace and namespace not in list_local_namespaces():
@@ -39,7 +39,7 @@ def write(dataset: Dataset, task: Task, *, algorithm: str, description: str, ori
         "dataset_id": dataset.id,
         "minari_version": minari.__version__,
         "algorithm_name": algorithm,
-        "description": description,
+        "description": dataset.description,
         METADATA_KEY: {"format": 1, "origin": origin, "sha256": dataset.sha256},
     }
     if task.references:
@@ -74,7 +74,7 @@ def read(dataset_id: str, origin: dict[str, Any]) -> Dataset:
             )
             for episode in stored.iterate_episodes()
         ]
-        dataset = Dataset(id=dataset_id, episodes=episodes)
+        dataset = Dataset(id=dataset_id, episodes=episodes, description=stored.storage.metadata.get("description", ""))
         if dataset.sha256 != ours["sha256"]:
             raise DamagedFileError("it does not match its hash")
     except InputError:

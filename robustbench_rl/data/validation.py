@@ -16,7 +16,7 @@ def load_checked(source: StoredDataset, task: Task) -> Dataset:
             raise InputError("it holds no transitions")
     except Exception as error:
         raise InputError(f"the dataset {source.id} cannot be used: {describe(error)}") from error
-    return Dataset(id=source.id, episodes=episodes)
+    return Dataset(id=source.id, episodes=episodes, description=source.describe() if source.describe else "")
 
 
 def _checked(episode: Episode, index: int, task: Task) -> Episode:

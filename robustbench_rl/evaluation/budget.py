@@ -1,5 +1,7 @@
 """Measuring every perturbation against the attack's declared threat model."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
 
@@ -15,13 +17,14 @@ RELATIVE_TOLERANCE = 1e-5
 
 
 class Budget:
-    """The account of one shard's episodes."""
+    """The account of one shard's episodes. It is kept on the device, and `settle` reads it."""
 
     def __init__(self, task: Task, threat: Threat, scale: Tensor, episodes: int) -> None:
         self._task, self._threat, self._scale = task, threat, scale
         self._spent = torch.zeros(episodes, dtype=torch.float64, device=scale.device)  # squared ℓ₂ norms
         self._charged = torch.zeros_like(self._spent)  # the same, less rounding
-        self.max_used = 0.0
+        self._peaks: dict[str, Tensor] = {}  # the largest value of each measurement so far
+        self._on_cpu = scale.device.type == "cpu"
 
     def ball(self, true: Tensor, rows: Tensor) -> Ball | None:
         eps = self._threat.eps
@@ -43,29 +46,50 @@ class Budget:
             expect_shape(proposal.mask, true.shape, "the attack")
             mask = proposal.mask.bool().clone()
             count = mask.flatten(1).sum(1)
-            self._check(count, count, self._threat.dims or 0, "masked dimensions")
+            self._note(used=count, charged=count)
             return true.masked_fill(mask, 0), mask
         expect_shape(proposal, true.shape, "the attack")
         delivered = proposal.detach().to(true, copy=True)
-        if not torch.equal(delivered, true):
+        if not (self._on_cpu and torch.equal(delivered, true)):
             self._measure(true, delivered, rows)
         return delivered, None
+
+    def settle(self) -> float:
+        """The largest size so far. This raises if any observation has broken the threat model."""
+        if not self._peaks:
+            return 0.0
+        threat, values = self._threat, torch.stack([peak.double() for peak in self._peaks.values()]).tolist()
+        peak = defaultdict(float, zip(self._peaks, values, strict=True))
+        if peak["changed"]:
+            raise ComponentError("the attack exceeded its budget: it changed an observation, and declares no threat")
+        if peak["not_finite"]:
+            raise ComponentError("the attack delivered NaN or infinity")
+        if peak["out_of_range"]:
+            raise ComponentError(f"the attack left the observation's valid range {self._task.observation_range}")
+        limit, what, slack = threat.eps or 0, f"in {threat.norm} norm per {threat.per}", RELATIVE_TOLERANCE
+        if threat.kind == "mask":
+            limit, what, slack = threat.dims or 0, "masked dimensions", 0
+        if peak["charged"] > limit * (1 + slack):
+            raise ComponentError(
+                f"the attack exceeded its budget: {peak['used']:.7g} {what}, against {limit:.7g} allowed"
+            )
+        return peak["used"]
 
     def _measure(self, true: Tensor, delivered: Tensor, rows: Tensor) -> None:
         threat = self._threat
         if threat.kind == "none":
-            raise ComponentError("the attack exceeded its budget: it changed an observation, and declares no threat")
-        if not delivered.isfinite().all():
-            raise ComponentError("the attack delivered NaN or infinity")
+            self._note(changed=delivered != true)
+            return
         change = (delivered.double() - true.double()).abs()
-        rounding = FLOAT32_STEP * torch.maximum(true.abs(), delivered.abs())
         scale = self._scale.double().clamp_min(1e-30)
         size = (change / scale).flatten(1)
+        self._note(not_finite=~delivered.isfinite())
         if threat.kind == "gaussian":
-            self.max_used = max(self.max_used, float(size.max()))
+            self._note(used=size)
             return
-        if (valid := self._task.observation_range) and not torch.equal(delivered, delivered.clamp(*valid)):
-            raise ComponentError(f"the attack left the observation's valid range {valid}")
+        if valid := self._task.observation_range:
+            self._note(out_of_range=(delivered != delivered.clamp(*valid)) & (delivered != true))
+        rounding = FLOAT32_STEP * torch.maximum(true.abs(), delivered.abs())
         charge = ((change - rounding).clamp_min(0) / scale).flatten(1)
         if threat.per == "episode":
             self._spent[rows] += size.square().sum(1)
@@ -73,10 +97,8 @@ class Budget:
             size, charge = self._spent.sqrt(), self._charged.sqrt()
         elif threat.norm == "l2":
             size, charge = size.norm(dim=1), charge.norm(dim=1)
-        self._check(size, charge, threat.eps or 0, f"in {threat.norm} norm per {threat.per}")
+        self._note(used=size, charged=charge)
 
-    def _check(self, size: Tensor, charge: Tensor, limit: float, what: str) -> None:
-        used = float(size.max())
-        self.max_used = max(self.max_used, used)
-        if float(charge.max()) > limit * (1 + (RELATIVE_TOLERANCE if charge.is_floating_point() else 0)):
-            raise ComponentError(f"the attack exceeded its budget: {used:.7g} {what}, against {limit:.7g} allowed")
+    def _note(self, **measurements: Tensor) -> None:
+        for name, values in measurements.items():
+            self._peaks[name] = values.max().maximum(self._peaks[name]) if name in self._peaks else values.max()

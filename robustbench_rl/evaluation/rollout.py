@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,13 @@ from torch import Tensor
 from robustbench_rl import seeds
 from robustbench_rl.errors import ComponentError
 from robustbench_rl.evaluation.budget import Budget
+from robustbench_rl.evaluation.simulators import DeviceSimulators, NoAction, Simulators
 from robustbench_rl.evaluation.victim import Victim, VictimProbe, map_rows
-from robustbench_rl.kit import Attack, AttackContext, Response, Rng, StepContext
+from robustbench_rl.kit import Attack, AttackContext, Rng, StepContext
 from robustbench_rl.kit.frames import push
 from robustbench_rl.plugin import Threat
+
+SETTLE_EVERY = 100  # steps between readings of the budget on a GPU, each of which makes it wait
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +45,10 @@ class Step:
     terminated: NDArray[Any]
 
 
+Tracer = Callable[[Tensor, Tensor, Tensor], None]
+"""Gets the first episode's true frame, the frame that was delivered, and the filters' estimate, at each step."""
+
+
 @dataclass(kw_only=True)
 class Outcome:
     returns: list[float] = field(default_factory=list)
@@ -56,8 +65,10 @@ class _Streams:
     size: int
 
     def open(self, role: str, step: int, rows: Tensor) -> Rng:
-        generator = torch.Generator(rows.device).manual_seed(seeds.stream_seed(self.seed, self.shard, step, role))
-        return Rng(generator, rows, self.size)
+        return Rng(partial(self._generator, role, step, rows.device), rows, self.size)
+
+    def _generator(self, role: str, step: int, device: torch.device) -> torch.Generator:
+        return torch.Generator(device).manual_seed(seeds.stream_seed(self.seed, self.shard, step, role))
 
     def seed_global(self, role: str, step: int, device: torch.device) -> None:
         """Give code that calls torch.randn, and not its context's generator, a stream of its own too."""
@@ -89,6 +100,7 @@ def rollout(
     device: torch.device,
     explore: bool = False,
     observer: Callable[[Step], None] | None = None,
+    tracer: Tracer | None = None,
 ) -> Outcome:
     """Run the first `episodes` episodes of one shard as a batch, from which each leaves as it ends."""
     task = victim.task
@@ -99,11 +111,14 @@ def rollout(
     slots, state = np.arange(episodes), None
     last_action = torch.zeros(episodes, task.action_size, device=device)
 
-    with isolated(device), torch.no_grad(), closing(task.make_envs(episodes)) as envs:
-        frames = envs.reset(slots, [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)])
+    rows = torch.arange(episodes, device=device)
+    on_device = task.make_device_envs and device.type != "cpu" and not observer
+    envs = (DeviceSimulators if on_device else Simulators)(task, episodes, device)
+
+    with isolated(device), torch.no_grad(), closing(envs):
+        true = envs.reset(slots, [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)])
+        frames = envs.frames if isinstance(envs, Simulators) else None
         for step in range(task.horizon):
-            rows = torch.as_tensor(slots, device=device)
-            observation = torch.tensor(frames, dtype=torch.float32, device=device)
             context = StepContext(
                 step=step,
                 last_action=last_action,
@@ -111,54 +126,48 @@ def rollout(
                 threat=disclosed,
                 explore=explore,
             )
-            if attacker:
-                observation, mask = attacker.deliver(observation, rows, state, context)
+            observation, mask = attacker.deliver(true, rows, state, context) if attacker else (true, None)
+            if mask is not None:
                 context = replace(context, mask=mask)
+            traced = (true[0].clone(), observation[0].clone()) if tracer and slots[0] == 0 else None
 
             # The only place where the victim's state advances.
             streams.seed_global("victim", step, device)
             response, state = victim.respond(observation, state, context)
-            _require_numbers(response, task.discrete, step)
+            if tracer and traced:
+                tracer(*traced, response.policy_input[0, -len(traced[0]) :])
 
-            action = response.action.cpu().numpy()
-            next_frames, reward, terminated, truncated = envs.step(slots, action)
-            if not (np.isfinite(reward).all() and np.isfinite(next_frames).all()):
-                raise ComponentError(f"the environment returned NaN or infinity at step {step}")
+            try:
+                true, reward, ended = envs.step(slots, rows, response)
+            except NoAction:
+                if attacker:
+                    attacker.settle()
+                who = "the policy" if response.policy_input.isfinite().all() else "a defense's filter"
+                raise ComponentError(f"{who} returned NaN or infinity at step {step}") from None
+            except ComponentError as error:
+                raise ComponentError(f"{error} at step {step}") from None
             returns[slots] += reward
-            if observer:
-                observer(
-                    Step(
-                        rows=slots,
-                        observation=frames,
-                        action=action,
-                        reward=reward,
-                        next_observation=next_frames,
-                        terminated=terminated,
-                    )
-                )
+            if observer and isinstance(envs, Simulators):
+                seen = {"action": envs.action, "next_observation": envs.frames, "terminated": envs.terminated}
+                observer(Step(rows=slots, observation=frames, reward=reward, **seen))  # type: ignore[arg-type]
+                frames = envs.frames[~ended]
 
-            running = np.flatnonzero(~(terminated | truncated))
-            if len(running) == 0:
-                break
-            keep = torch.as_tensor(running, device=device)
-            slots, frames = slots[running], next_frames[running]
-            state = map_rows(lambda x, keep=keep: x[keep], state)  # type: ignore[misc]
-            last_action = response.action[keep]
+            last_action = response.action
             if task.discrete:
                 last_action = torch.nn.functional.one_hot(last_action, task.action_size)
             last_action = last_action.float()
-            if attacker:
-                attacker.keep(keep)
+            if ended.any():
+                if not len(slots := slots[~ended]):
+                    break
+                keep = torch.as_tensor(np.flatnonzero(~ended), device=device)
+                rows, true, last_action, state = map_rows(itemgetter(keep), (rows, true, last_action, state))
+                if attacker:
+                    attacker.keep(keep)
 
+    if attacker:
+        attacker.settle()
     outcome.returns = returns.tolist()
     return outcome
-
-
-def _require_numbers(response: Response, discrete: bool, step: int) -> None:
-    # A discrete policy may rule an action out with a score of minus infinity.
-    if (response.output.isnan() if discrete else ~response.output.isfinite()).any():
-        who = "the policy" if response.policy_input.isfinite().all() else "a defense's filter"
-        raise ComponentError(f"{who} returned NaN or infinity at step {step}")
 
 
 class _Attacker:
@@ -179,6 +188,7 @@ class _Attacker:
         self._memory: dict[str, Tensor] = {}
         self._true_input: Tensor | None = None
         self._random_victim = False
+        self._settle_every = 1 if device.type == "cpu" else SETTLE_EVERY
 
     def deliver(self, true: Tensor, rows: Tensor, state: Any, context: StepContext) -> tuple[Tensor, Tensor | None]:
         task, streams, step = self._victim.task, self._streams, context.step
@@ -203,8 +213,12 @@ class _Attacker:
             proposal = self._adversary.attack.perturb(true.clone(), attack_context)
         self._random_victim = probe.random
         delivered = self._budget.deliver(true, proposal, rows)
-        self._outcome.max_used = self._budget.max_used
+        if step % self._settle_every == 0:
+            self.settle()
         return delivered
+
+    def settle(self) -> None:
+        self._outcome.max_used = self._budget.settle()
 
     def keep(self, rows: Tensor) -> None:
         self._memory, self._true_input = map_rows(lambda x: x[rows].detach(), (self._memory, self._true_input))

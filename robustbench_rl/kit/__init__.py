@@ -1,10 +1,10 @@
 """What a plugin needs to *implement* its components. This imports torch, so import it from lazy factories."""
 
 from robustbench_rl.kit.adam import Adam
-from robustbench_rl.kit.graphs import Graphed
 from robustbench_rl.kit.attack import Attack, AttackContext, Masked, Probe, Response
 from robustbench_rl.kit.ball import Ball
 from robustbench_rl.kit.experience import Experience
+from robustbench_rl.kit.graphs import Graphed
 from robustbench_rl.kit.learner import Dataset, Learner, TrainContext
 from robustbench_rl.kit.networks import ActionRange, Standardizer, mlp, polyak
 from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, State, StepContext

@@ -11,8 +11,9 @@ from torch import Tensor
 from robustbench_rl import seeds
 from robustbench_rl.kit.frames import push
 from robustbench_rl.kit.learner import TrainContext
-from robustbench_rl.kit.replay import ReplayBuffer
+from robustbench_rl.kit.replay import ReplayBuffer, Transitions
 
+BANK = 2**22
 MIN_ROWS = 256  # steps kept for each environment, however small the capacity, so that n-step returns fit
 
 
@@ -25,9 +26,23 @@ class Experience:
     _final: NDArray[Any]
     """Where the frame is an episode's last. That environment resets in place of its next step."""
 
-    def __init__(self, context: TrainContext[Any], *, envs: int, capacity: int, noise: float = 0.0) -> None:
-        """With `noise`, each frame gets Gaussian noise of that std, once: the buffer keeps what the actor saw."""
-        self._noise = noise
+    def __init__(
+        self,
+        context: TrainContext[Any],
+        *,
+        envs: int,
+        capacity: int,
+        noise: float = 0.0,
+        reward: Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]] | None = None,
+    ) -> None:
+        """With `noise`, the actor sees each frame with Gaussian noise of that std, and so does `sample`.
+
+        The buffer keeps vectors as the actor saw them. It keeps images clean, and they get new noise when they are
+        sampled. `reward` maps the environments' rewards and terminations to the rewards to train on.
+        """
+        self._noise, self._reward = noise, reward
+        self._clean = len(context.task.observation_space.shape) == 3
+        self._bank: Tensor | None = None
         self._task, self._seed, self._device = context.task, context.seed, context.device
         self._envs, self._count = context.task.make_envs(envs), envs
         self.buffer = ReplayBuffer(context.task, max(MIN_ROWS, -(-capacity // envs)), envs, context.device)
@@ -35,6 +50,14 @@ class Experience:
         """Environment steps taken, over all environments."""
         self._episodes = 0
         self._restart()
+
+    def sample(self, count: int, gamma: float, n_step: int = 1) -> Transitions:
+        """Transitions from the buffer, with the noise on them."""
+        batch = self.buffer.sample(count, gamma, n_step)
+        if self._clean and self._noise:
+            for stacks in (batch.observation, batch.next_observation):
+                stacks += self._banked(stacks).view_as(stacks)
+        return batch
 
     @torch.no_grad()
     def step(self, act: Callable[[Tensor], Tensor]) -> None:
@@ -48,14 +71,16 @@ class Experience:
             frame[running], reward[running], terminated[running], final[running] = outcome
         if len(ended):
             frame[ended] = self._reset(ended)
+        if self._reward:
+            reward = self._reward(reward, terminated)
         self.buffer.add(self._frame, action, *map(torch.as_tensor, (reward, terminated, self._step, self._final)))
         self.steps += len(running)
         self._step = np.where(self._final, 0, self._step + 1)
         self._final = final | terminated | (self._step >= self._task.horizon)
-        self._frame = self._observe(frame)
-        self._stack = push(self._stack, self._frame, self._task.frames)
+        seen = self._observe(frame)
+        self._stack = push(self._stack, seen, self._task.frames)
         if len(ended):
-            self._stack[ended] = push(None, self._frame[ended], self._task.frames)
+            self._stack[ended] = push(None, seen[ended], self._task.frames)
 
     def state_dict(self) -> dict[str, Any]:
         return {"buffer": self.buffer.state_dict(), "steps": self.steps, "episodes": self._episodes}
@@ -68,14 +93,25 @@ class Experience:
         self._restart()
 
     def _restart(self) -> None:
-        self._frame = self._observe(self._reset(np.arange(self._count)))
-        self._stack = push(None, self._frame, self._task.frames)
+        self._stack = push(None, self._observe(self._reset(np.arange(self._count))), self._task.frames)
         self._step = np.zeros(self._count, np.int64)
         self._final = np.zeros(self._count, bool)
 
     def _observe(self, frames: NDArray[Any]) -> Tensor:
+        """Take in the newest frames, and return them as the actor sees them."""
         clean = torch.tensor(frames, dtype=torch.float32, device=self._device)
-        return clean + self._noise * torch.randn_like(clean) if self._noise else clean
+        seen = clean + self._noise * torch.randn_like(clean) if self._noise else clean
+        self._frame = clean if self._clean else seen
+        return seen
+
+    def _banked(self, stacks: Tensor) -> Tensor:
+        """Noise for each row: a random stretch of one long draw. New draws would cost more than the update."""
+        size = stacks[0].numel()
+        if self._bank is None:
+            generator = torch.Generator().manual_seed(seeds.stream_seed("noise bank", self._seed))
+            self._bank = (self._noise * torch.randn(BANK + size, generator=generator)).to(self._device)
+        starts = torch.randint(BANK, (len(stacks),), device=self._device)
+        return self._bank.unfold(0, size, 1)[starts]
 
     def _reset(self, slots: NDArray[Any]) -> NDArray[Any]:
         episodes = range(self._episodes, self._episodes + len(slots))

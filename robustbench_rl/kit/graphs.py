@@ -25,10 +25,10 @@ class _Captured:
 class Graphed:
     """A function that is replayed from a CUDA graph where it can be, and is simply called everywhere else.
 
-    Its arguments are tensors, dataclasses of tensors and hashable values, and each combination of shapes and values gets a graph. It returns
-    a tensor or a dict of tensors. Python code in it runs only until it is captured, so it must keep what it changes
-    in tensors that it updates in place, and draw only from torch's global generator. A function that reads a
-    tensor's value cannot be captured: it warns once, and runs eagerly.
+    Its arguments are tensors, dataclasses of tensors and hashable values, and each combination of shapes and values
+    gets a graph. It returns a tensor or a dict of tensors. Python code in it runs only until it is captured, so it
+    must keep what it changes in tensors that it updates in place, and draw only from torch's global generator. A
+    function that reads a tensor's value cannot be captured: it warns once, and runs eagerly.
     """
 
     def __init__(self, function: Callable[..., Any], device: torch.device) -> None:

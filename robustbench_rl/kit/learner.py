@@ -20,6 +20,7 @@ C = TypeVar("C", bound=Config, covariant=True)
 class Dataset:
     id: str
     episodes: Sequence[Episode]
+    description: str = ""
 
     @property
     def steps(self) -> int:

@@ -52,6 +52,8 @@ class ActionRange(nn.Module):
 
     low: Tensor
     high: Tensor
+    middle: Tensor
+    reach: Tensor
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -59,12 +61,14 @@ class ActionRange(nn.Module):
             self.register_buffer(end, torch.tensor(getattr(task.action_space, end)).float(), persistent=False)
         if not (self.high - self.low).isfinite().all():
             raise Unsupported(f"the agent needs bounded actions, and those of {task.env_id} are not")
+        self.register_buffer("middle", (self.high + self.low) / 2, persistent=False)
+        self.register_buffer("reach", (self.high - self.low) / 2, persistent=False)
 
     def to_task(self, unit: Tensor) -> Tensor:
-        return ((self.high + self.low) + (self.high - self.low) * unit) / 2
+        return torch.addcmul(self.middle, self.reach, unit)
 
     def to_unit(self, action: Tensor) -> Tensor:
-        return (2 * action - (self.high + self.low)) / (self.high - self.low)
+        return (action - self.middle) / self.reach
 
     def clip(self, action: Tensor) -> Tensor:
         """Clipped to the bounds. Gradients pass straight through, so that a clipped action does not hide them."""

@@ -1,5 +1,6 @@
 """The one replay buffer, for offline data and online experience alike."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustbench_rl.plugin import Episode, Task
+from robustbench_rl.plugin import Episode, InputError, Task
+
+MAX_IMAGE_BYTES = 1.9e9  # so that a method with two buffers stays under 4 GB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,14 +49,25 @@ class ReplayBuffer:
 
     An episode of T steps takes T + 1 rows, so every frame is kept once, and frame stacks, n-step returns
     and windows are put together when they are sampled. Sampling uses torch's global generator.
+
+    Images with a valid range are kept as bytes.
     """
 
     def __init__(self, task: Task, rows: int, lanes: int = 1, device: torch.device | str = "cpu") -> None:
+        shape = task.observation_space.shape
+        self._pixel_range = task.observation_range if len(shape) == 3 else None
+        size = rows * lanes * math.prod(shape) * (1 if self._pixel_range else 4)
+        if len(shape) == 3 and size > MAX_IMAGE_BYTES:
+            raise InputError(
+                f"a buffer of {rows * lanes:,} frames would take {size / 1e9:.1f} GB, "
+                f"and the limit is {MAX_IMAGE_BYTES / 1e9:g} GB"
+            )
+
         def column(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.zeros((rows, lanes, *shape), dtype=dtype, device=device)
 
         self._columns = {
-            "observation": column(*task.observation_space.shape),
+            "observation": column(*shape, dtype=torch.uint8 if self._pixel_range else torch.float32),
             "action": column(dtype=torch.long) if task.discrete else column(task.action_size),
             "reward": column(),
             "terminated": column(dtype=torch.bool),
@@ -72,7 +86,7 @@ class ReplayBuffer:
         for episode in episodes:
             steps = np.arange(len(episode.observations))
             values = {
-                "observation": episode.observations,
+                "observation": buffer._packed(torch.as_tensor(episode.observations)),
                 "action": episode.actions,
                 "reward": episode.rewards,
                 "terminated": (steps == steps[-1] - 1) & episode.terminated,
@@ -88,7 +102,7 @@ class ReplayBuffer:
         self, observation: Tensor, action: Tensor, reward: Tensor, terminated: Tensor, step: Tensor, final: Tensor
     ) -> None:
         """Append one row. Where `final`, the frame is an episode's last, and no transition starts from it."""
-        values = (observation, action, reward, terminated, step, final)
+        values = (self._packed(observation), action, reward, terminated, step, final)
         for column, value in zip(self._columns.values(), values, strict=True):
             column[self._written % self._rows] = value
         self._written += 1
@@ -150,7 +164,8 @@ class ReplayBuffer:
         )
 
     def state_dict(self) -> dict[str, Any]:
-        filled = {name: column[: self._written].clone() for name, column in self._columns.items()}
+        full = self._written >= self._rows  # a slice would be saved with the whole of its storage
+        filled = {name: column if full else column[: self._written].clone() for name, column in self._columns.items()}
         return {"written": self._written, "columns": filled}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -161,7 +176,18 @@ class ReplayBuffer:
     def _get(self, name: str, row: Tensor, lane: Tensor) -> Tensor:
         column = self._columns[name]
         index = row % self._rows * self._lanes + lane
-        return column.flatten(0, 1).index_select(0, index.flatten()).unflatten(0, index.shape)
+        values = column.flatten(0, 1).index_select(0, index.flatten()).unflatten(0, index.shape)
+        if name == "observation" and self._pixel_range:
+            low, high = self._pixel_range
+            values = values.float().div_(255 / (high - low))
+            return values.add_(low) if low else values
+        return values
+
+    def _packed(self, frames: Tensor) -> Tensor:
+        if self._pixel_range is None:
+            return frames
+        low, high = self._pixel_range
+        return ((frames - low) * (255 / (high - low))).round_().clamp_(0, 255)
 
     def _draw(self, count: int, before: int, after: int) -> tuple[Tensor, Tensor]:
         """Rows from which a transition starts, clear of both the overwritten past and the unwritten future."""

@@ -13,10 +13,16 @@ class Rng:
     shape asked for must be the batch.
     """
 
-    def __init__(self, generator: torch.Generator, rows: Tensor, size: int) -> None:
-        self._generator = generator
+    def __init__(self, generator: torch.Generator | Callable[[], torch.Generator], rows: Tensor, size: int) -> None:
+        self._source = generator  # a function is called at the first draw, and most steps make none
         self._rows = rows
         self._size = size
+
+    @property
+    def _generator(self) -> torch.Generator:
+        if not isinstance(self._source, torch.Generator):
+            self._source = self._source()
+        return self._source
 
     def normal(self, shape: Sequence[int]) -> Tensor:
         """Standard normal noise."""

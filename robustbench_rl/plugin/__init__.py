@@ -5,8 +5,15 @@
 
 from robustbench_rl.errors import InputError, Unsupported
 from robustbench_rl.files import file_sha256
-from robustbench_rl.plugin.components import BLIND
-from robustbench_rl.plugin.components import AgentPlugin, AttackPlugin, BuildContext, DefensePlugin, TaskPlugin, Trainer
+from robustbench_rl.plugin.components import (
+    BLIND,
+    AgentPlugin,
+    AttackPlugin,
+    BuildContext,
+    DefensePlugin,
+    TaskPlugin,
+    Trainer,
+)
 from robustbench_rl.plugin.config import TEST_TIME, Config, PresetConfig, TrainConfig
 from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredDataset
 from robustbench_rl.plugin.envs import Envs, GymEnvs

@@ -39,6 +39,8 @@ class Trainer:
     """From a `kit.TrainContext` to a `kit.Learner`."""
     seconds: Callable[[BuildContext[Any]], float] | None = None
     """A rough cost on one CPU core, to tell the user before training starts."""
+    share: Callable[[BuildContext[Any]], float] | None = None
+    """For a defense that only finishes an agent off: the share of the agent's `steps` that it takes."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -49,3 +49,5 @@ class StoredDataset:
 
     id: str
     load: Callable[[], Iterable[Episode]]
+    describe: Callable[[], str] | None = None
+    """Where the data comes from and whom to credit, for cards and results. It is called after `load`."""

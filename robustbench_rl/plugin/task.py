@@ -34,6 +34,8 @@ class Task:
 
     env_id: str
     make_envs: Callable[[int], Envs]
+    make_device_envs: Callable[[int, Any], Any] | None = None
+    """From a count and a torch device to the same `Envs` in tensors, so that scoring on a GPU stays there."""
     observation_space: gymnasium.spaces.Box
     """One frame, as the attack sees it."""
     action_space: gymnasium.spaces.Box | gymnasium.spaces.Discrete
@@ -51,7 +53,7 @@ class Task:
     standard_attacks: tuple[str, ...] = ()
     """An entry ranks by its lowest mean under these. The default depends on the kind of action."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """Values that components may take as their defaults here: `norm`, `per`, `sigma` and a dataset's `grade`."""
+    """Values that components may take as their defaults here, such as `norm`, `per` and `sigma`."""
     episodes: int = 20
     certificate_episodes: int = 200
     shard_size: int = 20

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from robustbench_rl.errors import InputError
 
@@ -54,6 +55,18 @@ def spell(name: str, values: Mapping[str, object]) -> str:
     """The canonical text for JSON values, which `parse` reads back."""
     pairs = ",".join(f"{key}={_spell_value(values[key])}" for key in sorted(values))
     return f"{name}:{pairs}" if pairs else name
+
+
+@lru_cache(maxsize=2**16)
+def without(text: str, *keys: str) -> str:
+    """A stored spec, or chain, with some keys left out. Text that is no spec stays as it is."""
+    if not any(f"{key}=" in text for key in keys):
+        return text
+    try:
+        links = parse(text, chain=True)
+    except InputError:
+        return text
+    return "+".join(spell(link.name, {k: v[0] for k, v in link.values.items() if k not in keys}) for link in links)
 
 
 def _spell_value(value: object) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from robustbench_rl.files import Record, digest
 from robustbench_rl.results.schema import Result
@@ -86,6 +88,14 @@ class _Kind(Record):
     kind: str
 
 
+@cache
+def _either() -> TypeAdapter[Result]:
+    return TypeAdapter(Annotated[Result | Certificate, Field(discriminator="kind")])
+
+
 def read_result(path: Path) -> Result:
-    """A stored result of either kind."""
+    """A stored result of either kind. A sound file is parsed once; any other is read again, to say what is wrong."""
+    with suppress(OSError, ValueError, OverflowError):
+        if (result := _either().validate_json(path.read_bytes())).format == 1:
+            return result
     return (Certificate if _Kind.read(path).kind == "certificate" else Result).read(path)

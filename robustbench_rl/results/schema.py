@@ -20,6 +20,20 @@ class MeasuredThreat(Threat):
     max_used: float | None = None
     """The largest size that the runner measured, in the threat's norm (ℓ∞ for `gaussian`) and units."""
 
+    @property
+    def model(self) -> tuple[str, str | None, str, str]:
+        """The threat but for its size. Only within one model do sizes compare."""
+        return self.kind, self.norm, self.per, self.units
+
+    @property
+    def size(self) -> float:
+        return self.eps or self.dims or 0
+
+    @property
+    def certifiable(self) -> bool:
+        """Whether a certificate's radius is a budget of this kind."""
+        return (self.kind, self.per, self.units) == ("bounded", "episode", "raw")
+
 
 class WeightsUsed(_Part):
     """From the card of one set of weights."""
@@ -43,10 +57,30 @@ class Provenance(_Part):
     """The hashes of the user's own files, by `name.key`."""
     live: str | None = None
     """A token that is unique to one run, where a component was a Python object and not an installed plugin."""
+    blind: bool = False
+    """Whether the agent ignores its observations."""
     versions: dict[str, str]
     device: str | None
     command: str
     created: str
+
+
+class Trace(_Part):
+    """The first episode, as lists of steps of dimensions, to five significant figures."""
+
+    true: list[list[float]]
+    delivered: list[list[float]]
+    estimate: list[list[float]]
+    """What the defense's filters passed on."""
+
+    @model_validator(mode="after")
+    def _rectangular(self) -> Self:
+        shapes = {
+            (len(steps), len(row)) for steps in (self.true, self.delivered, self.estimate) for row in steps or [[]]
+        }
+        if len(shapes) != 1 or 0 in shapes.pop():
+            raise ValueError("its three parts must have one shape, and not be empty")
+        return self
 
 
 class Result(Record):
@@ -73,9 +107,12 @@ class Result(Record):
     seconds: float = 0.0
     provenance: Provenance
     returns: list[float] | None = None
+    trace: Trace | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if (references := self.provenance.references) and not references.low < references.high:
+            raise ValueError("its reference returns are not in order")
         if self.status != "ok":
             if not self.reason or (self.returns, self.mean, self.ci95, self.score) != (None,) * 4:
                 raise ValueError(f"a {self.status} result has a reason and no scores")
@@ -93,6 +130,19 @@ class Result(Record):
         """A return on the scale where the task's references score 0 and 100."""
         references = self.provenance.references
         return 100 * (value - references.low) / (references.high - references.low) if references else None
+
+    @property
+    def waived(self) -> bool:
+        """Whether this gap leaves a worst case standing: the agent has no critic to attack, or sees nothing."""
+        return self.status == "skipped" and (self.unmet == ["critic"] or self.provenance.blind)
+
+    @property
+    def victim(self) -> tuple[str, ...]:
+        """What was attacked: the same for all cells of one agent and defense, at the same revisions and weights."""
+        revisions = str([self.revisions.get(role) for role in ("task", "agent", "defense")])
+        attack = f"{self.attack.partition(':')[0]}."
+        files = (value for name, value in self.provenance.files.items() if not name.startswith(attack))
+        return self.agent, self.defense, revisions, *(used.sha256 for used in self.provenance.weights), *files
 
     @property
     def slot(self) -> str:

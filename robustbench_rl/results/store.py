@@ -23,7 +23,7 @@ class ResultStore:
 
     def reusable(self, wanted: R) -> R | None:
         """The stored scores for this cell. A damaged file is named and set aside; a newer format is an error."""
-        path = self._path(wanted, scored=True)
+        path = self.path(wanted, scored=True)
         if not path.exists():
             return None
         try:
@@ -45,25 +45,26 @@ class ResultStore:
         names = {f"{slug(r.task)}/{slug(r.agent)}_{slug(r.defense)}_certificate_*.json" for r in results}
         return list(read_all((path for name in names for path in self.folder.glob(name)), self._warn))
 
-    def has(self, wanted: Result) -> bool:
-        """Whether `reusable` would find scores. This changes nothing."""
+    def peek(self, wanted: Result) -> Result | None:
+        """The scores that `reusable` would find. This changes nothing."""
         with suppress(DamagedFileError):
-            return type(wanted).read(self._path(wanted, scored=True)).identity == wanted.identity
-        return False
+            if (stored := type(wanted).read(self.path(wanted, scored=True))).identity == wanted.identity:
+                return stored
+        return None
 
     def save(self, result: Result) -> None:
         """A skip or failure is kept only until the cell has scores."""
-        gap = self._path(result, scored=False)
+        gap = self.path(result, scored=False)
         if gap.exists():
             try:
                 type(result).read(gap)
             except DamagedFileError as error:
                 self._set_aside(gap, error)
-        result.write(self._path(result, scored=result.status == "ok"))
+        result.write(self.path(result, scored=result.status == "ok"))
         if result.status == "ok":
             gap.unlink(missing_ok=True)
 
-    def _path(self, result: Result, *, scored: bool) -> Path:
+    def path(self, result: Result, *, scored: bool) -> Path:
         words = [
             slug(spec)
             for spec in (result.agent, result.defense, result.attack if result.kind == "run" else result.kind)

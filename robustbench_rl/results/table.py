@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from robustbench_rl.grouping import grouped
 from robustbench_rl.results.doubts import doubts
 from robustbench_rl.results.schema import Result
 
@@ -25,9 +26,7 @@ def brief(result: Result) -> str:
 
 def tables(results: Sequence[Result], certificates: Sequence[Result] = ()) -> Iterator[RenderableType]:
     """One table for each task, agent and setting, followed by the reasons for its gaps and flags."""
-    groups: defaultdict[tuple[str, str, str, int, int], list[Result]] = defaultdict(list)
-    for result in results:
-        groups[result.task, result.agent, result.protocol, result.seed, result.episodes].append(result)
+    groups = grouped(results, lambda r: (r.task, r.agent, r.protocol, r.seed, r.episodes))
     doubted = doubts([*results, *certificates])
     for (task, agent, protocol, seed, episodes), group in groups.items():
         yield Text(f"\n{agent} on {task}", style="bold")
@@ -44,8 +43,9 @@ def tables(results: Sequence[Result], certificates: Sequence[Result] = ()) -> It
         else:
             yield Text("These are raw returns, because the task has no reference scores.", style="dim")
         yield from _notes(group)
+        members = {id(result) for result in group}
         for doubt in doubted:
-            if any(doubt.result is result for result in group):
+            if id(doubt.result) in members:
                 yield Text(f"! {doubt.name} ({doubt.result.defense} under {doubt.result.attack}): {doubt.detail}")
 
 
@@ -67,8 +67,8 @@ def _table(group: Sequence[Result], defenses: Sequence[str]) -> Table:
 
 
 def _worst(results: Sequence[Result | None]) -> str:
-    """An attack that needs a critic which the agent lacks is waived. Any other gap leaves no worst case."""
-    counted = [result for result in results if result is None or result.unmet != ["critic"]]
+    """A gap that is not waived leaves no worst case."""
+    counted = [result for result in results if result is None or not result.waived]
     scored = [result for result in counted if result and result.mean is not None]
     if not scored or len(scored) < len(counted):
         return "incomplete"

@@ -15,6 +15,7 @@ from robustbench_rl.training import checkpoint
 from robustbench_rl.training.checkpoint import History
 
 CHECKPOINT_SECONDS = 60.0
+CHECKPOINT_SHARE = 0.01  # of the time, at most: a buffer of images is slow to write
 CHECK_EVERY = 50  # updates between looks at the losses, each of which makes a GPU wait
 
 
@@ -36,22 +37,24 @@ def fit(
         if learner.snapshot(_export(learner)):  # a ladder starts from the untrained agent
             _validate(learner, history, score, reporter)
     due = {-(-config.steps * i // config.validations) for i in range(1, config.validations + 1)}
-    saved = time.monotonic()
+    saved, patience = time.monotonic(), CHECKPOINT_SECONDS
     with reporter.bar("Training", config.steps, history.step) as advance:
         while history.step < config.steps:
             losses = learner.update(history.step)
             history.step += 1
             advance(1)
             validating = history.step in due
-            saving = validating or time.monotonic() - saved > CHECKPOINT_SECONDS
+            saving = validating or time.monotonic() - saved > patience
             if saving or history.step % CHECK_EVERY == 0:
                 _require_finite(losses, history.step)
             if validating:
                 _validate(learner, history, score, reporter)
             if saving:
                 history.seconds += time.monotonic() - saved
-                saved = time.monotonic()
+                started = time.monotonic()
                 checkpoint.save(path, learner, history, device)
+                saved = time.monotonic()
+                patience = max(CHECKPOINT_SECONDS, (saved - started) / CHECKPOINT_SHARE)
     return history
 
 

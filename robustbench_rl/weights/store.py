@@ -54,6 +54,16 @@ class Weights:
             Card(**card, snapshots=sorted(snapshots), sha256=hashes).write(draft / CARD)
         return cls.open(folder)
 
+    @classmethod
+    def receive(cls, folder: Path, files: Mapping[str, bytes]) -> Weights:
+        """Store the contents of a folder that was made elsewhere."""
+        if not folder.exists():
+            with atomic(folder) as draft:
+                draft.mkdir()
+                for name in files.keys() & {CARD, WEIGHTS, SNAPSHOTS}:
+                    (draft / name).write_bytes(files[name])
+        return cls.open(folder)
+
     @property
     def sha256(self) -> str:
         return self.card.sha256[WEIGHTS]

@@ -108,10 +108,8 @@ class Assets:
                     device=self.device,
                     advance=advance,
                 )
-                dataset = Dataset(id=recipe.id, episodes=list(episodes))
-            minari_store.write(
-                dataset, task.built, algorithm=entry.agent.spec, description=recipe.description, origin=origin
-            )
+                dataset = Dataset(id=recipe.id, episodes=list(episodes), description=recipe.description)
+            minari_store.write(dataset, task.built, algorithm=entry.agent.spec, origin=origin)
             shutil.rmtree(scratch)
         return dataset
 
@@ -167,7 +165,7 @@ class Assets:
             seed=schedule.seed,
             steps=schedule.steps,
             budget={**learner.budget(), **borrowed},
-            data=dataset and {"id": dataset.id, "sha256": dataset.sha256, "steps": dataset.steps},
+            data=dataset and {name: getattr(dataset, name) for name in ("id", "sha256", "steps", "description")},
             selection=best_of if history.scores else "last checkpoint",
             selected_step=history.best_step,
             validation_return=history.scores[history.best_step] if by_return else None,

@@ -1,13 +1,14 @@
-"""Building victims and attacks from components, and running one shard."""
+"""Building victims from components."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from robustbench_rl.errors import ComponentError, InputError, Unsupported
-from robustbench_rl.evaluation.rollout import Adversary, isolated, rollout
+from robustbench_rl.errors import ComponentError, InputError
+from robustbench_rl.evaluation.rollout import isolated
 from robustbench_rl.evaluation.victim import Smoothing, Victim
 from robustbench_rl.kit import Filter, Policy
 from robustbench_rl.plugin import BuildContext, Task
@@ -15,7 +16,7 @@ from robustbench_rl.plugin.components import Factory
 from robustbench_rl.registry.component import load
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.cells import AgentChoice, DefenseChoice, Entry, Training
-from robustbench_rl.workflow.shards import Shard, ShardResult
+from robustbench_rl.workflow.jobs import Session
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -75,50 +76,30 @@ def trained(training: Training, tensors: Mapping[str, Tensor], device: torch.dev
     return filter_of(task, parts["defense"], tensors, device)
 
 
-def victim(entry: Entry, weights: Mapping[str, Weights], device: torch.device, snapshot: int | None = None) -> Victim:
-    """`weights` are by training key. `snapshot` picks a rung of the agent's ladder."""
-    task, filters = entry.task.built, []
+def victim(
+    entry: Entry,
+    weights: Mapping[str, Weights],
+    device: torch.device,
+    snapshot: int | None = None,
+    session: Session | None = None,
+) -> Victim:
+    """`weights` are by training key. `snapshot` picks a rung of the agent's ladder. A session keeps what it loads."""
+    task, filters, session = entry.task.built, [], session or Session()
 
     def tensors(training: Training | None, snapshot: int | None = None) -> dict[str, Tensor] | None:
         return weights[training.key].tensors(snapshot) if training else None
 
+    def load_filter(defense: DefenseChoice) -> Filter:
+        return filter_of(task, defense, tensors(entry.filter_training(defense)), device)
+
+    def load_policy() -> Policy:
+        training = entry.policy_training
+        agent, trained_by = (training.agent_as_built, training.defense) if training else (entry.agent, None)
+        return policy(task, agent, trained_by, tensors(training, snapshot), device)
+
     for defense in entry.defenses:
         filters += smoothing(defense)
         if defense.plugin.factory:
-            filters.append(filter_of(task, defense, tensors(entry.filter_training(defense)), device))
-    training = entry.policy_training
-    agent, trained_by = (training.agent_as_built, training.defense) if training else (entry.agent, None)
-    return Victim(task, policy(task, agent, trained_by, tensors(training, snapshot), device), filters)
-
-
-def run_shard(shard: Shard) -> ShardResult:
-    cell, device = shard.cell, find_device(shard.device)
-    task = cell.entry.task.built
-    target = victim(cell.entry, shard.weights, device)
-    if cell.entry.agent.hash_files() != shard.agent_files:
-        raise ComponentError(f"a file of {cell.entry.agent.spec} changed while it was being scored")
-    scale: Any = shard.dataset_std
-    if cell.threat.units == "policy-std":
-        scale = getattr(target.policy, "obs_std", None)
-        if scale is None:
-            raise Unsupported(f"units=policy-std needs the policy's obs_std, and {cell.entry.agent.spec} has none")
-    if scale is not None:
-        scale = torch.as_tensor(scale).float()
-        if scale.shape != task.observation_space.shape or not (scale.isfinite() & (scale >= 0)).all():
-            raise ComponentError(f"units={cell.threat.units} needs one finite std for each dimension of a frame")
-    attack = load(cell.attack.plugin.factory)(BuildContext(task=task, config=cell.attack.config))
-    outcome = rollout(
-        target,
-        Adversary(attack=attack, threat=cell.threat, scale=scale, protocol=cell.protocol),
-        seed=cell.seed,
-        shard=shard.index,
-        episodes=min(task.shard_size, cell.episodes - shard.index * task.shard_size),
-        device=device,
-    )
-    return ShardResult(
-        returns=outcome.returns,
-        max_used=outcome.max_used,
-        flags=outcome.flags,
-        scale=None if scale is None else scale.tolist(),
-        device=device.type,
-    )
+            filters.append(session.model((entry.task, defense), partial(load_filter, defense)))
+    trained_by = entry.policy_training and entry.policy_training.defense
+    return Victim(task, session.model((entry.task, entry.agent, trained_by), load_policy), filters)

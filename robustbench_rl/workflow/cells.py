@@ -1,6 +1,5 @@
 """The units of work: a set of weights to train, an entry to score, and one cell of a grid."""
 
-import shlex
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
@@ -25,6 +24,7 @@ from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.progress import roughly
 from robustbench_rl.registry.component import Component, load
 from robustbench_rl.registry.discovery import installed
+from robustbench_rl.results.commands import command
 from robustbench_rl.weights import store
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.live import live_token
@@ -76,11 +76,6 @@ def recipe_identity(recipe: Recipe) -> dict[str, Any]:
     return {"id": recipe.id, "agent": recipe.agent, "parts": parts}
 
 
-def command(verb: str, **flags: object) -> str:
-    pairs = [(f"--{flag}", str(value)) for flag, value in flags.items() if value is not None]
-    return shlex.join(["robustbench-rl", verb, *(word for pair in pairs for word in pair)])
-
-
 @dataclass(frozen=True, eq=False)
 class Training:
     """One set of weights: an agent's, a filter's, or those of an agent that a defense trains."""
@@ -88,6 +83,10 @@ class Training:
     task: TaskChoice
     agent: AgentChoice | None
     defense: DefenseChoice | None
+
+    @property
+    def parts(self) -> list[Component[Any]]:
+        return [part for part in (self.task, self.agent, self.defense) if part]
 
     @cached_property
     def components(self) -> dict[str, Component[Any]]:
@@ -98,7 +97,7 @@ class Training:
             parts["defense"] = parts["defense"].without("seed")
         return parts
 
-    @property
+    @cached_property
     def agent_as_built(self) -> AgentChoice:
         assert self.agent
         chosen = self.defense.chosen if self.defense else {}
@@ -130,6 +129,8 @@ class Training:
         """The config that sets updates and validation: the agent's, so that its defenses share one budget."""
         config = next(iter(self.components.values())).config
         assert isinstance(config, TrainConfig)
+        if self.trainer.share:
+            return config.model_copy(update={"steps": max(1, round(config.steps * self.trainer.share(self.context)))})
         return config
 
     @property
@@ -271,9 +272,8 @@ class Cell:
         return range(-(-self.episodes // self.entry.task.built.shard_size))
 
     @property
-    def command(self) -> str:
-        flags = {"protocol": self.protocol, "seed": self.seed, "episodes": self.episodes}
-        return command("run", **self.specs, **flags) + " --no-baseline"
+    def settings(self) -> dict[str, Any]:
+        return {"protocol": self.protocol, "seed": self.seed, "episodes": self.episodes}
 
     def by_role(self, value: Any) -> dict[str, Any]:
         """A function's value for each component. The defense's is a list, one for each link of its chain."""

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from robustbench_rl.errors import InputError, Unsupported
 from robustbench_rl.results.certificate import Band, Bounds, SampleCertificate
 from robustbench_rl.results.schema import interval
-from robustbench_rl.workflow.cells import Cell, Entry, command
+from robustbench_rl.workflow.cells import Cell, Entry
 from robustbench_rl.workflow.grid import AnyCase, Checked, Grid, several
 
 MAX_RADII = 1_000
@@ -40,10 +40,6 @@ class Question(Checked):
     def about_cell(self, cell: Cell) -> Bounds:
         task = cell.entry.task.built
         return self.about(first_noise(cell.entry), task.min_return, task.max_return)
-
-    def command(self, cell: Cell) -> str:
-        flags = cell.specs | {"attack": None, "seed": cell.seed, "episodes": cell.episodes}
-        return command("certify", **flags, band=self.band, confidence=self.confidence)
 
     def unmet(self, cell: Cell) -> dict[str, str]:
         from robustbench_rl.certification.bands import whole_thresholds

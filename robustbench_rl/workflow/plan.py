@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from functools import cache
 
 from robustbench_rl.errors import DamagedFileError
+from robustbench_rl.plugin import BLIND
 from robustbench_rl.results.certificate import Certificate
+from robustbench_rl.results.commands import repeating
 from robustbench_rl.results.schema import MeasuredThreat, Provenance, Result, WeightsUsed
 from robustbench_rl.version import versions
 from robustbench_rl.weights.store import Weights
@@ -31,6 +33,7 @@ class Plan:
     def __post_init__(self) -> None:
         self._catalog = Catalog()
         self._versions = cache(versions)
+        self._standard = cache(lambda task: [*self._standard_attacks(task)])
         for cell in self.cells:
             # Bad input, such as a file that does not fit, refuses the whole command before any work is done.
             _ = cell.files, self.question and self.question.about_cell(cell)
@@ -62,29 +65,28 @@ class Plan:
             **cell.specs,
             configs=cell.by_role(lambda part: part.values),
             revisions=cell.by_role(lambda part: part.plugin.revision),
-            protocol=cell.protocol,
-            seed=cell.seed,
-            episodes=cell.episodes,
+            **cell.settings,
             status="failed",
             reason="it has not been run",
             threat=MeasuredThreat(**dict(cell.threat)),
             provenance=Provenance(
                 env_id=task.env_id,
                 references=task.references,
-                standard_attacks=[*self._standard_attacks(cell.entry.task)],
+                standard_attacks=self._standard(cell.entry.task),
                 weights=[WeightsUsed.model_validate(dict(card) | {"sha256": sha256}) for card, sha256 in cards],
                 files=cell.files,
                 live=uuid.uuid4().hex if any(is_live(part.plugin) for part in cell.components) else None,
+                blind=BLIND in cell.entry.agent.offers,
                 versions=self._versions(task.libraries),
                 device=None,
-                command=self.question.command(cell) if self.question else cell.command,
+                command="",
                 created=datetime.now(UTC).isoformat(timespec="seconds"),
             ),
         )
-
-        if self.question is None:
-            return result
-        return Certificate.model_validate(dict(result) | dict(self.question.about_cell(cell)) | {"kind": "certificate"})
+        if self.question:
+            bounds = dict(self.question.about_cell(cell)) | {"kind": "certificate"}
+            result = Certificate.model_validate(dict(result) | bounds)
+        return result.updated(provenance=result.provenance.model_copy(update={"command": repeating(result)}))
 
     def _unmet(self, cell: Cell) -> dict[str, str]:
         return cell.unmet or (self.question.unmet(cell) if self.question else {})

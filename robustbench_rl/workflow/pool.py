@@ -1,7 +1,7 @@
-"""Running shards on several cores.
+"""Running jobs on several cores.
 
-Workers are plain child processes that read shards from a pipe. Unlike `multiprocessing`'s, they never import
-the caller's script, they exit as soon as the pipe closes, even after `kill -9`, and a crash costs one shard.
+Workers are plain child processes that read jobs from a pipe. Unlike `multiprocessing`'s, they never import
+the caller's script, they exit as soon as the pipe closes, even after `kill -9`, and a crash costs one job.
 """
 
 import os
@@ -17,7 +17,7 @@ from itertools import islice
 from typing import Any
 
 from robustbench_rl.errors import describe
-from robustbench_rl.workflow.shards import Shard, ShardResult
+from robustbench_rl.workflow.jobs import J, Job, JobResult
 
 # Ctrl-C reaches the whole process group, and is the parent's to handle. The arguments are its sys.path.
 _BOOT = """import signal, sys
@@ -28,21 +28,17 @@ serve()"""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
-def run_here(shards: Iterable[Shard]) -> Generator[tuple[Shard, ShardResult]]:
-    return ((shard, shard.run()) for shard in shards)
-
-
-def run_in_workers(shards: Iterable[Shard], jobs: int) -> Generator[tuple[Shard, ShardResult]]:
-    """Results as they finish. Shards are taken only as workers come free. Closing this ends the workers."""
-    waiting = iter(shards)
-    idle = [_Worker() for _ in range(jobs)]
-    busy: dict[Future[ShardResult], tuple[_Worker, Shard]] = {}
-    with ThreadPoolExecutor(jobs) as threads:
+def run_in_workers(jobs: Iterable[J], workers: int) -> Generator[tuple[J, JobResult]]:
+    """With `workers` given, this is an executor."""
+    waiting = iter(jobs)
+    idle = [_Worker() for _ in range(workers)]
+    busy: dict[Future[JobResult], tuple[_Worker, J]] = {}
+    with ThreadPoolExecutor(workers) as threads:
         try:
             while True:
-                for shard in islice(waiting, len(idle)):
+                for job in islice(waiting, len(idle)):
                     idle[-1].start()
-                    busy[threads.submit(idle[-1].run, shard)] = idle[-1], shard
+                    busy[threads.submit(idle[-1].run, job)] = idle[-1], job
                     idle.pop()
                 if not busy:
                     return
@@ -66,13 +62,13 @@ class _Worker:
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | _ONE_THREAD
             )
 
-    def run(self, shard: Shard) -> ShardResult:
+    def run(self, job: Job) -> JobResult:
         try:
-            pickle.dump(pickle.dumps(shard), self._process.stdin)  # resolved later, off the listening thread
+            pickle.dump(pickle.dumps(job), self._process.stdin)  # resolved later, off the listening thread
             self._process.stdin.flush()
             return pickle.load(self._process.stdout)
         except (EOFError, BrokenPipeError):
-            return ShardResult(status="failed", reason=f"its worker process died, with status {self._process.wait()}")
+            return JobResult(status="failed", reason=f"its worker process died, with status {self._process.wait()}")
 
     def stop(self) -> None:
         if self._process:
@@ -98,6 +94,6 @@ def serve() -> None:
         try:
             result = pickle.loads(inbox.get()).run()
         except Exception as error:
-            result = ShardResult(status="failed", reason=describe(error))
+            result = JobResult(status="failed", reason=describe(error))
         pickle.dump(result, replies)
         replies.flush()

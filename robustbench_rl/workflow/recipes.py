@@ -33,6 +33,7 @@ class Request(Checked):
     steps: int | None = Field(default=None, ge=1, le=MAX_STEPS)
     seed: int = Field(default=0, ge=0, lt=seeds.SEED_LIMIT)
     id: str | None = None
+    description: str | None = None
 
     def resolve(self) -> tuple[Entry, Recipe]:
         """The agent's own rollouts if one is named, and otherwise the task's recipe, scaled to `steps`."""
@@ -49,6 +50,7 @@ class Request(Checked):
             parts = (Rollouts(steps=self.steps or DEFAULT_STEPS),)
             description = f"Rollouts of {entry.agent.spec} on {entry.task.spec}."
             recipe = Recipe(id="", agent=entry.agent.spec, parts=parts, description=description)
+        recipe = replace(recipe, description=self.description or recipe.description)
         if self.id:
             return entry, replace(recipe, id=self.id)
         if is_live(entry.agent.plugin) or is_live(entry.task.plugin):

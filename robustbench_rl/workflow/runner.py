@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -18,11 +18,13 @@ from robustbench_rl.progress import Reporter
 from robustbench_rl.results.schema import Result
 from robustbench_rl.results.store import ResultStore
 from robustbench_rl.results.table import brief
+from robustbench_rl.weights import store
 from robustbench_rl.workflow import pool
 from robustbench_rl.workflow.cells import Cell, TaskChoice
 from robustbench_rl.workflow.grid import AnyCase, Checked
+from robustbench_rl.workflow.jobs import Executor, JobResult, Session, Shard, TrainingJob, run_here, status_of
+from robustbench_rl.workflow.live import is_live
 from robustbench_rl.workflow.plan import Plan
-from robustbench_rl.workflow.shards import Shard, ShardResult, status_of
 
 if TYPE_CHECKING:
     from robustbench_rl.workflow.assets import Assets
@@ -41,6 +43,7 @@ class Resources(Checked):
     jobs: int = Field(default_factory=_cores, ge=1, le=MAX_JOBS)
     threads: int = Field(default=1, ge=1, le=MAX_JOBS)
     train: bool = True
+    cluster: str | None = Field(default=None, min_length=1)
 
     def assets(self, reporter: Reporter) -> Assets:
         """This imports torch, and refuses a device that is not there."""
@@ -56,7 +59,7 @@ class _Running:
 
     blank: Result
     dataset_std: list[Any] | None
-    shards: dict[int, ShardResult] = field(default_factory=dict)
+    shards: dict[int, JobResult] = field(default_factory=dict)
 
     def finish(self) -> Result:
         parts = [self.shards[index] for index in sorted(self.shards)]
@@ -71,19 +74,24 @@ class _Running:
                 flags=sorted(set().union(*(part.flags for part in parts))),
                 provenance=self.blank.provenance.model_copy(update={"device": parts[0].device}),
                 seconds=seconds,
+                trace=parts[0].trace,
             )
         except Exception as error:
             return self.blank.updated(status=status_of(error), reason=describe(error), seconds=seconds)
 
 
 class Runner:
-    def __init__(self, plan: Plan, out: Path, resources: Resources, reporter: Reporter) -> None:
-        self._plan, self._resources, self._reporter = plan, resources, reporter
-        self._store = ResultStore(out, reporter.warn)
+    def __init__(self, plan: Plan, out: Path, resources: Resources, reporter: Reporter, trace: bool = False) -> None:
+        self._plan, self._resources, self._reporter, self._trace = plan, resources, reporter, trace
+        self._store, self._session, self._device = ResultStore(out, reporter.warn), Session(), resources.device
         self._results: dict[Cell, Result] = {}
         self._running: dict[Cell, _Running] = {}
         self._stds: dict[TaskChoice, list[Any]] = {}
-        if resources.device == "cuda":
+        self._plugins = {part.plugin for cell in plan.cells for part in cell.components}
+        self._cleanup = ExitStack()
+        if resources.cluster and any(map(is_live, self._plugins)):
+            raise InputError("a live object exists in this process alone, so it cannot run on a cluster")
+        if resources.device == "cuda" and not resources.cluster:
             resources.assets(reporter)
         if plan.missing and not resources.train:
             raise next(iter(plan.missing.values())).refusal()
@@ -98,28 +106,74 @@ class Runner:
             elif any(missing):
                 action, detail = "train", "; ".join(f"{each.label}: {each.cost}" for each in missing if each)
             else:
-                action, detail = "reuse" if self._store.has(self._plan.blank(cell)) else "run", None
-            settings = {"protocol": cell.protocol, "seed": cell.seed, "episodes": cell.episodes}
-            rows.append(cell.specs | settings | {"action": action, "reason": detail})
+                action, detail = (
+                    "reuse" if self._serves(self._store.peek(self._plan.blank(cell)), cell) else "run",
+                    None,
+                )
+            rows.append(cell.specs | cell.settings | {"action": action, "reason": detail})
         return rows
 
     def run(self) -> list[Result]:
         """One result for each cell, in order. Each is stored as soon as it is finished."""
         require_writable(self._store.folder)
-        self._train_missing()
-        for cell in self._plan.cells:
-            self._prepare(cell)
-        if reused := sum(result.status == "ok" for result in self._results.values()):
-            self._reporter.note(f"Reusing {reused} stored of {len(self._plan.cells)} cells.")
-        if self._running:
-            self._score()
+        with self._cleanup:
+            self._train_missing()
+            for cell in self._plan.cells:
+                self._prepare(cell)
+            if reused := sum(result.status == "ok" for result in self._results.values()):
+                self._reporter.note(f"Reusing {reused} stored of {len(self._plan.cells)} cells.")
+            if self._running:
+                self._score()
         return [self._results[cell] for cell in self._plan.cells]
 
     @cached_property
     def _assets(self) -> Assets:
-        return self._resources.assets(self._reporter)
+        here = {"device": "auto"} if self._resources.cluster else {}
+        return self._resources.model_copy(update=here).assets(self._reporter)
+
+    @cached_property
+    def _cluster(self) -> Executor | None:
+        """This connects. All of a cluster's jobs use one kind of device, so that no score depends on its worker."""
+        if not self._resources.cluster:
+            return None
+        try:
+            from robustbench_rl.workflow.cluster import Cluster
+        except ModuleNotFoundError:
+            raise InputError("a cluster needs Dask distributed: pip install 'robustbench-rl[cluster]'") from None
+        cluster = self._cleanup.enter_context(closing(Cluster(self._resources.cluster, self._plugins, self._reporter)))
+        if self._device == "cuda" and not cluster.has_cuda:
+            raise InputError("device 'cuda' was asked for, but not every worker has a CUDA device")
+        self._device = "cuda" if cluster.has_cuda and self._device != "cpu" else "cpu"
+        return cluster
+
+    def _traces(self, cell: Cell) -> bool:
+        return self._trace and "vector-observations" in cell.entry.task.built.offers
+
+    def _serves(self, stored: Result | None, cell: Cell) -> bool:
+        return stored is not None and (stored.trace is not None or not self._traces(cell))
+
+    def _train_on(self, executor: Executor) -> None:
+        require_writable(store.cache())
+        for training in self._plan.missing.values():
+            self._reporter.note(f"Training {training.label} on the cluster: {training.cost}.")
+        jobs = (
+            TrainingJob(session=self._session, device=self._device, training=t) for t in self._plan.missing.values()
+        )
+        with self._reporter.bar("Training", len(self._plan.missing)) as advance, closing(executor(jobs)) as finished:
+            for job, outcome in finished:
+                advance(1)
+                training = job.training
+                if outcome.status == "ok":
+                    self._plan.weights[training.key] = store.Weights.receive(
+                        store.cache() / training.place, outcome.files
+                    )
+                else:
+                    self._plan.broken[training.key] = f"training {training.label} failed: {outcome.reason}"
 
     def _train_missing(self) -> None:
+        if self._plan.missing and self._cluster:
+            self._train_on(self._cluster)
+            return
         for key, training in self._plan.missing.items():
             try:
                 self._plan.weights[key] = self._assets.weights(training)
@@ -134,7 +188,7 @@ class Runner:
             return
         blank = self._plan.blank(cell)
         try:
-            if stored := self._store.reusable(blank):
+            if (stored := self._store.reusable(blank)) and self._serves(stored, cell):
                 self._results[cell] = stored
             else:
                 self._running[cell] = _Running(
@@ -152,20 +206,29 @@ class Runner:
             self._stds[task] = self._assets.dataset(task).observations.std(0, correction=0).tolist()
         return self._stds[task]
 
-    def _shards(self) -> Iterator[Shard]:
+    def _shards(self, threads: int) -> Iterator[Shard]:
         for cell, running in list(self._running.items()):
             weights = self._plan.weights_of(cell)
             for index in cell.shards:
                 if cell in self._running:  # one shard's failure spares the rest
                     yield Shard(
-                        cell, index, weights, running.dataset_std, self._resources.device, cell.entry.agent.files
+                        session=self._session,
+                        device=self._device,
+                        threads=threads,
+                        cell=cell,
+                        index=index,
+                        weights=weights,
+                        dataset_std=running.dataset_std,
+                        files=cell.files,
+                        trace=index == 0 and self._traces(cell),
                     )
 
     def _score(self) -> None:
-        total = sum(len(cell.shards) for cell in self._running)
-        jobs = min(self._resources.jobs, total)
-        here = jobs == 1 or any(running.blank.provenance.live for running in self._running.values())
-        finished = pool.run_here(self._shards()) if here else pool.run_in_workers(self._shards(), jobs)
+        total, cores = sum(len(cell.shards) for cell in self._running), self._resources.jobs
+        workers = 1 if any(each.blank.provenance.live for each in self._running.values()) else min(cores, total)
+        local: Any = run_here if workers == 1 else partial(pool.run_in_workers, workers=workers)
+        # Cores that no worker takes step simulators.
+        finished = (self._cluster or local)(self._shards(1 if self._cluster else cores // workers))
         with self._reporter.bar("Scoring", total) as advance, closing(finished):
             for shard, outcome in finished:
                 cell = shard.cell

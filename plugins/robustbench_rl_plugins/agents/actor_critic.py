@@ -120,10 +120,10 @@ class ActorCritic(Continuous):
         self.critics = Critics(self.states + self.actions, [hidden] * layers, critics)
 
     def choose(self, state: Tensor, context: StepContext) -> Tensor:
+        if not context.explore:
+            return self.actor.layers(state)[:, : self.actions].tanh()
         mean, log_std = self.actor(state)
-        if context.explore:
-            mean = mean + log_std.exp() * context.rng.normal(mean.shape)
-        return mean.tanh()
+        return (mean + log_std.exp() * context.rng.normal(mean.shape)).tanh()
 
 
 def best_candidate(

@@ -5,8 +5,14 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from robustbench_rl.plugin import AgentPlugin, hookimpl
+from robustbench_rl.plugin import AgentPlugin, Task, hookimpl
 from robustbench_rl_plugins.agents.offline_config import CriticConfig, offline_agent
+
+# What the compact preset needs, where that differs from Hopper.
+COMPACT_BY_FAMILY: dict[str | None, dict[str, Any]] = {
+    "walker2d": {"weight": 10.0, "pessimism": 1.0},
+    "halfcheetah": {"weight": 5.0, "pessimism": 1.0, "n_step": 2, "validation_episodes": 5},
+}
 
 
 class CqlConfig(CriticConfig):
@@ -24,6 +30,10 @@ class CqlConfig(CriticConfig):
     alpha: float = Field(default=0.2, ge=0, description="entropy temperature")
     actor_lr: float = Field(default=5e-4, gt=0, description="the actor's learning rate")
     pessimism: float = Field(default=2.0, ge=0, description="half-gaps below the critics' mean; 1 is their minimum")
+
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().defaults(task, given) or dict(COMPACT_BY_FAMILY.get(task.family, {}))
 
 
 @hookimpl

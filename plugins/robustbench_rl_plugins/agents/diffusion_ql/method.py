@@ -1,7 +1,8 @@
 """Diffusion-QL (Wang, Hunt and Zhou 2023, arXiv:2208.06193).
 
-The actor is a DDPM over actions. It minimises its noise-prediction loss on the dataset, less η·mean Qᵢ(s, ã) / mean|Qⱼ|,
-with gradients through the whole chain that draws ã. The policy draws several actions, and picks one by softmax(min Q′).
+The actor is a DDPM over actions. It minimises its noise-prediction loss on the dataset, less
+η·mean Qᵢ(s, ã) / mean|Qⱼ(s, ã)|, with gradients through the whole chain that draws ã. The policy draws several
+actions, and picks one by softmax(minᵢ Q′ᵢ).
 """
 
 import copy

@@ -1,14 +1,76 @@
 """Deep Q-learning."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from robustbench_rl.plugin import AgentPlugin, TrainConfig, Trainer, hookimpl
+from robustbench_rl.plugin import AgentPlugin, BuildContext, Task, TrainConfig, Trainer, hookimpl
 
 TRAINS_AS_DQN = "dqn-training"
 """What a defense needs if it extends this agent's learner and reads its config."""
+
+
+MIN_SIDE = 36  # the smallest image that the convolutions fit
+
+# What differs from CartPole's settings, by preset.
+HIGHWAY: dict[str, dict[str, Any]] = {
+    "compact": {
+        "steps": 16_000,
+        "validations": 16,
+        "validation_episodes": 100,
+        "hidden": 128,
+        "gamma": 0.9,
+        "n_step": 2,
+        "final_lr": 0.1,
+        "dueling": True,
+        "standardize": True,
+    },
+    "paper": {"steps": 500_000, "buffer": 15_000, "gamma": 0.8, "exploration": 0.1, "final_exploration": 0.05},
+}
+PIXELS: dict[str, dict[str, Any]] = {
+    "compact": {
+        "steps": 60_000,
+        "validations": 12,
+        "validation_episodes": 25,
+        "hidden": 128,
+        "layers": 1,
+        "batch": 32,
+        "lr": 4e-4,
+        "final_lr": 0.2,
+        "gamma": 0.98,
+        "target_every": 250,
+        "buffer": 100_000,
+        "envs": 16,
+        "warmup": 4_000,
+        "exploration": 0.1,
+        "final_exploration": 0.02,
+        "dueling": True,
+        "standardize": True,
+        "clip_rewards": True,
+    },
+    "paper": {
+        "steps": 2_500_000,
+        "validations": 100,
+        "validation_episodes": 100,
+        "cnn": "nature",
+        "hidden": 512,
+        "layers": 1,
+        "batch": 32,
+        "lr": 1e-4,
+        "buffer": 10_000,
+        "gather": 4,
+        "burst": 1,
+        "target_every": 250,
+        "exploration": 0.1,
+        "final_exploration": 0.01,
+        "clip_rewards": True,
+    },
+}
+
+
+def sees_pixels(task: Task) -> bool:
+    return len(task.input_shape) == 3 and sorted(task.input_shape)[1] >= MIN_SIDE
 
 
 class DqnConfig(TrainConfig):
@@ -48,9 +110,26 @@ class DqnConfig(TrainConfig):
     warmup: int = Field(default=1_000, ge=0, le=10**6, description="steps before the first update")
     exploration: float = Field(default=0.16, gt=0, le=1, description="share of training over which ε falls from 1")
     final_exploration: float = Field(default=0.05, ge=0, le=1, description="ε after that")
+    final_lr: float = Field(default=1.0, ge=0, le=1, description="the share of lr that is left, falling linearly")
+    cnn: Literal["small", "nature"] = Field(default="small", description="the convolutions, for images")
+    dueling: bool = Field(default=False, description="Q is a value plus centred advantages")
+    standardize: bool = Field(default=False, description="standardise inputs by the warm-up's statistics")
+    clip_rewards: bool = Field(default=False, description="train on the rewards' signs; scores are never clipped")
+    end_penalty: float = Field(default=0.0, ge=0, description="the cost, in training, of ending with no reward")
+
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        own = PIXELS if sees_pixels(task) else HIGHWAY if task.family == "highway" else {}
+        rally = {"end_penalty": 1.0} if task.defaults.get("rally") else {}
+        return super().defaults(task, given) | own.get(given.get("preset", "compact"), {}) | rally
 
 
-def seconds(config: DqnConfig) -> float:
+def seconds(context: BuildContext[Any]) -> float:
+    """For DQN itself, or for a defense that trains it."""
+    config = context.agent_config or context.config
+    if sees_pixels(context.task):
+        network = config.batch / 32 * (0.1 if config.cnn == "nature" else 0.012)
+        return config.steps * (network + 0.001 * config.envs * config.gather / config.burst)
     network = 0.001 * (config.hidden / 128) ** 2 * config.batch / 256
     return config.steps * (0.003 + network + 0.001 * config.gather / config.burst)
 
@@ -62,10 +141,10 @@ def register_agents() -> list[AgentPlugin]:
             name="dqn",
             summary="Deep Q-learning, trained online (Mnih et al. 2015)",
             config=DqnConfig,
-            needs=["discrete-actions", "vector-observations"],
+            needs=["discrete-actions"],
             offers=["critic", TRAINS_AS_DQN],
             factory=f"{__name__}.method:build",
-            trainer=Trainer(learner=f"{__name__}.method:learner", seconds=lambda context: seconds(context.config)),
+            trainer=Trainer(learner=f"{__name__}.method:learner", seconds=seconds),
             usual_task="cartpole-1",
         )
     ]

@@ -5,33 +5,22 @@ action under Q, or without `double` under Q′.
 """
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import Tensor
 from torch.nn import functional as F
 
-from robustbench_rl.kit import Experience, Learner, Policy, StepContext, TrainContext, mlp, polyak
-from robustbench_rl.plugin import BuildContext, Task
+from robustbench_rl.kit import Adam, Experience, Graphed, Learner, TrainContext, Transitions, polyak
+from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.agents.dqn import DqnConfig
+from robustbench_rl_plugins.agents.dqn.network import QNetwork
 
 MAX_GRADIENT_NORM = 10
-
-
-class QNetwork(Policy):
-    def __init__(self, task: Task, config: DqnConfig, linear: Callable[[int, int], nn.Module] = nn.Linear) -> None:
-        super().__init__()
-        self.layers = mlp([*task.input_shape, *[config.hidden] * config.layers, task.action_size], linear=linear)
-
-    def forward(self, observation: Tensor) -> Tensor:
-        return self.layers(observation)
-
-    def act(self, observation: Tensor, context: StepContext) -> Tensor:
-        return self(observation)
-
-    def q(self, observation: Tensor, action: Tensor) -> Tensor:
-        return self(observation).gather(1, action[:, None])
+STATISTICS_BATCH = 1_024
 
 
 def build(context: BuildContext[DqnConfig]) -> QNetwork:
@@ -42,30 +31,35 @@ def learner(context: TrainContext[DqnConfig]) -> "Dqn":
     return Dqn(context, context.config, build(context))
 
 
-def descend(loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
-    optimizer.zero_grad()
-    loss.backward()
-    nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], MAX_GRADIENT_NORM, foreach=True)
-    optimizer.step()
-
-
 class Dqn(Learner):
     """Trains `network` on frames with Gaussian noise of std `noise`. Defenses that change training extend it."""
+
+    model: QNetwork
 
     def __init__(self, context: TrainContext[Any], config: DqnConfig, network: QNetwork, noise: float = 0.0) -> None:
         self.config = config
         self.model = self.network = network.to(context.device)
         self.target = copy.deepcopy(network)
-        self.optimizer = torch.optim.Adam(network.parameters(), config.lr, fused=True)
-        self.experience = Experience(context, envs=config.envs, capacity=config.buffer, noise=noise)
+        self.optimizer = Adam(network.parameters(), config.lr, final_share=config.final_lr)
+        self.experience = self.new_experience(context, noise)
+        self._descend = Graphed(self.descend, context.device)
+
+    def new_experience(self, context: TrainContext[Any], noise: float) -> Experience:
+        config = self.config
+
+        def reward(value: NDArray[Any], terminated: NDArray[Any]) -> NDArray[Any]:
+            value = value - config.end_penalty * (terminated & (value == 0))
+            return np.sign(value) if config.clip_rewards else value
+
+        return Experience(context, envs=config.envs, capacity=config.buffer, noise=noise, reward=reward)
 
     def update(self, step: int) -> Mapping[str, Tensor]:
         if step % self.config.burst == 0:
-            self.gather(self.experience, self.network, step)
+            self.gather(self.experience, self.network, self.epsilon(step))
         return {"temporal difference": self.learn(step)}
 
-    def gather(self, experience: Experience, network: QNetwork, step: int) -> None:
-        config, epsilon = self.config, self.epsilon(step)
+    def gather(self, experience: Experience, network: QNetwork, epsilon: float) -> None:
+        config = self.config
 
         def act(observation: Tensor) -> Tensor:
             values = network(observation)
@@ -84,15 +78,24 @@ class Dqn(Learner):
 
     def learn(self, step: int) -> Tensor:
         config = self.config
-        batch = self.experience.buffer.sample(config.batch, config.gamma, config.n_step)
+        if step == 0 and config.standardize:
+            observations = self.experience.sample(STATISTICS_BATCH, config.gamma).observation
+            for network in (self.network, self.target, self.model):
+                network.fit(observations)
+        self.optimizer.decay(step / config.steps)
+        loss = self._descend(self.experience.sample(config.batch, config.gamma, config.n_step))
+        if (step + 1) % config.target_every == 0:
+            polyak(self.target, self.network, 1)
+        return loss
+
+    def descend(self, batch: Transitions) -> Tensor:
+        config = self.config
         with torch.no_grad():
             values = self.target(batch.next_observation)
             best = (self.network(batch.next_observation) if config.double else values).argmax(1, keepdim=True)
             target = batch.reward + batch.discount * values.gather(1, best)[:, 0]
         loss = F.huber_loss(self.network.q(batch.observation, batch.action)[:, 0], target, delta=config.huber)
-        descend(loss, self.optimizer)
-        if (step + 1) % config.target_every == 0:
-            polyak(self.target, self.network, 1)
+        self.optimizer.descend(loss, MAX_GRADIENT_NORM)
         return loss
 
     def budget(self) -> Mapping[str, int]:

@@ -1,10 +1,11 @@
 """Certified-radius-maximising policy training."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from robustbench_rl.plugin import DefensePlugin, Trainer, hookimpl
+from robustbench_rl.plugin import BuildContext, DefensePlugin, Task, Trainer, hookimpl
 from robustbench_rl_plugins.agents import dqn
 from robustbench_rl_plugins.defenses.smoothing import NoisyTrainingConfig
 
@@ -18,6 +19,15 @@ class CampConfig(NoisyTrainingConfig):
         default="released", description="the loss as the authors' code has it, or as their talk does"
     )
     distill: bool = Field(default=False, description="start from, and imitate, the trained gaussian-aug agent")
+    distill_share: float = Field(default=0.1, gt=0, le=1, description="the share of the agent's updates to distil for")
+
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().defaults(task, given) | {"distill": dqn.sees_pixels(task)}
+
+
+def _share(context: BuildContext[CampConfig]) -> float:
+    return context.config.distill_share if context.config.distill else 1.0
 
 
 @hookimpl
@@ -29,7 +39,7 @@ def register_defenses() -> list[DefensePlugin]:
             config=CampConfig,
             needs=["discrete-actions", dqn.TRAINS_AS_DQN],
             agent_trainer=Trainer(
-                learner=f"{__name__}.method:Camp", seconds=lambda c: 1.6 * dqn.seconds(c.agent_config)
+                learner=f"{__name__}.method:Camp", seconds=lambda c: 1.6 * _share(c) * dqn.seconds(c), share=_share
             ),
             smoothing=CampConfig.test_sigma,
             usual_agent="dqn",

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from robustbench_rl.kit import Experience, TrainContext
-from robustbench_rl_plugins.agents.dqn.method import Dqn, QNetwork, descend
+from robustbench_rl.kit import Adam, Graphed, TrainContext
+from robustbench_rl_plugins.agents.dqn.method import MAX_GRADIENT_NORM, Dqn
+from robustbench_rl_plugins.agents.dqn.network import QNetwork
 from robustbench_rl_plugins.defenses.camp import CampConfig
 
 
@@ -25,7 +26,7 @@ def primary_loss(primary: Tensor, reference: Tensor, config: CampConfig) -> Tens
     the same action, and lets gradients flow through a ranged η.
     """
     top, actions = primary.topk(2)
-    eta = primary.max() - primary.min() if config.eta == "range" else primary.new_tensor(config.eta)
+    eta = primary.max() - primary.min() if config.eta == "range" else primary.new_full((), config.eta)
     if config.form == "released":
         chosen = reference.argmax(1)
         agree = actions[:, 0] == chosen
@@ -37,8 +38,6 @@ def primary_loss(primary: Tensor, reference: Tensor, config: CampConfig) -> Tens
 
 
 class Camp(Dqn):
-    model: QNetwork
-
     def __init__(self, context: TrainContext[CampConfig]) -> None:
         self.camp, config, sigma = context.config, context.agent_config, context.config.sigma
         if self.camp.distill:
@@ -48,24 +47,32 @@ class Camp(Dqn):
             reference, primary = QNetwork(context.task, config), QNetwork(context.task, config)
         super().__init__(context, config, reference, sigma)
         self.model = primary.to(context.device)
-        self.primary_optimizer = torch.optim.Adam(primary.parameters(), config.lr, fused=True)
-        self.primary_experience = Experience(context, envs=config.envs, capacity=config.buffer, noise=sigma)
+        self.primary_optimizer = Adam(primary.parameters(), config.lr, final_share=config.final_lr)
+        # A finished reference gathers nothing, so its buffer is free.
+        self.own_experience = None if self.camp.distill else self.new_experience(context, sigma)
+        self._imitate = Graphed(self.imitate, context.device)
 
     def update(self, step: int) -> Mapping[str, Tensor]:
-        config, distill = self.config, self.camp.distill
+        config, experience, losses = self.config, self.own_experience or self.experience, {}
         turn, within = divmod(step, config.burst)
-        if within == 0 and not distill and turn % 2 == 0:
-            self.gather(self.experience, self.network, step)
-        if within == 0 and (distill or turn % 2 == 1 or turn == 0):
-            self.gather(self.primary_experience, self.model, step)
-        losses = {} if distill else {"reference": self.learn(step)}
+        if self.camp.distill:
+            if within == 0:
+                self.gather(experience, self.model, config.final_exploration)
+        else:
+            if within == 0 and turn % 2 == 0:
+                self.gather(self.experience, self.network, self.epsilon(step))
+            if within == 0 and (turn % 2 == 1 or turn == 0):
+                self.gather(experience, self.model, self.epsilon(step))
+            losses["reference"] = self.learn(step)
+        self.primary_optimizer.decay(step / config.steps)
+        return losses | {"primary": self._imitate(experience.sample(config.batch, config.gamma).observation)}
 
-        observation = self.primary_experience.buffer.sample(config.batch, config.gamma).observation
+    def imitate(self, observation: Tensor) -> Tensor:
         with torch.no_grad():
             reference = self.network(observation)
-        losses["primary"] = primary_loss(self.model(observation), reference, self.camp)
-        descend(losses["primary"], self.primary_optimizer)
-        return losses
+        loss = primary_loss(self.model(observation), reference, self.camp)
+        self.primary_optimizer.descend(loss, MAX_GRADIENT_NORM)
+        return loss
 
     def budget(self) -> Mapping[str, int]:
-        return {"env_steps": self.experience.steps + self.primary_experience.steps}
+        return {"env_steps": sum(each.steps for each in (self.experience, self.own_experience) if each)}

@@ -96,7 +96,12 @@ def _needs(config: DmbpConfig) -> list[str]:
 
 def _seconds(context: BuildContext[DmbpConfig]) -> float:
     config = context.config
-    return (2 if config.infiller else 1) * config.steps * config.unroll * (0.006 + 0.25 * (config.unet / 64) ** 2 * config.batch / 64)
+    return (
+        (2 if config.infiller else 1)
+        * config.steps
+        * config.unroll
+        * (0.006 + 0.25 * (config.unet / 64) ** 2 * config.batch / 64)
+    )
 
 
 @hookimpl

@@ -6,7 +6,6 @@ action and the last N estimates, takes it back to step 0. Under a mask, the chai
 
 import math
 from bisect import bisect_left
-
 from functools import cached_property
 from itertools import pairwise
 

@@ -13,7 +13,7 @@ def register_defenses() -> list[DefensePlugin]:
             summary="DQN trained and tested on noisy frames (Kumar et al. 2022)",
             config=NoisyTrainingConfig,
             needs=["discrete-actions", dqn.TRAINS_AS_DQN],
-            agent_trainer=Trainer(learner=f"{__name__}.method:learner", seconds=lambda c: dqn.seconds(c.agent_config)),
+            agent_trainer=Trainer(learner=f"{__name__}.method:learner", seconds=dqn.seconds),
             smoothing=NoisyTrainingConfig.test_sigma,
             usual_agent="dqn",
         )

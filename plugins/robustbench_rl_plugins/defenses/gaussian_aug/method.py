@@ -1,7 +1,8 @@
 """DQN, unchanged but for the noise on what it sees."""
 
 from robustbench_rl.kit import TrainContext
-from robustbench_rl_plugins.agents.dqn.method import Dqn, QNetwork
+from robustbench_rl_plugins.agents.dqn.method import Dqn
+from robustbench_rl_plugins.agents.dqn.network import QNetwork
 from robustbench_rl_plugins.defenses.smoothing import NoisyTrainingConfig
 
 

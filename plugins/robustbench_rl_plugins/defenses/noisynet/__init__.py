@@ -20,9 +20,7 @@ def register_defenses() -> list[DefensePlugin]:
             config=NoisyNetConfig,
             needs=["discrete-actions", dqn.TRAINS_AS_DQN],
             agent_factory=f"{__name__}.method:build",
-            agent_trainer=Trainer(
-                learner=f"{__name__}.method:NoisyNet", seconds=lambda c: 1.6 * dqn.seconds(c.agent_config)
-            ),
+            agent_trainer=Trainer(learner=f"{__name__}.method:NoisyNet", seconds=lambda c: 1.6 * dqn.seconds(c)),
             smoothing=NoisyNetConfig.test_sigma,
             usual_agent="dqn",
         )

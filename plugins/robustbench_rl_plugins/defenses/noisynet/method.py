@@ -12,7 +12,8 @@ from torch.nn import functional as F
 
 from robustbench_rl.kit import TrainContext
 from robustbench_rl.plugin import BuildContext
-from robustbench_rl_plugins.agents.dqn.method import Dqn, QNetwork
+from robustbench_rl_plugins.agents.dqn.method import Dqn
+from robustbench_rl_plugins.agents.dqn.network import QNetwork
 from robustbench_rl_plugins.defenses.noisynet import NoisyNetConfig
 
 

@@ -23,24 +23,53 @@ MAX_POSITION = 2.4
 MAX_ANGLE = math.radians(12)
 
 
+def starts(seeds: Sequence[int]) -> Array:
+    return np.array([np.random.default_rng(seed).uniform(-0.05, 0.05, 4) for seed in seeds])
+
+
+def advance(xp: Any, states: Any, actions: Any) -> tuple[Any, Any]:
+    """The next states, and where the pole has fallen. `xp` is the arrays' library: numpy or torch."""
+    _, speed, angle, spin = states.T
+    cos, sin, moment = xp.cos(angle), xp.sin(angle), POLE_MASS * HALF_LENGTH
+    push = (xp.where(actions == 1, FORCE, -FORCE) + moment * spin**2 * sin) / TOTAL_MASS
+    turn = (GRAVITY * sin - cos * push) / (HALF_LENGTH * (4 / 3 - POLE_MASS * cos**2 / TOTAL_MASS))
+    states = states + SECONDS_PER_STEP * xp.stack([speed, push - moment * turn * cos / TOTAL_MASS, spin, turn], 1)
+    return states, (abs(states[:, 0]) > MAX_POSITION) | (abs(states[:, 2]) > MAX_ANGLE)
+
+
 class CartPoles:
     def __init__(self, count: int) -> None:
         self._states = np.zeros((count, 4))
 
     def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
-        self._states[slots] = [np.random.default_rng(seed).uniform(-0.05, 0.05, 4) for seed in seeds]
+        self._states[slots] = starts(seeds)
         return self._states[slots].astype(np.float32)
 
     def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
-        states = self._states[slots]
-        _, speed, angle, spin = states.T
-        cos, sin, moment = np.cos(angle), np.sin(angle), POLE_MASS * HALF_LENGTH
-        push = (np.where(actions == 1, FORCE, -FORCE) + moment * spin**2 * sin) / TOTAL_MASS
-        turn = (GRAVITY * sin - cos * push) / (HALF_LENGTH * (4 / 3 - POLE_MASS * cos**2 / TOTAL_MASS))
-        states += SECONDS_PER_STEP * np.stack([speed, push - moment * turn * cos / TOTAL_MASS, spin, turn], 1)
+        states, fallen = advance(np, self._states[slots], actions)
         self._states[slots] = states
-        fallen = (np.abs(states[:, 0]) > MAX_POSITION) | (np.abs(states[:, 2]) > MAX_ANGLE)
         return states.astype(np.float32), np.ones(len(slots)), fallen, np.zeros_like(fallen)
+
+    def close(self) -> None:
+        pass
+
+
+class DeviceCartPoles:
+    """The same, in tensors."""
+
+    def __init__(self, count: int, device: Any) -> None:
+        import torch
+
+        self._torch, self._states = torch, torch.zeros(count, 4, dtype=torch.float64, device=device)
+
+    def reset(self, slots: Any, seeds: Sequence[int]) -> Any:
+        self._states[slots] = self._states.new_tensor(starts(seeds))
+        return self._states[slots]
+
+    def step(self, slots: Any, actions: Any) -> tuple[Any, Any, Any, Any]:
+        states, fallen = advance(self._torch, self._states[slots], actions)
+        self._states[slots] = states
+        return states, states.new_ones(len(slots)), fallen, self._torch.zeros_like(fallen)
 
     def close(self) -> None:
         pass

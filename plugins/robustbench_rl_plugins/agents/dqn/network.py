@@ -1,0 +1,70 @@
+"""Q-networks: an MLP for vectors, and convolutions in front of it for images."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from robustbench_rl.kit import Policy, Standardizer, StepContext, mlp
+from robustbench_rl.plugin import Task
+from robustbench_rl_plugins.agents.dqn import DqnConfig, sees_pixels
+
+# Each convolution's channels, kernel and stride. `small` costs an eighth of the Nature CNN, and covers all 84 pixels.
+CONVOLUTIONS = {"nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)), "small": ((16, 6, 6), (32, 4, 2))}
+CONTRAST = 8.0  # what moves is a faint and tiny part of a frame, once the background is taken out
+
+
+class Pixels(nn.Module):
+    background: Tensor
+
+    def __init__(self, task: Task, config: DqnConfig) -> None:
+        super().__init__()
+        shape = task.input_shape
+        self.channels_last = shape[2] < shape[0]  # as in Gymnasium's own colour images
+        low, high = task.observation_range or (0, 1)
+        self.scale = (CONTRAST if config.standardize else 1) / (high - low)
+        self.register_buffer("background", torch.zeros(shape))
+        self.layers, channels = nn.Sequential(), shape[2 if self.channels_last else 0]
+        for outputs, kernel, stride in CONVOLUTIONS[config.cnn]:
+            self.layers.extend([nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(inplace=True)])
+            channels = outputs
+        self.size = self(self.background[None]).shape[1]
+
+    def fit(self, observations: Tensor) -> None:
+        self.background.copy_(observations.mean(0))
+
+    def forward(self, observation: Tensor) -> Tensor:
+        x = (observation - self.background).mul_(self.scale)
+        return self.layers(x.movedim(3, 1) if self.channels_last else x).flatten(1)
+
+
+class QNetwork(Policy):
+    def __init__(self, task: Task, config: DqnConfig, linear: Callable[[int, int], nn.Module] = nn.Linear) -> None:
+        super().__init__()
+        size, self.dueling = math.prod(task.input_shape), config.dueling
+        self.pixels = Pixels(task, config) if sees_pixels(task) else None
+        self.standardize = Standardizer(size) if config.standardize and not self.pixels else None
+        sizes = [self.pixels.size if self.pixels else size, *[config.hidden] * config.layers]
+        self.layers = mlp([*sizes, task.action_size + config.dueling], linear=linear)
+
+    def fit(self, observations: Tensor) -> None:
+        """Take the input's statistics from a batch."""
+        if self.pixels:
+            self.pixels.fit(observations)
+        elif self.standardize:
+            self.standardize.fit(observations.flatten(1))
+
+    def forward(self, observation: Tensor) -> Tensor:
+        x = self.pixels(observation) if self.pixels else observation.flatten(1)
+        output = self.layers(self.standardize(x) if self.standardize else x)
+        if not self.dueling:
+            return output
+        value, advantage = output[:, :1], output[:, 1:]
+        return value + advantage - advantage.mean(1, keepdim=True)
+
+    def act(self, observation: Tensor, context: StepContext) -> Tensor:
+        return self(observation)
+
+    def q(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self(observation).gather(1, action[:, None])

@@ -1,0 +1,83 @@
+"""Emulators with the usual preprocessing: idle starts, frame skip, the brighter of two frames, and 84×84 grey.
+
+ALE takes a new seed only by loading its game again, which costs as much as 400 steps. So an episode restores the
+game's first state, and its idle frames and sticky actions come from a generator of its own.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ale_py import Action, ALEInterface, LoggerMode, roms
+from numpy.typing import NDArray
+from PIL import Image
+
+from robustbench_rl.plugin import step_each
+from robustbench_rl_plugins.tasks.atari import SIDE, AtariConfig, Game
+
+Array = NDArray[Any]
+
+
+class Console:
+    def __init__(self, game: Game, config: AtariConfig) -> None:
+        self._game, self._config = game, config
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self._ale: Any = ALEInterface()
+        self._ale.setFloat("repeat_action_probability", 0.0)
+        self._ale.loadROM(roms.get_rom_path(game.rom))
+        self._ale.setDifficulty(config.difficulty)
+        self._ale.reset_game()
+        self._start, self._actions = self._ale.cloneState(), self._ale.getMinimalActionSet()
+
+    def reset(self, seed: int) -> Array:
+        self._rng = np.random.default_rng(int(np.random.SeedSequence(seed).generate_state(1)[0]))  # as Gymnasium's
+        self._held = Action.NOOP
+        self._ale.restoreState(self._start)
+        for _ in range(self._rng.integers(1, self._config.noops + 1)):
+            self._ale.act(Action.NOOP)
+        return _shrink(self._ale.getScreenGrayscale())
+
+    def step(self, action: int) -> tuple[Array, float, bool]:
+        ale, reward = self._ale, 0.0
+        for left, draw in zip(
+            range(self._config.frame_skip, 0, -1), self._rng.random(self._config.frame_skip), strict=True
+        ):
+            if left == 1:
+                before = ale.getScreenGrayscale()
+            if draw >= self._config.sticky:
+                self._held = self._actions[action]
+            reward += ale.act(self._held)
+        frame = _shrink(np.maximum(before, ale.getScreenGrayscale()))
+        return (frame, float(reward > 0), reward != 0) if self._game.rally else (frame, reward, ale.game_over())
+
+
+def _shrink(screen: Array) -> Array:
+    return np.asarray(Image.fromarray(screen).resize((SIDE, SIDE), Image.Resampling.BOX))
+
+
+def _frames(screens: Sequence[Array]) -> Array:
+    return np.stack(screens)[:, None] / np.float32(255)
+
+
+_idle: defaultdict[tuple[Game, AtariConfig], list[Console]] = defaultdict(list)
+
+
+class Consoles:
+    """Closing them keeps their emulators for the next batch."""
+
+    def __init__(self, game: Game, config: AtariConfig, count: int) -> None:
+        self._spare = _idle[game, config]
+        self._consoles = [self._spare.pop() if self._spare else Console(game, config) for _ in range(count)]
+
+    def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
+        return _frames([self._consoles[slot].reset(seed) for slot, seed in zip(slots, seeds, strict=True)])
+
+    def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
+        steps = step_each(Console.step, [self._consoles[slot] for slot in slots], actions)
+        screens, rewards, ended = zip(*steps, strict=True)
+        return _frames(screens), np.array(rewards), np.array(ended), np.zeros(len(slots), bool)
+
+    def close(self) -> None:
+        self._spare += self._consoles
+        self._consoles = []
