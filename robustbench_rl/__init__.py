@@ -10,7 +10,18 @@ from robustbench_rl.errors import InputError, RobustBenchError
 from robustbench_rl.version import __version__
 
 if TYPE_CHECKING:
-    from robustbench_rl.api import Certificate, Result, certify, collect, load_results, run, train
+    from robustbench_rl.api import (
+        Certificate,
+        Result,
+        certify,
+        collect,
+        load_results,
+        report,
+        run,
+        submit,
+        train,
+        verify,
+    )
 
 __all__ = [
     "Certificate",
@@ -21,8 +32,11 @@ __all__ = [
     "certify",
     "collect",
     "load_results",
+    "report",
     "run",
+    "submit",
     "train",
+    "verify",
 ]
 
 

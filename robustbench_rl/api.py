@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from robustbench_rl.errors import InputError
 from robustbench_rl.progress import Reporter
@@ -21,7 +21,11 @@ from robustbench_rl.workflow.recipes import Collected
 from robustbench_rl.workflow.runner import Resources, Runner
 from robustbench_rl.workflow.suite import read_suite
 
-__all__ = ["Certificate", "Result", "certify", "collect", "load_results", "run", "train"]
+if TYPE_CHECKING:
+    from robustbench_rl.workflow.submission import Submission
+    from robustbench_rl.workflow.verification import Verdict
+
+__all__ = ["Certificate", "Result", "certify", "collect", "load_results", "report", "run", "submit", "train", "verify"]
 
 Location = str | PathLike[str]
 
@@ -167,6 +171,64 @@ def collect(
 def load_results(*places: Location) -> list[Result]:
     """Every result in these folders and files (default: `results`). A damaged file is named on stderr."""
     return list(read_all(map(_path, places or ["results"]), Reporter().warn))
+
+
+def report(
+    *places: Location,
+    format: str | None = None,
+    output: Location | None = None,
+    task: str | Sequence[str] | None = None,
+    protocol: str | None = None,
+    view: str | Sequence[str] | None = None,
+    published: bool = False,
+) -> str | bytes:
+    """The leaderboard's tables as text, or its curves as the bytes of a PDF, SVG or PNG. With `output`, also a file.
+
+    With no place given, it reads `results` or, if there is no such folder, the published results.
+    """
+    from robustbench_rl.leaderboard.report import Request
+
+    request = Request(format, None if output is None else _path(output), _several(task), protocol, _several(view))
+    return request.fulfil([*map(_path, places)], published, Reporter().warn)
+
+
+def submit(*places: Location, to: Location = "leaderboards", dry_run: bool = False) -> "Submission":
+    """Check results for completeness and protocol, and file them all under `to`. Any problem raises `InputError`."""
+    from robustbench_rl.workflow import submission
+
+    return submission.submit([*map(_path, places or ["results"])], _path(to), dry_run=dry_run)
+
+
+def verify(
+    *places: Location,
+    sample: int | None = None,
+    seed: int | None = None,
+    episodes: int | None = None,
+    max_seconds: float | None = None,
+    trust: bool = False,
+    train: bool = False,
+    device: str = "auto",
+    jobs: int | None = None,
+    cluster: str | None = None,
+    quiet: bool = False,
+) -> "list[Verdict]":
+    """Run stored results again (default: the published ones), and return a verdict on each. Nothing is stored.
+
+    Code that a result names is imported only with `trust`. A damaged file raises `InputError`.
+    """
+    from robustbench_rl.leaderboard.sources import published
+    from robustbench_rl.workflow.verification import Verification
+
+    def refuse(problem: str) -> None:
+        raise InputError(problem)
+
+    asked = Verification.of(sample=sample, seed=seed, episodes=episodes, max_seconds=max_seconds, trust=trust)
+    resources = Resources.of(device=device, jobs=jobs, train=train, cluster=cluster)
+    return asked.verify(list(read_all(map(_path, places or [published()]), refuse)), resources, _reporter(quiet))
+
+
+def _several(value: str | Sequence[str] | None) -> list[str]:
+    return grid.several(value or [])
 
 
 def _grids(asked: Grid, suite: Location | None) -> list[Grid]:

@@ -42,6 +42,11 @@ def describe(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
 
 
+def printable(text: str) -> str:
+    """Text from a file as one line, with nothing in it that a terminal or a page would act on."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
+
+
 def hint(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid word, or else all of them."""
     choices = sorted(valid)

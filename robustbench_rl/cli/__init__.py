@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from robustbench_rl.cli import authoring, listing, making, scoring
+from robustbench_rl.cli import authoring, listing, making, publishing, scoring
 from robustbench_rl.version import __version__
 
 app = typer.Typer(
@@ -21,6 +21,10 @@ app.command()(scoring.certify)
 app.command()(making.train)
 app.command()(making.collect)
 app.command("list")(listing.show)
+app.command()(publishing.report)
+app.command()(publishing.app)
+app.command()(publishing.submit)
+app.command()(publishing.verify)
 app.command()(authoring.new_plugin)
 app.command()(authoring.check)
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from robustbench_rl.errors import InputError, describe
+from robustbench_rl.errors import InputError, describe, printable
 
 FAILED = 1
 BAD_INPUT = 2
@@ -37,7 +37,7 @@ def working() -> Iterator[None]:
         typer.echo("Interrupted. The same command carries on from here.", err=True)
         raise typer.Exit(INTERRUPTED) from None
     except Exception as error:
-        typer.echo(f"Error: {describe(error)}", err=True)
+        typer.echo("\n".join(map(printable, f"Error: {describe(error)}".split("\n"))), err=True)
         raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
 
 

@@ -49,6 +49,8 @@ class Plugin:
 
     name: str
     summary: str = ""
+    citation: str = ""
+    """The work to cite for it, in one line. Results carry it."""
     revision: int = 1
     """Raise it when behaviour changes: results and weights of other revisions are not reused."""
     config: type[Config] = Config

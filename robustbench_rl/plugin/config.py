@@ -1,7 +1,8 @@
 """Typed, frozen configs. Their fields are the keys of a spec."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from pathlib import Path
+from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -24,6 +25,25 @@ class Config(BaseModel):
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         """Defaults that depend on the task, or on the keys that were given."""
         return {}
+
+    def names_code(self) -> bool:
+        """Whether building the component may import or run something that a value names.
+
+        `verify` builds such a component only with `--trust`. Unless overridden, any free text or path counts.
+        """
+        fields = type(self).model_fields
+        return any(
+            isinstance(value, str | Path)
+            and value != fields[key].default
+            and not _is_choice(fields[key].annotation, value)
+            for key, value in self
+        )
+
+
+def _is_choice(annotation: Any, value: object) -> bool:
+    if get_origin(annotation) is Literal:
+        return value in get_args(annotation)
+    return any(_is_choice(member, value) for member in get_args(annotation))
 
 
 class PresetConfig(Config):

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
 from robustbench_rl.files import Record, digest
 from robustbench_rl.results.schema import Result
@@ -54,6 +54,21 @@ class Bounds(BaseModel):
 
 class Certificate(Bounds, Result):
     kind: Literal["certificate"] = "certificate"  # type: ignore[assignment]
+
+    @model_validator(mode="after")
+    def _certifiable(self) -> Self:
+        """So that its curve can always be worked out."""
+        if self.returns:
+            low, high = self.min_return, self.max_return
+            if not (self.sigma and self.sigma > 0 and 0.5 <= self.confidence < 1):
+                raise ValueError("its σ or confidence is out of range")
+            if (low is not None and min(self.returns) < low) or (high is not None and max(self.returns) > high):
+                raise ValueError("its returns pass its own bounds")
+            if self.band == "clopper-pearson":
+                known = low is not None and high is not None and 1 <= high // 1 - low // 1 <= 1e6
+                if not known or any(value % 1 for value in self.returns):
+                    raise ValueError("its band needs whole-number returns within known bounds")
+        return self
 
     @property
     def slot(self) -> str:

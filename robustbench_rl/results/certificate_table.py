@@ -32,18 +32,18 @@ def _curve(each: Certificate | SampleCertificate) -> Iterator[RenderableType]:
     for name in (name for name, values in columns.items() if values):
         table.add_column(name, justify="right")
     for radius, *values in zip(each.radii, *filter(None, columns.values()), strict=True):
-        table.add_row(f"{radius:g}", *("none" if value is None else _down(value) for value in values))
+        table.add_row(f"{radius:g}", *("none" if value is None else rounded_down(value) for value in values))
     yield table
     if each.certified is None:
         yield Text("Returns have no known floor, so only the median can be certified.", style="dim")
     if each.target is not None:
         found = {"mean": each.target_radius} if each.certified else {}
         for name, radius in (found | {"median": each.target_radius_median}).items():
-            reach = "at no radius" if radius is None else f"up to radius {_down(radius, 4)}"
+            reach = "at no radius" if radius is None else f"up to radius {rounded_down(radius, 4)}"
             yield Text(f"A {name} return of {each.target:g} is certified {reach}.")
 
 
-def _down(value: float, digits: int = 2) -> str:
+def rounded_down(value: float, digits: int = 2) -> str:
     """A lower bound is never rounded up."""
     nearest = round(value, digits)
     return f"{nearest if nearest <= value else nearest - 10**-digits:.{digits}f}"

@@ -57,6 +57,7 @@ class Provenance(_Part):
     """The hashes of the user's own files, by `name.key`."""
     live: str | None = None
     """A token that is unique to one run, where a component was a Python object and not an installed plugin."""
+    citations: list[str] = Field(default_factory=list)
     blind: bool = False
     """Whether the agent ignores its observations."""
     versions: dict[str, str]
@@ -130,6 +131,11 @@ class Result(Record):
         """A return on the scale where the task's references score 0 and 100."""
         references = self.provenance.references
         return 100 * (value - references.low) / (references.high - references.low) if references else None
+
+    @property
+    def label(self) -> str:
+        how = f"under {self.attack} ({self.protocol})" if self.kind == "run" else "certified"
+        return f"{self.agent} + {self.defense} {how} on {self.task}"
 
     @property
     def waived(self) -> bool:

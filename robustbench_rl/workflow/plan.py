@@ -76,6 +76,7 @@ class Plan:
                 weights=[WeightsUsed.model_validate(dict(card) | {"sha256": sha256}) for card, sha256 in cards],
                 files=cell.files,
                 live=uuid.uuid4().hex if any(is_live(part.plugin) for part in cell.components) else None,
+                citations=[*dict.fromkeys(part.plugin.citation for part in cell.components if part.plugin.citation)],
                 blind=BLIND in cell.entry.agent.offers,
                 versions=self._versions(task.libraries),
                 device=None,

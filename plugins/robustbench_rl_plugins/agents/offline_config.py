@@ -37,13 +37,19 @@ class CriticConfig(OfflineConfig):
 
 
 def offline_agent(
-    package: str, name: str, summary: str, config: type[OfflineConfig], update_seconds: Callable[[Any], float]
+    package: str,
+    name: str,
+    summary: str,
+    citation: str,
+    config: type[OfflineConfig],
+    update_seconds: Callable[[Any], float],
 ) -> list[AgentPlugin]:
     """An agent whose package has a module `method` with `build` and `Training` in it."""
     return [
         AgentPlugin(
             name=name,
             summary=summary,
+            citation=citation,
             config=config,
             needs=["continuous-actions", "vector-observations", "dataset"],
             offers=["critic"] if issubclass(config, CriticConfig) else [],

@@ -142,6 +142,8 @@ def register_attacks() -> list[AttackPlugin]:
         ),
         AttackPlugin(
             name="apgd",
+            citation="Croce and Hein. Reliable Evaluation of Adversarial Robustness with an Ensemble of Diverse "
+            "Parameter-free Attacks. ICML 2020.",
             summary="AutoPGD: the same with momentum and a step that adapts (Croce and Hein 2020)",
             config=ApgdConfig,
             needs=_gradient_needs,

@@ -7,6 +7,8 @@ from pydantic import Field
 
 from robustbench_rl.plugin import TEST_TIME, Config, DefensePlugin, PresetConfig, Task, hookimpl
 
+CITATION = "Kumar, Levine and Feizi. Policy Smoothing for Provably Robust Reinforcement Learning. ICLR 2022."
+
 
 class SmoothingConfig(Config):
     sigma: float = Field(gt=0, le=1e6, description="the noise's std; the default is the task's smallest")
@@ -32,6 +34,7 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="smoothing",
+            citation=CITATION,
             summary="Gaussian noise on each frame, for any agent (Kumar et al. 2022)",
             config=SmoothingConfig,
             smoothing=lambda config: config.sigma,

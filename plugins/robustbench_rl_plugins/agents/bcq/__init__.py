@@ -34,6 +34,12 @@ class BcqConfig(CriticConfig):
 @hookimpl
 def register_agents() -> list[AgentPlugin]:
     summary = "Batch-constrained Q-learning, trained offline (Fujimoto et al. 2019)"
+    citation = "Fujimoto, Meger and Precup. Off-Policy Deep Reinforcement Learning without Exploration. ICML 2019."
     return offline_agent(
-        __name__, "bcq", summary, BcqConfig, lambda c: 0.006 + 0.0013 * (c.hidden / 128) ** 2 * (c.samples + 4)
+        __name__,
+        "bcq",
+        summary,
+        citation,
+        BcqConfig,
+        lambda c: 0.006 + 0.0013 * (c.hidden / 128) ** 2 * (c.samples + 4),
     )

@@ -39,6 +39,12 @@ class CqlConfig(CriticConfig):
 @hookimpl
 def register_agents() -> list[AgentPlugin]:
     summary = "Conservative Q-learning, trained offline (Kumar et al. 2020)"
+    citation = "Kumar et al. Conservative Q-Learning for Offline Reinforcement Learning. NeurIPS 2020."
     return offline_agent(
-        __name__, "cql", summary, CqlConfig, lambda c: 0.008 + 0.0015 * (c.hidden / 128) ** 2 * (3 * c.samples + 2)
+        __name__,
+        "cql",
+        summary,
+        citation,
+        CqlConfig,
+        lambda c: 0.008 + 0.0015 * (c.hidden / 128) ** 2 * (3 * c.samples + 2),
     )

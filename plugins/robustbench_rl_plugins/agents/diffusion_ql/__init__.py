@@ -22,6 +22,7 @@ class DiffusionQlConfig(CriticConfig):
         "activation": "mish",
         "actor_lr": 3e-4,
         "diffusion_steps": 10,
+        "eta": 1.0,
         "average": 0.995,
         "average_after": 1_000,
         "candidates": 50,
@@ -33,7 +34,7 @@ class DiffusionQlConfig(CriticConfig):
     activation: Literal["relu", "mish"] = Field(default="relu", description="mish is far slower on a CPU")
     actor_lr: float = Field(default=1e-3, gt=0, description="the actor's learning rate")
     diffusion_steps: int = Field(default=3, ge=1, le=100, description="T: steps in the chain that draws an action")
-    eta: float = Field(default=1.0, ge=0, description="η: weight of the normalised Q against the cloning term")
+    eta: float = Field(default=5.0, ge=0, description="η: weight of the normalised Q against the cloning term")
     samples: int = Field(default=1, ge=1, le=100, description="actions in the target; several make it a max backup")
     average: float = Field(default=0.9, ge=0, lt=1, description="decay of the target actor, every 5 updates")
     average_after: int = Field(default=0, ge=0, description="updates before the target actor starts to move")
@@ -52,4 +53,5 @@ def _seconds(config: DiffusionQlConfig) -> float:
 @hookimpl
 def register_agents() -> list[AgentPlugin]:
     summary = "A diffusion policy guided by Q, trained offline (Wang et al. 2023)"
-    return offline_agent(__name__, "diffusion-ql", summary, DiffusionQlConfig, _seconds)
+    citation = "Wang et al. Diffusion Policies as an Expressive Policy Class for Offline RL. ICLR 2023."
+    return offline_agent(__name__, "diffusion-ql", summary, citation, DiffusionQlConfig, _seconds)

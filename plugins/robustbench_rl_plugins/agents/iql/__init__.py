@@ -32,4 +32,5 @@ class IqlConfig(CriticConfig):
 @hookimpl
 def register_agents() -> list[AgentPlugin]:
     summary = "Implicit Q-learning, trained offline (Kostrikov et al. 2022)"
-    return offline_agent(__name__, "iql", summary, IqlConfig, lambda c: 0.004 + 0.004 * (c.hidden / 128) ** 2)
+    citation = "Kostrikov, Nair and Levine. Offline Reinforcement Learning with Implicit Q-Learning. ICLR 2022."
+    return offline_agent(__name__, "iql", summary, citation, IqlConfig, lambda c: 0.004 + 0.004 * (c.hidden / 128) ** 2)

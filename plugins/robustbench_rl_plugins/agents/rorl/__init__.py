@@ -25,6 +25,8 @@ PAPER: dict[str | None, tuple[float, ...]] = {
     "kitchen": (1.0, 0.005, 0.5, 1.0, 0.5, 1e-6),
     "relocate": (1.0, 0.001, 0.5, 3.0, 2.0, 2e-6),
 }
+# Five small critics disagree too little for the paper's λ to keep the policy near the data.
+COMPACT = {"ood_weight": 0.5, "lam": 10.0, "final_lam": 10.0, "lam_decay": 0.0}
 
 
 class RorlConfig(CriticConfig):
@@ -57,7 +59,9 @@ class RorlConfig(CriticConfig):
         own: dict[str, Any] = super().defaults(task, given)
         if values := PAPER.get(f"{task.family}-{task.defaults.get('grade')}") or PAPER.get(task.family):
             own |= dict(zip(KEYS, values, strict=True))
-        if given.get("preset") == "paper" and task.family == "halfcheetah":
+        if given.get("preset") != "paper":
+            return own | COMPACT
+        if task.family == "halfcheetah":
             own["samples"] = 10
         return own
 
@@ -70,4 +74,5 @@ def _seconds(config: RorlConfig) -> float:
 @hookimpl
 def register_agents() -> list[AgentPlugin]:
     summary = "An ensemble SAC with smoothed critics and policy, trained offline (Yang et al. 2022)"
-    return offline_agent(__name__, "rorl", summary, RorlConfig, _seconds)
+    citation = "Yang et al. RORL: Robust Offline Reinforcement Learning via Conservative Smoothing. NeurIPS 2022."
+    return offline_agent(__name__, "rorl", summary, citation, RorlConfig, _seconds)

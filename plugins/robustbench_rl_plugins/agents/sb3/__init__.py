@@ -11,6 +11,10 @@ class Sb3Config(Config):
     path: Path = Field(description="the .zip that model.save wrote")
     normalize: Path | None = Field(default=None, description="its VecNormalize file, if it was trained with one")
 
+    def names_code(self) -> bool:
+        """Neither file is ever unpickled freely."""
+        return False
+
 
 def _offers(config: Sb3Config) -> list[str]:
     from robustbench_rl_plugins.agents.sb3.archive import Archive

@@ -16,4 +16,7 @@ class Td3BcConfig(CriticConfig):
 @hookimpl
 def register_agents() -> list[AgentPlugin]:
     summary = "TD3 with a cloning term, trained offline (Fujimoto and Gu 2021)"
-    return offline_agent(__name__, "td3bc", summary, Td3BcConfig, lambda c: 0.003 + 0.003 * (c.hidden / 128) ** 2)
+    citation = "Fujimoto and Gu. A Minimalist Approach to Offline Reinforcement Learning. NeurIPS 2021."
+    return offline_agent(
+        __name__, "td3bc", summary, citation, Td3BcConfig, lambda c: 0.003 + 0.003 * (c.hidden / 128) ** 2
+    )

@@ -109,6 +109,8 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="dmbp",
+            citation="Yang and Xu. DMBP: Diffusion Model-Based Predictor for Robust Offline Reinforcement Learning "
+            "against State Observation Perturbations. ICLR 2024.",
             summary="A diffusion model that denoises or infills each state from the last few (Yang and Xu 2024)",
             config=DmbpConfig,
             needs=_needs,

@@ -21,15 +21,24 @@ class EnvConfig(Config):
 class GymConfig(EnvConfig):
     id: str = Field(description="a Gymnasium id, or module:Id to import the module that registers it")
 
+    def names_code(self) -> bool:
+        return ":" in self.id
+
 
 class MinariConfig(EnvConfig):
     id: str = Field(description="a Minari id; downloaded if it is not on this machine")
     env: str | None = Field(default=None, description="a Gymnasium id, in place of the dataset's own")
 
+    def names_code(self) -> bool:
+        return ":" in (self.env or "")
+
 
 class D4rlConfig(EnvConfig):
     path: Path = Field(description="an HDF5 file in D4RL's layout")
     env: str = Field(description="the Gymnasium id that the data came from")
+
+    def names_code(self) -> bool:
+        return ":" in self.env
 
 
 @hookimpl

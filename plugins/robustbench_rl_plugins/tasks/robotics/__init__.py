@@ -20,6 +20,9 @@ KITCHEN = {"complete": (280, "slide cabinet"), "partial": (450, "slide cabinet")
 class RoboticsConfig(Config):
     dataset: str | None = Field(default=None, description="the Minari id of a dataset to use in place of D4RL's")
 
+    def names_code(self) -> bool:
+        return False
+
 
 def _build(maker: str, name: str, config: RoboticsConfig) -> Task:
     from robustbench_rl_plugins.tasks.robotics import tasks

@@ -1,0 +1,1 @@
+"""The Streamlit app. It shows what `leaderboard` works out from result files, and imports no torch."""

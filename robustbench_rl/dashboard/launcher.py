@@ -1,0 +1,26 @@
+"""Starting the app from an installed package, where there is no checkout's configuration."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from robustbench_rl.errors import InputError
+
+NO_PUBLISHED = "--no-published"
+OPTIONS = (
+    "--server.address=127.0.0.1",
+    "--server.showEmailPrompt=false",
+    "--server.fileWatcherType=none",
+    "--browser.gatherUsageStats=false",
+    "--client.toolbarMode=viewer",
+)
+
+
+def launch(places: Sequence[Path], port: int | None, *, published: bool) -> None:
+    for place in places:
+        if not place.exists():
+            raise InputError(f"there is no file or folder {place}")
+    from streamlit.web import cli
+
+    options = [*OPTIONS, *([f"--server.port={port}"] if port else [])]
+    arguments = [*([] if published else [NO_PUBLISHED]), *(str(place.resolve()) for place in places)]
+    cli.main(["run", str(Path(__file__).parent / "script" / "leaderboard.py"), *options, "--", *arguments], "streamlit")

@@ -1,0 +1,124 @@
+"""An entry: one agent and defense on one board, over however many training seeds."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
+
+from robustbench_rl.grouping import grouped
+from robustbench_rl.leaderboard.estimates import Estimate
+from robustbench_rl.results.certificate import Certificate
+from robustbench_rl.results.schema import Result
+
+NOT_RUN = "not run"
+
+
+@dataclass(eq=False)
+class Victim:
+    """One training seed."""
+
+    runs: dict[str, list[Result]] = field(default_factory=dict)
+    """By column, with skips and failures."""
+    certificates: list[Certificate] = field(default_factory=list)
+
+    def scored(self, column: str) -> list[Result]:
+        """For each evaluation seed, its longest run, of which any shorter one is a part. Never the best one."""
+        found = [result for result in self.runs.get(column, ()) if result.returns]
+        if len(found) < 2:
+            return found
+        by_seed = sorted(grouped(found, lambda result: result.seed).items())
+        return [max(runs, key=lambda run: (run.episodes, run.provenance.created)) for _, runs in by_seed]
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """An entry under one attack: an estimate, in the board's unit, or a gap."""
+
+    results: Sequence[Result] = ()
+    estimate: Estimate | None = None
+    reason: str | None = None
+    waived: bool = False
+
+
+@dataclass(eq=False)
+class Entry:
+    agent: str
+    defense: str
+    """Both are specs without their training seed."""
+    note: str
+    """What tells it from another entry of the same specs: its folder, or other weights."""
+    victims: list[Victim]
+    example: Result
+    _cells: dict[str, Cell] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"{self.agent} + {self.defense}" + (f" ({self.note})" if self.note else "")
+
+    @property
+    def blind(self) -> bool:
+        return self.example.provenance.blind
+
+    @cached_property
+    def attacked(self) -> list[Victim]:
+        return [victim for victim in self.victims if victim.runs]
+
+    @cached_property
+    def columns(self) -> set[str]:
+        return {column for victim in self.victims for column in victim.runs}
+
+    def cell(self, column: str) -> Cell:
+        if column not in self._cells:
+            self._cells[column] = self._cell(column)
+        return self._cells[column]
+
+    def _cell(self, column: str) -> Cell:
+        """Every training seed must have scores: leaving out one that failed would flatter the rest."""
+        found = [victim.scored(column) for victim in self.attacked]
+        if found and all(found):
+            results = [result for runs in found for result in runs]
+            samples = [_in_unit(runs) for runs in found]
+            if len(found) > 1:
+                return Cell(results, Estimate([fmean(sample) for sample in samples]))
+            return Cell(results, Estimate(samples[0], tuple((run.seed, run.episodes) for run in results)))
+        lacking = [victim for victim, runs in zip(self.attacked, found, strict=True) if not runs]
+        gaps = [result for victim in lacking for result in victim.runs.get(column, ())]
+        if not gaps and self.blind:
+            return Cell(reason="the agent ignores its observations", waived=True)
+        if not gaps:
+            return Cell(
+                reason=f"{NOT_RUN} for {len(lacking)} of {len(found)} training seeds" if any(found) else NOT_RUN
+            )
+        gap = min(gaps, key=lambda result: result.waived)
+        return Cell(gaps, reason=f"{gap.status}: {gap.reason}", waived=gap.waived and not any(found))
+
+    @cached_property
+    def budget(self) -> str:
+        """What training one seed took."""
+        used = self.example.provenance.weights
+        if not used:
+            return "not trained here"
+        other: Counter[str] = Counter()
+        for each in used:
+            other.update(each.budget)
+        updates = " + ".join(_count(each.steps) for each in used)
+        return ", ".join(
+            [f"{updates} updates", *(f"{_count(n)} {name.replace('_', ' ')}" for name, n in other.items())]
+        )
+
+
+def _in_unit(results: Iterable[Result]) -> list[float]:
+    values: list[float] = []
+    for result in results:
+        if references := result.provenance.references:
+            low, scale = references.low, 100 / (references.high - references.low)
+            values += [scale * (value - low) for value in result.returns or ()]
+        else:
+            values += result.returns or ()
+    return values
+
+
+def _count(number: int) -> str:
+    size, suffix = next(((s, x) for s, x in ((10**6, "M"), (10**3, "k")) if number >= s), (1, ""))
+    return f"{float(f'{number / size:.3g}'):g}{suffix}"

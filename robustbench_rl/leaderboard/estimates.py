@@ -1,0 +1,75 @@
+"""Means with their intervals, and which differences between them are more than noise."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
+
+LEVEL = 0.05
+
+
+@cache
+def critical(freedom: int, level: float = LEVEL) -> float:
+    """Student's t for a two-sided test."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 1 - level / 2)) if freedom > 0 else math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    values: Sequence[float]
+    """Independent draws: episodes' returns or, with several training seeds, each seed's mean."""
+    pairing: Hashable = None
+    """Two estimates with the same one, unless it is None, come from the same starts, in the same order."""
+
+    @cached_property
+    def mean(self) -> float:
+        return fmean(self.values)
+
+    @cached_property
+    def error(self) -> float:
+        """The mean's standard error. One value has an unknown one."""
+        count = len(self.values)
+        return math.dist(self.values, [self.mean] * count) / math.sqrt(count * (count - 1)) if count > 1 else math.inf
+
+    @property
+    def margin(self) -> float | None:
+        """Half of the 95% interval."""
+        return critical(len(self.values) - 1) * self.error if len(self.values) > 1 else None
+
+    def pairs_with(self, other: "Estimate") -> bool:
+        return self.pairing is not None and self.pairing == other.pairing
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        """The differences, episode by episode."""
+        return Estimate([one - another for one, another in zip(self.values, other.values, strict=True)])
+
+
+def margins(estimates: Sequence[Estimate]) -> NDArray[np.float64]:
+    """For every two estimates, half of the 95% interval of their difference: paired if they pair, else Welch's."""
+    variance = np.array([each.error for each in estimates]) ** 2
+    freedom = np.array([len(each.values) - 1 for each in estimates])
+    total = variance[:, None] + variance
+    with np.errstate(all="ignore"):
+        share = variance**2 / freedom
+        joint = np.nan_to_num(total**2 / (share[:, None] + share), nan=1, posinf=1).clip(1).astype(np.int64)
+    for pairing in {each.pairing for each in estimates if each.pairing is not None and len(each.values) > 1}:
+        members = [i for i, each in enumerate(estimates) if each.pairing == pairing]
+        values, block = np.array([estimates[i].values for i in members]), np.ix_(members, members)
+        total[block] = (total[block] - 2 * np.atleast_2d(np.cov(values)) / values.shape[1]).clip(0)
+        joint[block] = values.shape[1] - 1
+    table = np.zeros(joint.max() + 1)
+    for each in np.flatnonzero(np.bincount(joint.ravel())):
+        table[each] = critical(int(each))
+    return np.nan_to_num(table[joint] * np.sqrt(total), nan=np.inf, posinf=np.inf)
+
+
+def within_noise(estimates: Sequence[Estimate]) -> NDArray[np.bool_]:
+    """For every two estimates, whether that interval holds zero. No allowance is made for the number of pairs."""
+    means = np.array([each.mean for each in estimates])
+    return np.abs(means[:, None] - means) <= margins(estimates) + 1e-9

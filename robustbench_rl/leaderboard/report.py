@@ -1,0 +1,100 @@
+"""What `report` writes: every board's tables, or its figures."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from robustbench_rl.errors import InputError, hint
+from robustbench_rl.files import atomic, require_writable
+from robustbench_rl.leaderboard import certified, curves, formats, reported, sources, tables
+from robustbench_rl.leaderboard.boards import Board
+from robustbench_rl.leaderboard.ranking import standings
+
+VIEWS = ("scores", "certificates", "paper")
+MAX_SERIES = 18
+MAX_PANELS = 36
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: str | None
+    output: Path | None
+    tasks: Sequence[str]
+    protocol: str | None
+    views: Sequence[str]
+
+    def fulfil(self, places: Sequence[Path], published: bool, warn: Callable[[str], None]) -> str | bytes:
+        by_suffix = {f".{suffix}": kind for kind, suffix in formats.SUFFIXES.items()}
+        usual = by_suffix.get(self.output.suffix.lower(), "table") if self.output else "table"
+        kind = _choice("format", self.kind or usual, formats.SUFFIXES)
+        views = [_choice("view", view, VIEWS) for view in self.views]
+        places = places or sources.default_folders()
+        shelf = sources.read(places, sources.published() if published or not places else None)
+        for problem in shelf.problems:
+            warn(problem)
+        if not shelf.boards:
+            raise InputError(f"there is no result in {places[0]}. Fill it with: {sources.how_to_fill(places[0])}")
+        made = report(self._chosen(shelf.boards), kind, views)
+        if self.output:
+            if self.output.is_dir():
+                raise InputError(f"{self.output} is a folder. Name a file to write")
+            require_writable(self.output.parent)
+            with atomic(self.output) as draft:
+                draft.write_bytes(made.encode() if isinstance(made, str) else made)
+        return made
+
+    def _chosen(self, boards: Sequence[Board]) -> Sequence[Board]:
+        """A task goes by its spec, or by its name alone."""
+
+        def names(board: Board) -> set[str]:
+            return {board.task.lower(), board.task.partition(":")[0].lower()}
+
+        if self.tasks:
+            tasks = {_choice("task here named", task, set().union(*map(names, boards))) for task in self.tasks}
+            boards = [board for board in boards if tasks & names(board)]
+        if self.protocol:
+            protocol = _choice("result under the protocol", self.protocol, {board.protocol for board in boards})
+            boards = [board for board in boards if board.protocol == protocol]
+        return boards
+
+
+def _choice(what: str, value: str, valid: Collection[str]) -> str:
+    if (chosen := value.strip().lower()) not in valid:
+        raise InputError(f"there is no {what} '{value}'. {hint(chosen, valid)}")
+    return chosen
+
+
+def report(boards: Sequence[Board], kind: str, views: Sequence[str]) -> str | bytes:
+    """With no views named: the scores and the certificates."""
+    views = views or VIEWS[:2]
+    if kind in formats.FIGURE_FORMATS:
+        figures = [figure for board in boards for figure in _figures(board, views)]
+        if not figures:
+            raise InputError("there is no curve to draw: that takes an attack with a size, or a certificate")
+        if kind != "pdf" and len(figures) > MAX_PANELS:
+            raise InputError(
+                f"these results make {len(figures)} figures, and one image holds {MAX_PANELS}. "
+                "Choose with --task, --protocol or --view, or take a PDF, which has a page for each"
+            )
+        return formats.draw(figures, kind)
+    if not (found := [table for board in boards for table in _tables(board, views)]):
+        raise InputError(f"these results have nothing for the view '{views[0]}'")
+    return formats.write(found, kind)
+
+
+def _tables(board: Board, views: Sequence[str]) -> Iterator[tables.Table]:
+    if "scores" in views and standings(board):
+        yield tables.leaderboard(board)
+        yield from tables.other_attacks(board)
+    if "certificates" in views and (shown := certified.certificates(board)):
+        yield certified.table(board, shown)
+    if "paper" in views and (compared := reported.comparisons(board)):
+        yield reported.table(board, compared)
+
+
+def _figures(board: Board, views: Sequence[str]) -> Iterator[curves.Figure]:
+    if "scores" in views:
+        for figure in curves.robustness(board):
+            yield figure if len(figure.series) <= len(curves.COLOURS) else figure.fullest(MAX_SERIES)
+    if "certificates" in views:
+        yield from certified.figures(board)

@@ -1,0 +1,87 @@
+"""Our scores beside those that the DMBP paper reports. Those are never ranked, and always labelled."""
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+from robustbench_rl.leaderboard.boards import Board
+from robustbench_rl.leaderboard.entries import Entry
+from robustbench_rl.leaderboard.estimates import Estimate
+from robustbench_rl.leaderboard.ranking import clean_column
+from robustbench_rl.leaderboard.sources import published
+from robustbench_rl.leaderboard.tables import Item, Table, names, number
+from robustbench_rl.registry.specs import without
+
+FILE = "reported/dmbp-yang-xu-2024.csv"
+LABEL = "Reported by its authors, on other data"
+DIFFERENCES = (
+    "Data: the paper trains on D4RL's datasets, in the older mujoco-py environments. Our locomotion datasets follow "
+    "D4RL's recipes with our own SAC, in Gymnasium's v5 environments, and are a fifth of the size or more.",
+    "Size: the paper's agents train for a million updates or more, and its denoiser for 300,000. The Training column "
+    "gives ours.",
+    "Evaluation: the paper's denoiser sees four true states at the start and, under MAD, remembers the mean of all "
+    "the attacker's candidates. Here it sees only what is delivered. Under strict, the first observation is attacked "
+    "too, and the denoiser is not told the attack's size.",
+    "Spread: theirs is a standard deviation over 100 episodes of five checkpoints. Ours is a 95% interval of the mean.",
+    "The paper takes no gradient through the denoiser, so it has no figure for pgd.",
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    entry: Entry
+    attack: str
+    ours: Estimate
+    score: float
+    std: float
+    table: str
+
+
+@cache
+def _figures() -> dict[tuple[str, str, str], list[dict[str, str]]]:
+    found: dict[tuple[str, str, str], list[dict[str, str]]] = {}
+    with (published() / FILE).open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            found.setdefault((row["task"], row["agent"], row["defense"]), []).append(row)
+    return found
+
+
+@lru_cache(maxsize=64)
+def comparisons(board: Board) -> list[Comparison]:
+    return list(_comparisons(board)) if has_figures(board) else []
+
+
+def has_figures(board: Board) -> bool:
+    return bool(board.references) and any(task == board.task.partition(":")[0] for task, _, _ in _figures())
+
+
+def _comparisons(board: Board) -> Iterator[Comparison]:
+    """Only the methods as the paper has them compare: no chain, and no key but the preset and the chain's start."""
+    for entry in sorted(board.entries, key=lambda entry: entry.label):
+        key = board.task.partition(":")[0], without(entry.agent, "preset"), without(entry.defense, "preset", "k")
+        for row in _figures().get(key, ()):
+            if ours := entry.cell(row["attack"]).estimate:
+                yield Comparison(entry, row["attack"], ours, float(row["score"]), float(row["std"]), row["table"])
+
+
+def table(board: Board, shown: list[Comparison]) -> Table:
+    caption = "Normalised scores. The paper is Yang and Xu, ICLR 2024. The two columns are not like for like."
+    header = ["Agent", "Defense", "Attack", "Ours ± 95% interval", f"{LABEL} ± std", "Its table", "Training"]
+    made = Table(f"{board.title}: against the DMBP paper", caption, header, notes=[*DIFFERENCES])
+    for each in shown:
+        attack, theirs = "Clean" if each.attack == clean_column(board) else each.attack, f"{each.score:.1f}"
+        made.rows.append(
+            [
+                *names(each.entry),
+                Item(attack),
+                number(each.ours, 1, strong=True),
+                Item(theirs, "number", f"{each.std:.1f}"),
+                Item(each.table),
+                Item(each.entry.budget),
+            ]
+        )
+        about = {"task": board.task, "protocol": board.protocol, "agent": each.entry.agent}
+        about |= {"defense": each.entry.defense, "note": each.entry.note, "attack": each.attack}
+        made.records.append(about | {"value": each.ours.mean, "reported_by_its_authors_on_other_data": each.score})
+    return made

@@ -1,0 +1,188 @@
+"""Tables as plain text and numbers, ready for any format."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from robustbench_rl.leaderboard.boards import Board
+from robustbench_rl.leaderboard.curves import Figure
+from robustbench_rl.leaderboard.entries import Cell, Entry
+from robustbench_rl.leaderboard.estimates import Estimate
+from robustbench_rl.leaderboard.ranking import NOT_LEARNED, WAIVER, Standing, flags, standings
+
+EXTRA_COLUMNS = 7
+MAX_RUNS = 4
+MEANINGS = {
+    WAIVER: "an attack that needs a critic is waived, so the worst case is over fewer attacks",
+    NOT_LEARNED: "its clean interval is not above those of the agents that ignore their observations",
+    "random-beats-adaptive": "noise of the same size does more harm, so an attack is missing the worst case",
+    "return-rises-with-eps": "a smaller budget of the same attack does more harm",
+    "below-certificate": "an attacked mean lies below the certificate, which points to a bug",
+}
+
+
+@dataclass(frozen=True)
+class Item:
+    text: str
+    style: Literal["text", "number", "strong", "gap"] = "text"
+    margin: str = ""
+    """Half of an interval, to show after the number."""
+    mark: str = ""
+    """The number of a note, or `!` for a doubt."""
+    hint: str = ""
+
+    def __str__(self) -> str:
+        margin = f" ± {self.margin}" if self.margin else ""
+        return f"{self.text}{margin}" + (f" {self.mark}" if self.mark else "")
+
+
+@dataclass
+class Table:
+    title: str
+    caption: str
+    header: list[str]
+    rows: list[list[Item]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    records: list[dict[str, Any]] = field(default_factory=list)
+    """The same at full precision, one for each number, for a spreadsheet."""
+    _reasons: dict[str, str] = field(default_factory=dict)
+
+    def numeric(self, column: int) -> bool:
+        return any(row[column].style != "text" for row in self.rows)
+
+    def gap(self, reason: str) -> Item:
+        """A dash that points to a note."""
+        if reason not in self._reasons:
+            self._reasons[reason] = f"[{len(self._reasons) + 1}]"
+            self.notes.append(f"{self._reasons[reason]} {reason}")
+        return Item("–", "gap", mark=self._reasons[reason], hint=reason)
+
+
+def digits(board: Board) -> int:
+    """Decimals: more where every return is small, as wins and losses are."""
+    return 1 if board.references or any(abs(result.mean or 0) > 5 for _, result in board.results) else 2
+
+
+def number(estimate: Estimate, places: int, *, strong: bool = False, doubts: Sequence[str] = ()) -> Item:
+    margin = "" if estimate.margin is None else f"{estimate.margin:.{places}f}"
+    text = f"{estimate.mean:z.{places}f}"
+    return Item(text, "strong" if strong else "number", margin, "!" if doubts else "", ", ".join(doubts))
+
+
+def leaderboard(board: Board, shown: Sequence[Standing] | None = None) -> Table:
+    """`shown` picks rows. Ranks are always those of the whole board."""
+    attacks = ["Clean" if _is_clean(board, attack) else attack for attack in board.standard]
+    header = ["Rank", "Agent", "Defense", "Worst case", "Within noise of", "Average", *attacks]
+    table = Table(board.title, _caption(board), [*header, "Seeds", "Training", "Flags"])
+    shown, places = standings(board) if shown is None else shown, digits(board)
+    for each in shown:
+        entry, peers = each.entry, _peers(each)
+        unranked = "unranked, because a standard attack has no score"
+        cells = [_cell(table, board, entry.cell(attack), places) for attack in board.standard]
+        table.rows.append(
+            [
+                Item(str(each.rank or "–"), "number"),
+                *names(entry),
+                number(each.worst, places, strong=True) if each.worst else table.gap(unranked),
+                Item(peers, "number"),
+                Item("" if each.average is None else f"{each.average:z.{places}f}", "number"),
+                *cells,
+                Item(_seeds(entry), "number"),
+                Item(entry.budget),
+                Item(", ".join(each.flags)),
+            ]
+        )
+        about = _about(board, entry) | {"rank": each.rank, "within_noise_of": peers}
+        table.records.append(about | _record("worst case", each.worst, None if each.worst else unranked, each.flags))
+        table.records.append(about | {"attack": "average", "value": each.average})
+        table.records += [about | _cell_record(board, entry, attack) for attack in board.standard]
+    raised = {flag for each in shown for flag in each.flags}
+    table.notes += [f"{flag}: {meaning}" for flag, meaning in MEANINGS.items() if flag in raised]
+    if any(_seeds(each.entry) == "1*" for each in shown):
+        table.notes.append("* One training seed: the interval is over episodes, and says nothing of other seeds.")
+    if any(len(each.entry.attacked) > 1 for each in shown):
+        table.notes.append("With several training seeds, intervals are over the seeds' means.")
+    return table
+
+
+def other_attacks(board: Board, shown: Sequence[Standing] | None = None) -> Iterator[Table]:
+    """Scores under attacks that do not count towards the rank."""
+    shown, places = standings(board) if shown is None else shown, digits(board)
+    present = {column for each in shown for column in each.entry.columns} - {*board.standard}
+    extra = sorted(present, key=lambda name: (name.partition(":")[0], board.columns[name].threat.size, name))
+    for first in range(0, len(extra), EXTRA_COLUMNS):
+        columns = extra[first : first + EXTRA_COLUMNS]
+        caption = f"{board.unit} ± 95% interval. These attacks do not count towards the rank."
+        table = Table(f"{board.title}: other attacks", caption, ["Agent", "Defense", *columns])
+        for entry in (each.entry for each in shown if not each.entry.columns.isdisjoint(columns)):
+            table.rows.append([*names(entry), *(_cell(table, board, entry.cell(name), places) for name in columns)])
+            ran = (name for name in columns if name in entry.columns)
+            table.records += [_about(board, entry) | _cell_record(board, entry, name) for name in ran]
+        yield table
+
+
+def curve(figure: Figure, places: int) -> Table:
+    """The numbers behind a figure."""
+    sizes = sorted({point.x for series in figure.series for point in series.points})
+    caption = f"{figure.y_label} ± 95% interval, by {figure.x_label[0].lower()}{figure.x_label[1:]}."
+    table = Table(f"{figure.title} on {figure.subtitle}", caption, ["Entry", *(f"{size:g}" for size in sizes)])
+    for series in figure.series:
+        found = {
+            p.x: Item(f"{p.y:z.{places}f}", "number", f"{p.margin:.{places}f}" if p.margin else "")
+            for p in series.points
+        }
+        table.rows.append([Item(series.label), *(found.get(size, Item("–", "gap")) for size in sizes)])
+        table.records += [
+            {"entry": series.label, "attack": p.label, "size": p.x, "value": p.y, "margin": p.margin}
+            for p in series.points
+        ]
+    return table
+
+
+def names(entry: Entry) -> list[Item]:
+    return [Item(entry.agent + (f" ({entry.note})" if entry.note else "")), Item(entry.defense)]
+
+
+def _caption(board: Board) -> str:
+    counts = sorted({result.episodes for _, result in board.results if result.kind == "run"}) or [0]
+    episodes = f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
+    text = f"{board.unit} ± 95% interval; {episodes} episodes a run; {board.environment}."
+    if references := board.references:
+        text += f" 0 and 100 are returns of {references.low:.0f} and {references.high:.0f}: {references.source}."
+    return text + " The worst case is the lowest mean under these attacks; the average leaves out the clean score."
+
+
+def _is_clean(board: Board, attack: str) -> bool:
+    return attack in board.columns and board.columns[attack].threat.kind == "none"
+
+
+def _seeds(entry: Entry) -> str:
+    return "1*" if len(entry.attacked) == 1 else str(len(entry.attacked))
+
+
+def _peers(standing: Standing) -> str:
+    runs = list(dict.fromkeys(str(low) if low == high else f"{low} to {high}" for low, high in standing.peers))
+    return ", ".join(runs if len(runs) <= MAX_RUNS else [*runs[:2], "…", runs[-1]])
+
+
+def _cell(table: Table, board: Board, cell: Cell, places: int) -> Item:
+    return number(cell.estimate, places, doubts=flags(board, cell)) if cell.estimate else table.gap(cell.reason or "")
+
+
+def _about(board: Board, entry: Entry) -> dict[str, Any]:
+    setting = {"task": board.task, "protocol": board.protocol, "environment": board.variant or board.environment}
+    victim = {"agent": entry.agent, "defense": entry.defense, "note": entry.note}
+    return setting | victim | {"training_seeds": len(entry.attacked), "training": entry.budget, "unit": board.unit}
+
+
+def _record(attack: str, estimate: Estimate | None, reason: str | None, doubts: Sequence[str]) -> dict[str, Any]:
+    record: dict[str, Any] = {"attack": attack, "value": estimate and estimate.mean, "low": None, "high": None}
+    if estimate and estimate.margin is not None:
+        record |= {"low": estimate.mean - estimate.margin, "high": estimate.mean + estimate.margin}
+    return record | {"flags": ", ".join(doubts), "reason": reason}
+
+
+def _cell_record(board: Board, entry: Entry, attack: str) -> dict[str, Any]:
+    cell = entry.cell(attack)
+    episodes = sum(result.episodes for result in cell.results) if cell.estimate else None
+    return _record(attack, cell.estimate, cell.reason, flags(board, cell)) | {"episodes": episodes}

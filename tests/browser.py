@@ -1,0 +1,97 @@
+"""A Streamlit server on 127.0.0.1, and a headless Chromium to look at it with."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from selenium import webdriver
+from selenium.common.exceptions import StaleElementReferenceException, WebDriverException
+from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.wait import WebDriverWait
+
+ROOT = Path(__file__).parents[1]
+QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(*words, cwd=ROOT):
+    """Run `python -m WORDS`, and yield the address that it prints, with its process."""
+    variables = {
+        "STREAMLIT_SERVER_PORT": str(free_port()),
+        "STREAMLIT_SERVER_HEADLESS": "true",
+        "PYTHONUNBUFFERED": "1",
+    }
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-m", *map(str, words)], cwd=cwd, env=os.environ | variables, **output
+    ) as server:
+        try:
+            yield next(line.split()[-1] for line in server.stdout if "URL" in line), server
+        finally:
+            server.kill()
+
+
+class Browser:
+    def __init__(self, width=1500, height=1100, dark=False):
+        binary, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
+        if not (binary and driver):
+            (pytest.fail if os.environ.get("ROBUSTBENCH_RL_CI") else pytest.skip)(
+                "there is no chromium and chromedriver"
+            )
+        options = webdriver.ChromeOptions()
+        options.binary_location = binary
+        flags = [
+            "--headless",
+            "--disable-sync",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            *QUIET.split(),
+        ]
+        for flag in flags + ["--no-sandbox"] * (os.geteuid() == 0):
+            options.add_argument(flag)
+        self.driver = webdriver.Chrome(options, webdriver.ChromeService(driver))
+        self.look(width, height, dark)
+
+    def look(self, width, height, dark):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
+        self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [scheme]})
+
+    def until(self, condition):
+        ignored = [StaleElementReferenceException, WebDriverException]
+        return WebDriverWait(self.driver, 90, 0.05, ignored).until(lambda _: condition(), self.text()[:2000])
+
+    def all(self, selector):
+        return self.driver.find_elements("css selector", selector)
+
+    def text(self):
+        return self.driver.execute_script("return document.body.innerText")
+
+    def sees(self, text):
+        self.until(lambda: text in self.text())
+
+    def settled(self):
+        """Wait until the script has run and a chart has drawn something."""
+        self.until(lambda: self.all("[data-test-script-state=notRunning]") and self.all(".vega-embed .role-mark path"))
+        assert not self.all("[data-testid=stException]"), self.text()
+
+    def open(self, view):
+        self.until(lambda: self.driver.find_element("link text", view).click() or True)
+
+    def pick(self, label, option):
+        box = self.until(lambda: self.all(f"input[aria-label$='{label}']"))[0]
+        box.click()
+        box.send_keys(Keys.CONTROL, "a")
+        box.send_keys(option)
+        self.until(lambda: next((o for o in self.all("[role=option]") if o.text == option), None)).click()
