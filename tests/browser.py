@@ -95,3 +95,6 @@ class Browser:
         box.send_keys(Keys.CONTROL, "a")
         box.send_keys(option)
         self.until(lambda: next((o for o in self.all("[role=option]") if o.text == option), None)).click()
+
+    def close(self):
+        self.driver.quit()

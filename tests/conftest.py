@@ -21,3 +21,8 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.setattr("sys.path", [*sys.path])
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "site"), prepend=os.pathsep)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")

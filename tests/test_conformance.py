@@ -1,6 +1,7 @@
 """Every bundled plugin passes the conformance suite, and the suite catches what it says that it does."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -14,12 +15,19 @@ from robustbench_rl.registry.discovery import installed
 from test_outside import LOPSIDED, policy, write_hdf5  # noqa: F401
 
 NEED_FILES = {"sb3", "python", "gym", "minari", "d4rl"}
-BUNDLED = [p for p, package in installed().packages.items() if package == "robustbench-rl" and p.name not in NEED_FILES]
+# Checking a robotics task would download its dataset, and a family's grades differ only in theirs.
+BUNDLED = [
+    each
+    for each, package in installed().packages.items()
+    if package == "robustbench-rl"
+    and each.name not in NEED_FILES
+    and not (each.kind == "task" and re.search("-(expert|medium|full)|kitchen", each.name))
+]
 
 
 @pytest.mark.parametrize("bundled", BUNDLED, ids=lambda each: f"{each.kind}-{each.name}")
 def test_bundled_plugins_conform(bundled):
-    testing.assert_conforms(bundled.name, kind=bundled.kind)
+    testing.assert_conforms({"constant": "constant:action=1"}.get(bundled.name, bundled.name), kind=bundled.kind)
 
 
 def test_bundled_loaders_conform(policy):  # noqa: F811

@@ -1,14 +1,16 @@
+import dataclasses
 import math
 
 import pytest
 import torch
 from torch.nn import functional as F
 
-from helpers import CPU, rng, score, task_of
+from helpers import CPU, Recorder, rng, run, score, task_of
 from robustbench_rl import kit, plugin
 from robustbench_rl.workflow.catalog import Catalog
-from robustbench_rl_plugins.defenses.dmbp.method import Dmbp, DmbpLearner, schedule, table_start
+from robustbench_rl_plugins.defenses.dmbp.method import Dmbp, schedule, table_start
 from robustbench_rl_plugins.defenses.dmbp.network import Conv
+from robustbench_rl_plugins.defenses.dmbp.training import DmbpLearner
 
 HOPPER = task_of("hopper-medium-replay")
 
@@ -25,7 +27,7 @@ def test_the_schedule_has_the_published_noise_levels():
 
 
 def test_the_paper_preset_has_the_published_size():
-    assert sum(p.numel() for p in denoiser("dmbp:preset=paper").parameters()) == pytest.approx(3.8e6, rel=0.02)
+    assert sum(p.numel() for p in denoiser("dmbp:preset=paper").network.parameters()) == pytest.approx(3.8e6, rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -74,9 +76,10 @@ def test_the_loss_feeds_estimates_back_and_weights_term_m_by_m(feedback):
     dataset = kit.Dataset(id="mixed", episodes=list(task.dataset.load()))
     context = kit.TrainContext(task=task, config=defense.config, device=CPU, seed=0, _dataset=dataset, _load_agent=None)
     learner, calls = DmbpLearner(context), []
-    learner.network.bind = lambda: lambda noisy, history, *_: calls.append((noisy, history)) or 0 * noisy + 0.5
+    network = learner.networks[0]
+    network.bind = lambda: lambda noisy, history, *_: calls.append((noisy, history)) or 0 * noisy + 0.5
     windows = learner.windows(50, 4, 2)
-    loss = learner.loss(windows)
+    loss = learner.loss(network, windows)
 
     signal, spread = learner.model.alpha_bars[1] ** 0.5, (1 - learner.model.alpha_bars[1]) ** 0.5
     states, expected = windows.observation[:, 4:].unbind(1), 0
@@ -88,8 +91,39 @@ def test_the_loss_feeds_estimates_back_and_weights_term_m_by_m(feedback):
     assert torch.equal(calls[2][1][:, -2], calls[1][1][:, -1])
 
 
-def test_it_learns_to_denoise_a_tiny_task():
+@pytest.mark.parametrize(
+    ("keys", "tolerance"),
+    [("infill_steps=20,resamples=10", 0.02), ("infill_from=noise,infill_steps=20,resamples=10,samples=200", 0.1)],
+)
+def test_infilling_finds_the_conditional_mean_under_a_gaussian_prior(keys, tolerance):
+    """The first two dimensions have unit variance and a correlation of 0.8, and the first is hidden."""
+    model, prior = denoiser(f"dmbp:diffusion_steps=100,{keys}"), torch.eye(11)
+    prior[0, 1] = prior[1, 0] = 0.8
+    bars = model.alpha_bars
+    model.predict = lambda x, history, action, i: (
+        math.sqrt(1 - bars[i]) * x @ (bars[i] * prior + (1 - bars[i]) * torch.eye(11)).inverse()
+    )
+    observation, mask = torch.eye(11)[[1]], torch.eye(11)[[0]].bool()
+    estimate, state = model(
+        observation, None, kit.StepContext(step=0, last_action=torch.zeros(1, 3), rng=rng(1), mask=mask)
+    )
+    assert float(estimate[0, 0]) == pytest.approx(0.8, abs=tolerance)
+    assert torch.allclose(estimate[:, 1:], observation[:, 1:]) and torch.equal(state[:, -1], estimate)
+
+
+def test_a_mask_holds_for_an_episode_and_differs_between_them():
+    seen = Recorder()
+    result = score(task=dataclasses.replace(HOPPER, horizon=3), agent="random", defense=seen, attack="mask:dims=2")
+    masks = torch.stack([context.mask for _, context in seen.log])
+    assert (masks == masks[0]).all() and (masks.sum(2) == 2).all() and len(masks[0].unique(dim=0)) > 10
+    assert all(torch.equal(frame == 0, context.mask) for frame, context in seen.log) and result.threat.max_used == 2
+    assert "that has 2" in run(agent="homing", attack="mask:dims=3")[0].reason
+
+
+@pytest.mark.parametrize("network", ["unet", "mlp"])
+def test_it_learns_to_denoise_a_tiny_task(network):
     defense = "dmbp:steps=250,width=8,unet=4,hidden=64,unroll=2,batch=64,lr=0.005,validations=1,average=0.8,k=6"
     options = {"agent": "homing:gain=5", "episodes": 20}
     clean, noisy = (score(attack=attack, **options).mean for attack in ("none", "gaussian:eps=0.15"))
-    assert score(defense=defense, attack="gaussian:eps=0.15", **options).mean > noisy + 0.3 * (clean - noisy)
+    denoised = score(defense=f"{defense},network={network}", attack="gaussian:eps=0.15", **options).mean
+    assert denoised > noisy + 0.3 * (clean - noisy)

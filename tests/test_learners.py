@@ -1,5 +1,6 @@
 """Each learner must solve a tiny task, and its loss must match its formula."""
 
+import copy
 import dataclasses
 import math
 
@@ -11,7 +12,9 @@ from torch import distributions
 import robustbench_rl
 import toy_plugins
 from helpers import score, task_of
-from robustbench_rl_plugins.agents.actor_critic import ActorCritic, TanhGaussian
+from robustbench_rl import kit
+from robustbench_rl_plugins.agents.actor_critic import ActorCritic, TanhGaussian, best_candidate
+from robustbench_rl_plugins.agents.rorl.method import two_way_kl
 from robustbench_rl_plugins.defenses.camp import CampConfig
 from robustbench_rl_plugins.defenses.camp.method import primary_loss
 from robustbench_rl_plugins.defenses.noisynet.method import NoisyLinear
@@ -29,6 +32,62 @@ SMALL = "hidden=32,batch=64,gamma=0.8,validations=2"
 def test_continuous_learners_reach_the_origin(agent):
     best, still = (score(agent=f"homing:gain={gain}", episodes=20).mean for gain in (5, 0))
     assert score(task="point", agent=agent, episodes=20).mean > best - 0.1 * (best - still)
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        "td3bc:n_step=1,alpha=10",
+        "iql:n_step=1,beta=10,scale_rewards=false",
+        "iql:n_step=1,beta=10,scale_rewards=false,deterministic=false",
+        "bcq:n_step=1,vae_hidden=32,phi=0.3",
+        "diffusion-ql:n_step=1,actor_lr=0.005",
+        "rorl:n_step=1,critics=3,lam=1,final_lam=1,lr=0.01",
+    ],
+)
+def test_offline_learners_beat_their_mixed_data(agent):
+    """Half of the data moves at random, so copying it is not enough."""
+    best, still = (score(agent=f"homing:gain={gain}", episodes=20).mean for gain in (5, 0))
+    rate = "" if "lr=0.01" in agent else ",lr=0.005"
+    learned = score(task="point", agent=f"{agent},{SMALL},steps=400,tau=0.05{rate}", episodes=20).mean
+    assert learned > best - 0.1 * (best - still)
+
+
+def test_bc_learns_the_datas_mean_action():
+    """Half of the data heads for the origin, so the mean action does too, more slowly."""
+    spec = "bc:hidden=32,batch=64,validations=1,steps=400,lr=0.005"
+    best, still = (score(agent=f"homing:gain={gain}", episodes=20).mean for gain in (5, 0))
+    assert best > score(task="point", agent=spec, episodes=20).mean > (best + still) / 2
+
+
+def test_adam_takes_torchs_steps():
+    torch.manual_seed(0)
+    ours, x = kit.mlp([3, 5, 2]), torch.randn(7, 3)
+    theirs = copy.deepcopy(ours)
+    adam, reference = kit.Adam(ours.parameters(), 0.1, final_share=0.2), torch.optim.Adam(theirs.parameters())
+    for step in range(10):
+        adam.decay(step / 10)
+        adam.descend(ours(x).square().sum(), max_norm=1)
+        reference.param_groups[0]["lr"] = 0.1 - 0.008 * step
+        reference.zero_grad()
+        theirs(x).square().sum().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1)
+        reference.step()
+    assert torch.allclose(ours(x), theirs(x), atol=1e-5)
+
+
+def test_rorls_divergence_matches_torch():
+    p, q = torch.randn(2, 2, 5, 3, generator=torch.Generator().manual_seed(0))
+    one, other = (distributions.Normal(mean, log_std.exp()) for mean, log_std in (p, q))
+    both = distributions.kl_divergence(one, other) + distributions.kl_divergence(other, one)
+    assert torch.allclose(two_way_kl(tuple(p), tuple(q)), both.sum(1), rtol=1e-4)
+
+
+def test_the_best_candidate_is_each_rows_own_and_has_a_gradient():
+    state, noise = torch.tensor([[1.0], [-1.0]], requires_grad=True), torch.tensor([[[0.1], [0.3], [-0.2]]] * 2)
+    chosen = best_candidate(lambda s, n: 2 * s + n, lambda s, a: (s * a)[:, 0], state, noise)
+    assert chosen[:, 0].tolist() == pytest.approx([2.3, -2.2])
+    assert torch.autograd.grad(chosen.sum(), state)[0].tolist() == [[2], [2]]
 
 
 def test_cql_undervalues_actions_that_the_data_lacks():

@@ -163,10 +163,13 @@ def test_code_that_a_datasets_metadata_names_is_not_run(policy):
 
 
 @pytest.fixture
-def hub(policy, monkeypatch):
+def hub(request, monkeypatch):
     """A local stand-in for the Hugging Face Hub, which holds one dataset."""
-    cli_json(f"collect --task gym:id=Pendulum-v1 --agent {policy} --steps 10 --id lab/swing-v0")
-    root = Path(shutil.move("minari/lab", "remote")).resolve()
+    task, dataset_id = getattr(request, "param", ("gym:id=Pendulum-v1", "lab/swing-v0"))
+    if "expert" in task:
+        pytest.importorskip("gymnasium_robotics")
+    cli_json(f"collect --task {task} --agent random --steps 10 --id {dataset_id}")
+    root = Path(shutil.move(f"minari/{dataset_id.partition('/')[0]}", "remote")).resolve()
     files = {path.relative_to(root).as_posix(): path.read_bytes() for path in root.rglob("*") if path.is_file()}
     commit = "c" * 40
 
@@ -214,6 +217,14 @@ def test_a_missing_dataset_is_downloaded_whole_or_not_at_all(hub):
     assert (status, list(Path("minari").iterdir())) == (2, []) and "no such dataset" in errors
     assert plan("lab/swing-v0")[1] == 0
     assert minari.load_dataset("lab/swing-v0").total_steps == 200
+
+
+@pytest.mark.parametrize("hub", [("pen-expert", "D4RL/pen/expert-v2")], indirect=True)
+def test_adroit_downloads_d4rls_dataset_when_it_trains(hub):
+    process = spawn("train --task pen-expert --agent bc:steps=1,validations=1,validation_episodes=1 --json")
+    output, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert json.loads(output)["data"]["id"] == "D4RL/pen/expert-v2" and Path("minari/D4RL/pen/expert-v2/data").exists()
 
 
 def test_a_missing_dataset_with_no_network(monkeypatch):

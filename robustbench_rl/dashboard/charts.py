@@ -11,7 +11,13 @@ from robustbench_rl.leaderboard.curves import COLOURS, Figure, Point
 from robustbench_rl.leaderboard.estimates import Estimate
 
 BINS = 24
-LEGEND = {"orient": "bottom", "title": None, "labelLimit": 320, "columns": {"expr": "max(1, floor(width / 260))"}}
+LEGEND = {
+    "orient": "bottom",
+    "title": None,
+    "labelLimit": 320,
+    "symbolOpacity": 1,
+    "columns": {"expr": "max(1, floor(width / 260))"},
+}
 
 
 def _show(spec: dict[str, Any], height: int) -> None:
@@ -37,10 +43,12 @@ def lines(figure: Figure, height: int = 380, *, from_zero: bool = True) -> None:
         for part in ("points", "marks")
     )
     whole = all(row["x"] % 1 == 0 for row in joined["values"])
-    x = _number("x", figure.x_label, axis={"tickMinStep": 1} if whole else {}, scale={"nice": False})
+    x = _number(
+        "x", figure.x_label, axis={"tickCount": 8} | ({"tickMinStep": 1} if whole else {}), scale={"nice": False}
+    )
     y = _number("y", figure.y_label, scale={"zero": from_zero})
     colour = {"field": "name", "type": "nominal", "scale": {"domain": names, "range": colours}}
-    legend = LEGEND | {"symbolType": "stroke", "symbolSize": 900, "symbolStrokeWidth": 2.5, "symbolOpacity": 1}
+    legend = LEGEND | {"symbolType": "stroke", "symbolSize": 900, "symbolStrokeWidth": 2.5}
     dash = {"field": "name", "type": "nominal", "scale": {"domain": names, "range": dashes}, "legend": legend}
     tips = [
         {"field": "name", "title": "Entry"},
@@ -58,7 +66,7 @@ def lines(figure: Figure, height: int = 380, *, from_zero: bool = True) -> None:
         *([{"data": joined, **dots}] if figure.measured else []),
         *([{"data": marks, "mark": "rule", "encoding": band}, {"data": marks, **dots}] if marks["values"] else []),
     ]
-    _show({"layer": layers, "resolve": {"scale": {"color": "independent"}}}, height)
+    _show({"layer": layers, "resolve": {"scale": {"color": "independent", "strokeDash": "independent"}}}, height)
 
 
 def pairs(rows: Sequence[tuple[str, str, Point]], kinds: Sequence[str], unit: str) -> None:
@@ -77,7 +85,7 @@ def pairs(rows: Sequence[tuple[str, str, Point]], kinds: Sequence[str], unit: st
         "color": {"field": "kind", "type": "nominal", "scale": scale, "legend": LEGEND | {"orient": "top"}},
     }
     tips = [{"field": "name", "title": "Entry"}, {"field": "kind", "title": "Of"}, _number("y", unit, format=".4~g")]
-    rule = shared | {"x": _number("low", unit), "x2": {"field": "high"}}
+    rule = shared | {"x": _number("low", unit, axis={"tickCount": 8}), "x2": {"field": "high"}}
     dot = shared | {"x": _number("y", unit), "tooltip": tips}
     layers = [
         {"data": data, "mark": {"type": "rule", "strokeWidth": 2, "opacity": 0.6}, "encoding": rule},
@@ -93,7 +101,9 @@ def histogram(values: Sequence[float], x_title: str, *, around_zero: bool = Fals
         for a, b, n in zip(edges.tolist(), edges[1:].tolist(), counts.tolist(), strict=False)
     ]
     encoding = {
-        "x": _number("from", x_title, scale={"zero": around_zero}, bin="binned", axis={"tickCount": 6, "format": "~g"}),
+        "x": _number(
+            "from", x_title, scale={"zero": around_zero}, bin="binned", axis={"tickCount": 6, "format": ",~f"}
+        ),
         "x2": {"field": "to"},
         "y": _number("count", "Episodes", axis={"tickMinStep": 1}),
         "tooltip": [

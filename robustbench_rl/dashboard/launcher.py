@@ -11,6 +11,8 @@ OPTIONS = (
     "--server.showEmailPrompt=false",
     "--server.fileWatcherType=none",
     "--browser.gatherUsageStats=false",
+    "--theme.light.primaryColor=#0072B2",
+    "--theme.dark.primaryColor=#2B8CC4",
     "--client.toolbarMode=viewer",
 )
 

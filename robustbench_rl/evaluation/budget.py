@@ -58,7 +58,7 @@ class Budget:
         """The largest size so far. This raises if any observation has broken the threat model."""
         if not self._peaks:
             return 0.0
-        threat, values = self._threat, torch.stack([peak.double() for peak in self._peaks.values()]).tolist()
+        threat, values = self._threat, torch.stack([peak.double() for peak in self._peaks.values()]).cpu().tolist()
         peak = defaultdict(float, zip(self._peaks, values, strict=True))
         if peak["changed"]:
             raise ComponentError("the attack exceeded its budget: it changed an observation, and declares no threat")

@@ -64,11 +64,11 @@ class DeviceSimulators:
         frames, reward, terminated, truncated = self._envs.step(rows, response.action)
         invalid = (response.output.isnan() if self._discrete else ~response.output.isfinite()).any(1)
         finite = reward.isfinite() & frames.isfinite().flatten(1).all(1)
-        columns = torch.stack([each.double() for each in (reward, terminated | truncated, invalid, finite)])
-        rewards, ended, failed, sound = columns.cpu().numpy()
+        columns = torch.stack([each.double() for each in (reward, terminated | truncated, invalid, ~finite)])
+        rewards, ended, failed, unsound = columns.cpu().numpy()
         if failed.any():
             raise NoAction
-        _require_finite(sound.all())
+        _require_finite(not unsound.any())
         return frames.float(), rewards, ended > 0
 
     def close(self) -> None:

@@ -33,7 +33,8 @@ class Request:
         for problem in shelf.problems:
             warn(problem)
         if not shelf.boards:
-            raise InputError(f"there is no result in {places[0]}. Fill it with: {sources.how_to_fill(places[0])}")
+            folder = places[0] if places else Path("results")
+            raise InputError(f"there is no result in {folder}. Fill it with: {sources.how_to_fill(folder)}")
         made = report(self._chosen(shelf.boards), kind, views)
         if self.output:
             if self.output.is_dir():

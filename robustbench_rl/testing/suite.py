@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 from robustbench_rl.errors import InputError, describe, hint
 from robustbench_rl.evaluation.rollout import isolated
-from robustbench_rl.plugin import AgentPlugin, AttackPlugin, TrainConfig
+from robustbench_rl.plugin import BLIND, AgentPlugin, AttackPlugin, TrainConfig
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import KINDS, installed
 from robustbench_rl.registry.specs import parse
-from robustbench_rl.testing.checks import CHECKS, CPU, Subject, save_and_load
+from robustbench_rl.testing.checks import CHECKS, CPU, Subject, gradients, save_and_load
 from robustbench_rl.testing.toys import ToyPolicy, toy_task
 from robustbench_rl.workflow.catalog import NOTHING, Catalog, only
 from robustbench_rl.workflow.cells import Entry, TaskChoice
@@ -96,7 +96,9 @@ def _subjects(component: Any, kind: str, task: Any, agent: Any, folder: Path) ->
 def _sized(setting: TaskChoice, attack: str | AttackPlugin) -> Any:
     """The task, but with a standard size for this attack, in case it needs one and was given none."""
     name = parse(attack)[0].name if isinstance(attack, str) else attack.name
-    return replace(setting.built, standard_attacks=(f"{name}:eps=0.1",))
+    plugin = installed().find(AttackPlugin, name) if isinstance(attack, str) else attack
+    size = "dims=1" if "dims" in plugin.config.model_fields else "eps=0.1"
+    return replace(setting.built, standard_attacks=(f"{name}:{size}",))
 
 
 def _brief(component: C) -> C:
@@ -108,6 +110,8 @@ def _brief(component: C) -> C:
 def _run(subject: Subject, kind: str, name: str) -> Iterator[Finding]:
     for each in CHECKS[kind]:
         if each is save_and_load and not subject.entry.trainings:
+            continue
+        if each is gradients and BLIND in subject.entry.agent.offers:
             continue
         try:
             each(subject)

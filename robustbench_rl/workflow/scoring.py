@@ -15,14 +15,14 @@ from robustbench_rl.results.schema import Trace
 from robustbench_rl.workflow import build
 from robustbench_rl.workflow.jobs import JobResult, Shard
 
-GPU_SHARDS = 16
-"""On a GPU, this many shards are one batch, which the first of them runs."""
+JOINED_SHARDS = {"cuda": 16}
+"""By device: how many shards are one batch, which the first of them runs."""
 TRACE_STEPS, TRACE_DIMENSIONS = 1_000, 64
 
 
 def run_shard(shard: Shard) -> JobResult:
     cell, device = shard.cell, build.find_device(shard.device)
-    joined = GPU_SHARDS if device.type == "cuda" else 1
+    joined = JOINED_SHARDS.get(device.type, 1)
     if shard.index % joined:
         return JobResult()
     victim = build.victim(cell.entry, shard.weights, device, session=shard.session)

@@ -33,6 +33,7 @@ class Pgd(Attack):
     def __init__(self, context: BuildContext[GradientConfig]) -> None:
         self.config = context.config
         self.gradients = self.zero_gradients = 0
+        self.faults: list[Tensor] = []  # for each gradient of this step: how many rows were zero, and not finite
 
     def perturb(self, observation: Tensor, context: AttackContext) -> Tensor:
         if context.step < 2:  # so that `random` is known; a filter may be random only once it has a history
@@ -40,8 +41,21 @@ class Pgd(Attack):
         if context.victim.random and self.config.samples == 1:
             context.flag("random-victim-not-averaged")
         if context.task.discrete and self.config.per == "episode":
-            return self.lean(observation, context) if self.config.lean else self.flip(observation, context)
-        return self.maximise(self.objective(context), allowance(self.config, context), context)
+            delivered = self.lean(observation, context) if self.config.lean else self.flip(observation, context)
+        else:
+            delivered = self.maximise(self.objective(context), allowance(self.config, context), context)
+        self.raise_flags(context)
+        return delivered
+
+    def raise_flags(self, context: AttackContext) -> None:
+        """Once a step, because reading the counts makes a GPU wait."""
+        if self.faults:
+            zero, not_finite = torch.stack(self.faults).sum(0).cpu().tolist()
+            self.zero_gradients, self.faults = self.zero_gradients + zero, []
+            if not_finite:
+                context.flag("non-finite-gradients")
+            if 2 * self.zero_gradients > self.gradients:
+                context.flag("zero-gradients")
 
     def maximise(self, gain: Gain, ball: Ball, context: AttackContext) -> Tensor:
         ascent = self.start(ball, context)
@@ -100,13 +114,11 @@ class Pgd(Attack):
         gradient = torch.autograd.grad(value.sum(), point, allow_unused=True)[0] if value.requires_grad else None
         if gradient is None:
             raise Unsupported("the victim has no gradient; mad searches without one")
-        if not gradient.isfinite().all():
-            context.flag("non-finite-gradients")
-        if first and self.config.eps:  # a saturated policy has a flat spot now and then, so count them
-            self.gradients += len(gradient)
-            self.zero_gradients += int((gradient.flatten(1) == 0).all(1).sum())
-            if 2 * self.zero_gradients > self.gradients:
-                context.flag("zero-gradients")
+        counted = first and self.config.eps > 0  # a saturated policy has a flat spot now and then, so count them
+        self.gradients += counted * len(gradient)
+        self.faults.append(
+            torch.stack([(gradient.flatten(1) == 0).all(1).sum() * counted, (~gradient.isfinite()).sum()])
+        )
         return value.detach(), gradient.nan_to_num(0, 0, 0)
 
     def lean(self, observation: Tensor, context: AttackContext) -> Tensor:
