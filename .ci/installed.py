@@ -37,6 +37,8 @@ def main(folder: Path) -> None:
     shell(f'pip wheel --quiet --no-deps --wheel-dir dist "$CHECKOUT" && {install} dist/*.whl && {MAIN_JOB}')
     shell("python -c 'import robustbench_rl, sys; assert robustbench_rl.__file__.startswith(sys.prefix)'")
 
+    shell("robustbench-rl report --published --task hopper-medium-replay --view paper --output published.md")
+
     # A Python block that starts with a file's name is written to that file. Shell blocks are run.
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (CHECKOUT / "docs/tutorial.md").read_text(), re.S):
         if language == "sh":

@@ -1,4 +1,4 @@
-"""Time and memory of the commands that a new user runs first. Needs Linux, and an otherwise idle machine.
+"""Time and memory of the commands that a new user runs first, and how they scale. Needs Linux, and an idle machine.
 
 Usage: python benchmarks/main_job.py NEW_FOLDER
 """
@@ -27,13 +27,13 @@ def measure(line: str, folder: Path) -> str:
     peak, first = 0, None
     while process.poll() is None:
         peak = max(peak, resident_bytes(process.pid))
-        if first is None and set(folder.rglob("*.json")) - stored:
+        if first is None and any(path not in stored for path in folder.rglob("*.json")):
             first = time.monotonic() - start
         time.sleep(0.05)
     if process.returncode:
         raise SystemExit(f"'{line}' failed")
     seconds = time.monotonic() - start
-    return f"| `{line}` | {seconds:.1f} s | {f'{first:.1f} s' if first else ''} | {peak / 1e9:.2f} GB |"
+    return f"| `{line[:72]}` | {seconds:.1f} s | {f'{first:.1f} s' if first else ''} | {peak / 1e9:.2f} GB |"
 
 
 if __name__ == "__main__":
@@ -41,4 +41,9 @@ if __name__ == "__main__":
     folder.mkdir()
     job = "run --defense dmbp --agent cql"
     rows = [measure(line, folder) for line in ("--help", "list", job, job, "certify --defense camp")]
+    # Ten times the episodes, and ten times the cells.
+    sweep = "run --agent dqn --episodes 10 --attack gaussian:eps={}"
+    sweeps = [sweep.format(",eps=".join(str(i / 1000) for i in range(1, count + 1))) for count in (100, 1000)]
+    lines = [*(f"run --agent dqn --attack none --episodes {count}" for count in (20_000, 200_000)), *sweeps]
+    rows += [measure(f"{line} --out {place}", folder) for place, line in enumerate(lines)]
     print("\n| Command | Time | First score | Peak memory |\n|---|---|---|---|", *rows, sep="\n")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from selenium import webdriver
-from selenium.common.exceptions import StaleElementReferenceException, WebDriverException
+from selenium.common.exceptions import TimeoutException, WebDriverException
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
@@ -69,8 +69,11 @@ class Browser:
         self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [scheme]})
 
     def until(self, condition):
-        ignored = [StaleElementReferenceException, WebDriverException]
-        return WebDriverWait(self.driver, 90, 0.05, ignored).until(lambda _: condition(), self.text()[:2000])
+        ignored = [WebDriverException]
+        try:
+            return WebDriverWait(self.driver, 60, 0.1, ignored).until(lambda _: condition())
+        except TimeoutException:
+            raise AssertionError(f"it never happened. The page says:\n{self.text()[:2000]}") from None
 
     def all(self, selector):
         return self.driver.find_elements("css selector", selector)
@@ -90,11 +93,14 @@ class Browser:
         self.until(lambda: self.driver.find_element("link text", view).click() or True)
 
     def pick(self, label, option):
+        self.offered(label, option).click()
+
+    def offered(self, label, option):
         box = self.until(lambda: self.all(f"input[aria-label$='{label}']"))[0]
         box.click()
         box.send_keys(Keys.CONTROL, "a")
         box.send_keys(option)
-        self.until(lambda: next((o for o in self.all("[role=option]") if o.text == option), None)).click()
+        return self.until(lambda: next((o for o in self.all("[role=option]") if o.text == option), None))
 
     def close(self):
         self.driver.quit()

@@ -56,7 +56,7 @@ def test_a_cluster_gives_local_returns_though_a_worker_is_killed(cluster, tmp_pa
             killed.append(workers[client.scheduler_info()["workers"][busy]["name"]])
             killed[0].kill()
 
-        (killer := threading.Thread(target=kill_a_busy_one)).start()
+        (killer := threading.Thread(target=kill_a_busy_one, daemon=True)).start()
         far = run(**grid, cluster=address, out="far")
         killer.join()
         assert killed[0].wait() == -signal.SIGKILL

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
-from torch.fx.experimental import _config
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -42,12 +41,16 @@ class Elsewhere(TorchDispatchMode):
         if function is aten._local_scalar_dense.default and args[0].is_meta:
             self.counts["down"] += 1
             return torch.zeros((), dtype=args[0].dtype).item()
-        self.counts["down"] += function is aten.nonzero.default
+        if function is aten.nonzero.default and args[0].is_meta:
+            self.counts["down"] += 1
+            return args[0].new_empty(args[0].numel(), args[0].ndim, dtype=torch.long)
         strays = [x for x in tensors if not x.is_meta and x.ndim]
         if strays and any(x.is_meta for x in tensors):
             indices = function.overloadpacket in (aten.index, aten.index_put_) and args[0].is_meta
             assert indices or function is aten.copy_.default, f"{function} mixes devices"
             self.counts["up"] += 1
+        if function.overloadpacket is aten._fused_adam_:  # it has no meta kernel
+            return None
         return function(*args, **kwargs)
 
 
@@ -55,7 +58,6 @@ class Elsewhere(TorchDispatchMode):
 def elsewhere(monkeypatch):
     generator = lambda self, *_: torch.Generator()  # noqa: E731
     monkeypatch.setattr("robustbench_rl.evaluation.rollout._Streams._generator", generator)
-    monkeypatch.setattr(_config, "meta_nonzero_assume_all_nonzero", True)
     return Elsewhere()
 
 

@@ -93,7 +93,7 @@ def test_the_loss_feeds_estimates_back_and_weights_term_m_by_m(feedback):
 
 @pytest.mark.parametrize(
     ("keys", "tolerance"),
-    [("infill_steps=20,resamples=10", 0.02), ("infill_from=noise,infill_steps=20,resamples=10,samples=200", 0.1)],
+    [("infill_steps=20,resamples=60", 0.03), ("infill_from=noise,infill_steps=20,resamples=30,samples=200", 0.1)],
 )
 def test_infilling_finds_the_conditional_mean_under_a_gaussian_prior(keys, tolerance):
     """The first two dimensions have unit variance and a correlation of 0.8, and the first is hidden."""

@@ -1,5 +1,6 @@
 """The bundled weights: whole, found by their own commands, and as good as the docs say."""
 
+import runpy
 import shlex
 from pathlib import Path
 
@@ -11,7 +12,10 @@ from robustbench_rl.weights import store
 from robustbench_rl_plugins import zoo
 
 ZOO = Path(zoo.__file__).parent
-SUITES = sorted(Path(__file__).parents[1].glob("leaderboards/suites/*.toml"))
+ROOT = Path(__file__).parents[1]
+PUBLISHED = ROOT / "leaderboards"
+SUITES = sorted(PUBLISHED.glob("suites/*.toml"))
+CELL = ("task", "agent", "defense", "attack", "protocol", "seed", "episodes")
 
 
 def test_each_cards_command_finds_its_weights(monkeypatch):
@@ -22,9 +26,34 @@ def test_each_cards_command_finds_its_weights(monkeypatch):
     assert 0 < sum(path.stat().st_size for path in ZOO.rglob("*")) < 25e6
 
 
-@pytest.mark.parametrize("suite", SUITES, ids=lambda path: path.stem)
-def test_the_suites_need_no_training(suite):
-    assert {cell["action"] for cell in run(suite=suite, dry_run=True)} == {"run"}
+def test_the_suites_regenerate_the_published_results_with_no_training():
+    planned = set()
+    for suite in SUITES:
+        kind, call = ("certificate", robustbench_rl.certify) if "certificates" in suite.stem else ("run", run)
+        cells = call(suite=suite, dry_run=True, out=PUBLISHED)
+        assert {cell["action"] for cell in cells} <= {"reuse", "skip"}, suite
+        planned |= {(kind, *(cell[name] for name in CELL)) for cell in cells}
+    results = robustbench_rl.load_results(PUBLISHED)
+    assert planned == {(result.kind, *(getattr(result, name) for name in CELL)) for result in results}
+
+    scored = {used.sha256 for result in results if result.returns for used in result.provenance.weights}
+    assert scored == {store.Weights.open(folder).sha256 for folder in store.folders([ZOO])}
+
+
+@pytest.mark.parametrize("suite", sorted(PUBLISHED.glob("suites/papers/*.toml")), ids=lambda path: path.stem)
+def test_the_papers_suites_can_be_planned(suite):
+    try:
+        cells = run(suite=suite, dry_run=True)
+    except robustbench_rl.InputError as error:
+        assert "robustbench-rl[" in str(error)
+        pytest.skip(str(error))
+    assert {cell["action"] for cell in cells} <= {"run", "train"}
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/dmbp-claims.md", "docs/measurements.md"])
+def test_generated_tables_are_current(page):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    assert "<!-- table:" in text and runpy.run_path(ROOT / "docs/tables.py")["refreshed"](text) == text
 
 
 def test_dmbp_restores_cql_under_gaussian_noise():

@@ -1,6 +1,7 @@
 """Running jobs on Dask distributed. Weights and the user's files are sent to the workers, so no disk is shared."""
 
 import pickle
+import queue
 import shutil
 import tempfile
 import threading
@@ -13,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, KilledWorker, WorkerPlugin, get_worker, wait
+from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 from robustbench_rl.errors import InputError, RobustBenchError, describe
 from robustbench_rl.files import digest
@@ -24,6 +25,7 @@ from robustbench_rl.version import __version__
 from robustbench_rl.workflow.jobs import J, JobResult, locate
 
 CONNECT_SECONDS = 10
+LOOK_SECONDS = 5  # between looks for workers that have joined
 MAX_SUPPLY_BYTES = 1_000_000_000
 _ALONE = threading.Lock()  # torch's global generator belongs to the process, so its jobs take turns
 
@@ -52,17 +54,24 @@ class Cluster:
 
     def __call__(self, jobs: Iterable[J]) -> Generator[tuple[J, JobResult]]:
         waiting, running = iter(jobs), dict[Any, J]()
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         try:
             while True:
+                if self._client.status != "running":
+                    raise OSError("its connection closed")
                 room = 2 * max(1, len(self._client.nthreads())) - len(running)
                 for job in islice(waiting, max(0, room)):
                     places = {path: self._send(path) for path in job.supplies}
-                    running[self._client.submit(_perform, pickle.dumps(job), places, pure=False)] = job
+                    future = self._client.submit(_perform, pickle.dumps(job), places, pure=False)
+                    running[future] = job
+                    future.add_done_callback(finished.put)
                 if not running:
                     return
-                with suppress(TimeoutError):  # now and then, look for new workers
-                    for future in wait(list(running), timeout=5, return_when="FIRST_COMPLETED").done:
-                        yield running.pop(future), _result(future)
+                try:
+                    future = finished.get(timeout=LOOK_SECONDS)
+                except queue.Empty:
+                    continue
+                yield running.pop(future), _result(future)
         except (OSError, CancelledError) as error:
             raise RobustBenchError(
                 f"the scheduler at {self._address} was lost ({describe(error)[:200]}). Finished cells are stored"

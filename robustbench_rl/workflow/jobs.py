@@ -65,7 +65,9 @@ class Session:
         return _session, (self.name,)
 
 
-_session = lru_cache(maxsize=2)(Session)
+@lru_cache(maxsize=2)
+def _session(name: str) -> Session:
+    return Session(name)
 
 
 @dataclass(frozen=True, kw_only=True)

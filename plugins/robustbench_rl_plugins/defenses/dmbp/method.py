@@ -86,7 +86,7 @@ class Dmbp(Filter):
             start = table_start(context.threat or Threat(kind="none")) if config.k == "table" else config.k
             estimate = average(reverse, start, observation, state, action, start)
         else:
-            draws = 2 * config.resamples * len(self.infill_levels)
+            draws = 3 * config.resamples * len(self.infill_levels)
             estimate = average(infill, draws, observation, state, action, mask)
         return estimate, self._alone(estimate) if state is None else remember(state, estimate)
 
@@ -113,13 +113,12 @@ class Dmbp(Filter):
         guess = self.first if history is None else history[:, -1]
         x = diffuse(torch.where(mask, guess, observation), bars[top] if config.infill_from == "last" else 0)
         for i, j in pairwise(self.infill_levels):
-            known = diffuse(observation, bars[j])
             for turn in range(config.resamples if j else 1):
                 if turn:
                     x = diffuse(x, bars[i] / bars[j])
                 past = self._alone(x / math.sqrt(bars[i])) if history is None else history
                 hidden = self._step(x, self.predict_hidden(x, past, action, i), i, j, next(draws, None))
-                x = torch.where(mask, hidden, known)
+                x = torch.where(mask, hidden, diffuse(observation, bars[j]))
         return x
 
     def _step(self, x: Tensor, predicted: Tensor, i: int, j: int, noise: Tensor | None) -> Tensor:

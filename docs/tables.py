@@ -1,0 +1,126 @@
+"""Rewrite the tables of the README and the docs from the published results: python docs/tables.py
+
+A table sits between `<!-- table: NAME -->` and `<!-- end -->`, and the function of that name below gives its rows.
+"""
+
+import re
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+
+from robustbench_rl.grouping import grouped
+from robustbench_rl.leaderboard import certified, sources
+from robustbench_rl.leaderboard.estimates import Estimate, within_noise
+from robustbench_rl.leaderboard.ranking import standings
+from robustbench_rl.leaderboard.tables import number
+
+ROOT = Path(__file__).parents[1]
+HOPPER = "hopper-medium-replay"
+REPLAY = [HOPPER, "walker2d-medium-replay", "halfcheetah-medium-replay"]
+GAUSSIAN = "gaussian:eps=0.1"
+
+
+@cache
+def boards():
+    return {(board.task, board.protocol): board for board in sources.read([], ROOT / "leaderboards").boards}
+
+
+def estimate(task, agent, defense, attack, protocol="strict"):
+    entries = boards()[task, protocol].entries
+    return next((e.cell(attack).estimate for e in entries if (e.agent, e.defense) == (agent, defense)), None)
+
+
+def shown(found, places=0):
+    return str(number(found, places)) if found else "–"
+
+
+def agents(task, protocol="strict"):
+    return sorted({entry.agent for entry in boards()[task, protocol].entries})
+
+
+def change(task, agent, attack, protocol="strict"):
+    """Without DMBP and with it. A difference that is more than noise has its higher side in bold."""
+    defenses = ("none", "dmbp" if protocol == "strict" else "dmbp:k=table")
+    pair = [estimate(task, agent, defense, attack, protocol) for defense in defenses]
+    if not all(pair):
+        return "–"
+    better = None if within_noise(pair)[0, 1] else max(pair, key=lambda each: each.mean)
+    return " → ".join(f"**{each.mean:z.0f}**" if each is better else f"{each.mean:z.0f}" for each in pair)
+
+
+def headline():
+    attacks = {"Clean": "none", "Gaussian 0.1": GAUSSIAN, "MAD 0.1": "mad:eps=0.1", "PGD 0.05": "pgd:eps=0.05"}
+    yield ["Agent", "Defense", *attacks]
+    for agent in ("cql", "iql"):
+        for defense in ("none", "dmbp"):
+            yield [
+                f"`{agent}`",
+                f"`{defense}`",
+                *(shown(estimate(HOPPER, agent, defense, a)) for a in attacks.values()),
+            ]
+
+
+def dmbp(protocol="strict"):
+    attacks = boards()[HOPPER, "strict"].standard
+    yield ["Task", "Agent", *(attack.replace(":eps=", " ") for attack in attacks)]
+    for task in (task for task in REPLAY if (task, protocol) in boards()):
+        for agent in agents(task, protocol):
+            yield [task.partition("-")[0], f"`{agent}`", *(change(task, agent, each, protocol) for each in attacks)]
+
+
+def dmbp_paper():
+    return dmbp("paper")
+
+
+def kept():
+    yield [
+        "Task",
+        "Agents",
+        "Share of the clean score that DMBP keeps",
+        "Hurt by the noise",
+        "Of those, helped by DMBP",
+    ]
+    tasks = [task for task in REPLAY if (task, "strict") in boards()]
+    every = [(task, agent) for task in tasks for agent in agents(task)]
+    for name, members in [*grouped(every, lambda each: each[0]).items(), ("all", every)]:
+        cells = [("none", "none"), ("none", GAUSSIAN), ("dmbp", GAUSSIAN)]
+        scores = [[estimate(*member, *cell) for cell in cells] for member in members]
+        hurt = [s for s in scores if s[1].mean < s[0].mean and not within_noise(s)[0, 1]]
+        helped = [s for s in hurt if s[2].mean > s[1].mean and not within_noise(s)[1, 2]]
+        yield [name, len(scores), f"{fmean(s[2].mean / s[0].mean for s in scores):.0%}", len(hurt), len(helped)]
+
+
+def masks():
+    yield ["Agent", "Clean", *(f"{count} hidden" for count in range(1, 6))]
+    for agent in ("cql", "iql"):
+        yield [f"`{agent}`", *(change(HOPPER, agent, a) for a in ["none", *(f"mask:dims={n}" for n in range(1, 6))])]
+
+
+def clean():
+    yield ["Task", "Clean score of each undefended agent"]
+    for (task, protocol), board in boards().items():
+        if protocol == "strict" and "cartpole" not in task:
+            plain = sorted((s for s in standings(board) if s.entry.defense == "none"), key=lambda s: -s.clean.mean)
+            yield [f"`{task}`", "; ".join(f"`{each.entry.agent}` {shown(each.clean, 1)}" for each in plain)]
+
+
+def camp():
+    radii = (0, 0.2, 0.4, 0.6)
+    yield ["Defense", "Seeds", *(f"τ = {radius}" for radius in radii)]
+    found = [each for each in certified.certificates(boards()["cartpole-1", "strict"]) if each.sigma == 0.2]
+    for defense, seeds in grouped(found, lambda each: each.entry.defense).items():
+        yield [f"`{defense}`", len(seeds), *(shown(Estimate([each.at(r) for each in seeds])) for r in radii)]
+
+
+def refreshed(text):
+    def table(found):
+        header, *rows = globals()[found[1]]()
+        lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows)]
+        return "\n".join([f"<!-- table: {found[1]} -->", *lines, "<!-- end -->"])
+
+    return re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", table, text, flags=re.S)
+
+
+if __name__ == "__main__":
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")
