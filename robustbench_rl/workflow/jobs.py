@@ -196,7 +196,8 @@ def _shard(fields: dict[str, Any], settings: dict[str, Any]) -> Shard:
     cell = Cell(entry, only(catalog.attacks(asked.spec("attack"), task.built), "attack"), **settings)
     asked.require_same(cell.components)
     weights = {key: replace(each, folder=locate.get()(each.folder)) for key, each in fields["weights"].items()}
-    return Shard(**fields | {"cell": cell, "weights": weights})
+    fields.update(cell=cell, weights=weights)
+    return Shard(**fields)
 
 
 def _training(fields: dict[str, Any]) -> TrainingJob:
@@ -206,4 +207,5 @@ def _training(fields: dict[str, Any]) -> TrainingJob:
     (defense,) = only(catalog.defenses(asked.spec("defense") or NOTHING, task.built), "defense")
     training = Training(task, agent, defense if asked.spec("defense") else None)
     asked.require_same(training.parts)
-    return TrainingJob(**fields | {"training": training})
+    fields.update(training=training)
+    return TrainingJob(**fields)

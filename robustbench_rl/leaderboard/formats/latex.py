@@ -51,7 +51,7 @@ def escape(words: str, limit: int | None = None) -> str:
 def _character(character: str) -> str:
     if character in ESCAPES or character.isascii():
         return ESCAPES.get(character, character)
-    base, *marks = unicodedata.normalize("NFD", character)
+    base, *marks = list(unicodedata.normalize("NFD", character))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:
         return f"\\{ACCENTS[marks[0]]}{{{base}}}"
     return f"U+{ord(character):04X}"

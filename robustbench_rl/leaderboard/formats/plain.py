@@ -18,7 +18,7 @@ _FORMULA = re.compile(r"\s*[=+\-@]")
 def text(tables: Sequence[Table]) -> str:
     blocks = []
     for table in tables:
-        rows = [[printable(str(item)) for item in row] for row in [table.header, *table.rows]]
+        rows = [list(map(printable, table.header)), *([printable(str(item)) for item in row] for row in table.rows)]
         widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
         rows.insert(1, ["─" * width for width in widths])
         right = [table.numeric(i) for i in range(len(widths))]

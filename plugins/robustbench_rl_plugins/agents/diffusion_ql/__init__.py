@@ -34,7 +34,7 @@ class DiffusionQlConfig(CriticConfig):
     activation: Literal["relu", "mish"] = Field(default="relu", description="mish is far slower on a CPU")
     actor_lr: float = Field(default=1e-3, gt=0, description="the actor's learning rate")
     diffusion_steps: int = Field(default=3, ge=1, le=100, description="T: steps in the chain that draws an action")
-    eta: float = Field(default=5.0, ge=0, description="η: weight of the normalised Q against the cloning term")
+    eta: float = Field(default=0.2, ge=0, description="η: weight of the normalised Q against the cloning term")
     samples: int = Field(default=1, ge=1, le=100, description="actions in the target; several make it a max backup")
     average: float = Field(default=0.9, ge=0, lt=1, description="decay of the target actor, every 5 updates")
     average_after: int = Field(default=0, ge=0, description="updates before the target actor starts to move")

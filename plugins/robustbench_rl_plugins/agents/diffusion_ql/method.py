@@ -7,6 +7,7 @@ actions, and picks one by softmax(minᵢ Q′ᵢ).
 
 import copy
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +22,7 @@ from robustbench_rl_plugins.agents.offline import OfflineLearner, critic_loss
 EMBEDDING = 16
 AVERAGE_EVERY = 5
 MAX_GRADIENT_NORM = 10
-ACTIVATIONS = {"relu": RELU, "mish": nn.Mish}
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": RELU, "mish": nn.Mish}
 
 
 class Diffusion(nn.Module):

@@ -25,7 +25,7 @@ class Console:
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self._ale: Any = ALEInterface()
         self._ale.setFloat("repeat_action_probability", 0.0)
-        self._ale.loadROM(roms.get_rom_path(game.rom))
+        self._ale.loadROM(str(roms.get_rom_path(game.rom)))
         self._ale.setDifficulty(config.difficulty)
         self._ale.reset_game()
         self._start, self._actions = self._ale.cloneState(), self._ale.getMinimalActionSet()

@@ -24,7 +24,7 @@ RANGES = np.array([SIGHT, LANES * LANE_WIDTH, 2 * MAX_SPEED, 2 * MAX_SPEED])
 CRASH_REWARD, LANE_REWARD, SPEED_REWARD = -1.0, 0.1, 0.4
 
 
-def _start(seed: int) -> list[tuple[float, ...]]:
+def _start(seed: int) -> list[tuple[float, float, float, float]]:
     """Each car's lane, position, speed and exponent, drawn in highway-env's order."""
     rng, cars, x = np.random.default_rng(seed), [], 0.0
     for car in range(CARS):

@@ -13,6 +13,8 @@ from robustbench_rl_plugins.tasks.outside import MinariConfig, gym
 
 def build(config: MinariConfig) -> Task:
     dataset, metadata = minari_data.stored(config.id), minari_data.metadata(config.id)
+    low: Any
+    high: Any
     low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
     known = low is not None and high is not None and high > low
     env_id, options = (config.env, {}) if config.env else _environment(config.id, metadata)
