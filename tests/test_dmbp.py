@@ -9,7 +9,7 @@ from helpers import CPU, Recorder, rng, run, score, task_of
 from robustbench_rl import kit, plugin
 from robustbench_rl.workflow.catalog import Catalog
 from robustbench_rl_plugins.defenses.dmbp.method import Dmbp, schedule, table_start
-from robustbench_rl_plugins.defenses.dmbp.network import Conv
+from robustbench_rl_plugins.defenses.dmbp.network import Conv, LeastSquares
 from robustbench_rl_plugins.defenses.dmbp.training import DmbpLearner
 
 HOPPER = task_of("hopper-medium-replay")
@@ -127,3 +127,29 @@ def test_it_learns_to_denoise_a_tiny_task(network):
     clean, noisy = (score(attack=attack, **options).mean for attack in ("none", "gaussian:eps=0.15"))
     denoised = score(defense=f"{defense},network={network}", attack="gaussian:eps=0.15", **options).mean
     assert denoised > noisy + 0.3 * (clean - noisy)
+
+
+def test_least_squares_is_the_best_linear_prediction_of_the_noise():
+    torch.manual_seed(0)
+    states, action = (0.05 * torch.randn(40_000, 3, 2)).cumsum(1) + 1, torch.randn(40_000, 1)
+    states[:, -1] += 0.1 * action
+    (_, bars), linear = schedule(6), LeastSquares(7, 2, 6)
+    linear.fit(states, action, bars)
+    noise, clean = (
+        torch.randn(40_000, 7),
+        torch.cat([states[:, :2].flatten(1), bars[6] ** 0.5 * states[:, 2], action], 1),
+    )
+    inputs = clean + (1 - bars[6]) ** 0.5 * noise
+    padded = F.pad(inputs, (0, 1), value=1).double()
+    regressed = padded @ torch.linalg.lstsq(padded, noise[:, 4:6].double()).solution
+    for step in (6, torch.full((40_000,), 6)):
+        assert (linear(inputs, step) - regressed).abs().mean() < 0.015 < 0.1 * regressed.std()
+
+
+@pytest.mark.parametrize(("spec", "expected"), [("dmbp:k=1", 1.5), ("dmbp:k=1,start_prior=false", 3.0)])
+def test_the_first_history_weighs_the_observation_against_the_datasets_starts(spec, expected):
+    model, seen = denoiser(spec), []
+    model.first.fill_(1), model.first_variance.fill_(0.01**2 / 3)  # a third of the noise's variance at step 1
+    model.predict = lambda x, history, *_: seen.append(history) or 0 * x
+    model(torch.full((1, 11), 3.0), None, kit.StepContext(step=0, last_action=torch.zeros(1, 3), rng=rng(1)))
+    assert torch.allclose(seen[0], torch.tensor(expected), atol=0.01)

@@ -17,11 +17,12 @@ MIN_SIDE = 36  # the smallest image that the convolutions fit
 HIGHWAY: dict[str, dict[str, Any]] = {
     "compact": {
         "steps": 16_000,
-        "validations": 16,
-        "validation_episodes": 100,
+        "validations": 8,
+        "validation_episodes": 250,
         "hidden": 128,
-        "gamma": 0.9,
-        "n_step": 2,
+        "gamma": 0.95,
+        "n_step": 3,
+        "final_exploration": 0.02,
         "final_lr": 0.1,
         "dueling": True,
         "standardize": True,
@@ -110,6 +111,7 @@ class DqnConfig(TrainConfig):
     warmup: int = Field(default=1_000, ge=0, le=10**6, description="steps before the first update")
     exploration: float = Field(default=0.16, gt=0, le=1, description="share of training over which ε falls from 1")
     final_exploration: float = Field(default=0.05, ge=0, le=1, description="ε after that")
+    persistence: int = Field(default=1, ge=1, le=10_000, description="the most steps that a random action is held")
     final_lr: float = Field(default=1.0, ge=0, le=1, description="the share of lr that is left, falling linearly")
     cnn: Literal["small", "nature"] = Field(default="small", description="the convolutions, for images")
     dueling: bool = Field(default=False, description="Q is a value plus centred advantages")

@@ -42,6 +42,7 @@ class Dqn(Learner):
         self.target = copy.deepcopy(network)
         self.optimizer = Adam(network.parameters(), config.lr, final_share=config.final_lr)
         self.experience = self.new_experience(context, noise)
+        self.held, self.left = torch.zeros(2, config.envs, dtype=torch.long, device=context.device)
         self._descend = Graphed(self.descend, context.device)
 
     def new_experience(self, context: TrainContext[Any], noise: float) -> Experience:
@@ -65,7 +66,13 @@ class Dqn(Learner):
             values = network(observation)
             greedy = values.argmax(1)
             explores = torch.rand_like(values[:, 0]) < epsilon
-            return torch.where(explores, torch.randint_like(greedy, values.shape[1]), greedy)
+            drawn = torch.randint_like(greedy, values.shape[1])
+            if config.persistence > 1:  # εz-greedy (Dabney et al. 2021): held for n steps or more with chance 1/n
+                starts, lengths = explores & (self.left == 0), torch.rand_like(values[:, 0]).reciprocal()
+                self.left = torch.where(starts, lengths.clamp_max(config.persistence).long(), self.left)
+                self.held = drawn = torch.where(starts, drawn, self.held)
+                explores, self.left = self.left > 0, (self.left - 1).clamp_min(0)
+            return torch.where(explores, drawn, greedy)
 
         for _ in range(config.gather):
             experience.step(act)

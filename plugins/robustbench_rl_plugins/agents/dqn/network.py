@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from robustbench_rl.kit import Policy, Standardizer, StepContext, mlp
 from robustbench_rl.plugin import Task
@@ -35,8 +37,11 @@ class Pixels(nn.Module):
         self.background.copy_(observations.mean(0))
 
     def forward(self, observation: Tensor) -> Tensor:
-        x = (observation - self.background).mul_(self.scale)
-        return self.layers(x.movedim(3, 1) if self.channels_last else x).flatten(1)
+        x, background = (y.movedim(3, 1) if self.channels_last else y for y in (observation, self.background[None]))
+        first: Any = self.layers[0]
+        # The background is taken out after the first convolution, which is linear, and where there is less of it.
+        x, background = (F.conv2d(y, self.scale * first.weight, stride=first.stride) for y in (x, background))
+        return self.layers[1:](x + (first.bias[:, None, None] - background)).flatten(1)
 
 
 class QNetwork(Policy):

@@ -32,14 +32,16 @@ class DmbpConfig(TrainConfig):
         "final_lr": 1.0,
         "average": 0.995,
         "standardize": False,
+        "linear": False,
+        "start_prior": False,
         "samples": 50,
         "infiller": 100,
         "infill_steps": 100,
         "infill_from": "noise",
     }
 
-    steps: int = Field(default=5_000, ge=1, le=10**9, description="gradient updates")
-    validations: int = Field(default=5, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
+    steps: int = Field(default=4_000, ge=1, le=10**9, description="gradient updates")
+    validations: int = Field(default=4, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
     validation_episodes: int = Field(default=64, ge=1, le=10_000, description="stretches of data tracked")
     k: Annotated[Annotated[int, Field(ge=1)] | Literal["table"], TEST_TIME] = Field(
         default=3, description="the step at which the chain starts; table reads it off the attack (--protocol paper)"
@@ -74,6 +76,8 @@ class DmbpConfig(TrainConfig):
     final_lr: float = Field(default=0.1, ge=0, le=1, description="the share of lr that is left, falling linearly")
     average: float = Field(default=0.98, ge=0, lt=1, description="decay of the weights' average, every 5 updates")
     standardize: bool = Field(default=True, description="standardise the network's inputs")
+    linear: bool = Field(default=True, description="the network corrects a least-squares prediction of the noise")
+    start_prior: bool = Field(default=True, description="the first history leans on how the dataset's episodes start")
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -39,10 +39,13 @@ def remember(history: Tensor, estimate: Tensor) -> Tensor:
 
 
 class Dmbp(Filter):
-    """Its state is the last N estimates. The first observation stands in for its own history, noisy as it is."""
+    """Its state is the last N estimates. At first there are none, and `opening` stands in for them."""
 
     first: Tensor
     """The mean of the dataset's first observations, from which an episode's first infilling starts."""
+    first_variance: Tensor
+    bounds: Tensor
+    """Of the actions. Environments clip a policy's action to them, so the network must see it clipped."""
 
     def __init__(self, context: BuildContext[DmbpConfig]) -> None:
         super().__init__()
@@ -51,6 +54,10 @@ class Dmbp(Filter):
         self.network = NoisePredictor(*sizes, config, config.diffusion_steps)
         self.infiller = NoisePredictor(*sizes, config, config.infiller) if config.infiller else None
         self.register_buffer("first", torch.zeros(sizes[0]))
+        self.register_buffer("first_variance", torch.ones(sizes[0]))
+        space = context.task.action_space
+        bounds = [0, 1] if context.task.discrete else [space.low.tolist(), space.high.tolist()]
+        self.register_buffer("bounds", torch.tensor(bounds).float(), persistent=False)
         self.betas, self.alpha_bars = schedule(max(config.diffusion_steps, config.infiller))
         top = config.infiller or config.diffusion_steps
         count = min(config.infill_steps, top)
@@ -71,7 +78,7 @@ class Dmbp(Filter):
         return Graphed(self.reverse, device), Graphed(self.infill, device)
 
     def forward(self, observation: Tensor, state: State, context: StepContext) -> tuple[Tensor, State]:
-        config, action, mask = self.config, context.last_action, context.mask
+        config, action, mask = self.config, context.last_action.clamp(*self.bounds), context.mask
         reverse, infill = self._chains
 
         def average(chain: Graphed, draws: int, *inputs: Tensor | int | None) -> Tensor:
@@ -90,11 +97,21 @@ class Dmbp(Filter):
             estimate = average(infill, draws, observation, state, action, mask)
         return estimate, self._alone(estimate) if state is None else remember(state, estimate)
 
+    def opening(self, observation: Tensor, variance: Tensor | float) -> Tensor:
+        """The first state, from an observation with noise of this variance: its posterior mean, or the observation.
+
+        The chain trusts its history, so noise that is let in here lasts for dozens of steps.
+        """
+        if not self.config.start_prior:
+            return observation
+        return self.first + (observation - self.first) * self.first_variance / (self.first_variance + variance)
+
     def reverse(
         self, observation: Tensor, history: Tensor | None, action: Tensor, start: int, noise: Tensor | None
     ) -> Tensor:
         """The DDPM posterior from step `start` down: its mean, or a sample from noise of shape (batch, start, size)."""
-        history = self._alone(observation) if history is None else history
+        if history is None:
+            history = self._alone(self.opening(observation, 1 / self.alpha_bars[start] - 1))
         x = math.sqrt(self.alpha_bars[start]) * observation
         for i in range(start, 0, -1):
             x = self._step(x, self.predict(x, history, action, i), i, i - 1, None if noise is None else noise[:, i - 1])
@@ -116,7 +133,9 @@ class Dmbp(Filter):
             for turn in range(config.resamples if j else 1):
                 if turn:
                     x = diffuse(x, bars[i] / bars[j])
-                past = self._alone(x / math.sqrt(bars[i])) if history is None else history
+                past = history
+                if past is None:
+                    past = self._alone(self.opening(x / math.sqrt(bars[i]), 1 / bars[i] - 1))
                 hidden = self._step(x, self.predict_hidden(x, past, action, i), i, j, next(draws, None))
                 x = torch.where(mask, hidden, diffuse(observation, bars[j]))
         return x

@@ -7,7 +7,7 @@ function that any number of passes can share, until the weights change. Between 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -128,6 +128,37 @@ class UNet(nn.Module):
         return forward
 
 
+class LeastSquares(nn.Module):
+    """The best linear prediction of the noise at each step of the schedule, where the history is as noisy.
+
+    The noise is a small difference between large inputs, magnified up to a hundred times. A small network takes
+    long to learn that exactly, and in closed loop its errors add up to a steady bias.
+    """
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, inputs: int, states: int, levels: int) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.zeros(levels + 1, inputs, states))
+        self.register_buffer("bias", torch.zeros(levels + 1, states))
+
+    def fit(self, states: Tensor, action: Tensor, alpha_bars: Sequence[float]) -> None:
+        """From true states of shape (batch, history + 1, size), and the action that led to the last."""
+        data, size = torch.cat([states.flatten(1), action], 1).cpu().double(), states.shape[2]
+        mean, covariance = data.mean(0), data.T.cov()
+        now = slice(states[0].numel() - size, states[0].numel())
+        for level, kept in enumerate(alpha_bars[1 : len(self.bias)], 1):
+            scale, variance = torch.ones_like(mean), torch.full_like(mean, 1 - kept)
+            scale[now] = math.sqrt(kept)
+            inverse = torch.linalg.inv(covariance * scale * scale[:, None] + variance.diag())
+            weight = math.sqrt(1 - kept) * inverse[:, now]
+            self.weight[level], self.bias[level] = weight, -(mean * scale) @ weight
+
+    def forward(self, inputs: Tensor, step: Tensor | int) -> Tensor:
+        return (inputs[:, None] @ _row(self.weight, step))[:, 0] + _row(self.bias, step)
+
+
 class NoisePredictor(nn.Module):
     sinusoids: Tensor
 
@@ -144,7 +175,9 @@ class NoisePredictor(nn.Module):
             joined = config.history * (width // 4) + 3 * (width // 2) + width
         else:
             joined = (config.history + 1) * states + actions + width
-        self.head = mlp([joined, *[config.hidden] * 3, states], module)
+        inputs = (config.history + 1) * states + actions
+        self.linear = LeastSquares(inputs, states, levels) if config.linear else None
+        self.head = mlp([joined + config.linear * states, *[config.hidden] * 3, states], module)
         frequencies = torch.exp(-math.log(10_000) * torch.linspace(0, 1, width // 2))
         angles = torch.arange(levels + 1)[:, None] * frequencies
         self.register_buffer("sinusoids", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
@@ -154,15 +187,18 @@ class NoisePredictor(nn.Module):
         unet = self.unet.bind(embeddings) if self.unet else None
 
         def predict(noisy: Tensor, history: Tensor, action: Tensor, step: Tensor | int) -> Tensor:
-            states = self.standardize(torch.cat([history, noisy[:, None]], 1))
-            embedding = _row(embeddings, step).expand(len(noisy), -1)
+            raw = torch.cat([history, noisy[:, None]], 1)
+            states, parts = self.standardize(raw), [_row(embeddings, step).expand(len(noisy), -1)]
             if unet is None:
-                return self.head(torch.cat([states.flatten(1), action, embedding], 1))
-            codes = self.state_encoder(states).mT
-            past, now = codes[..., :-1], codes[..., -1:]
-            features = unet(torch.cat([past, now.expand_as(past)], 1).flatten(1), step)
-            return self.head(
-                torch.cat([features, now[..., 0], self.action_encoder(action), past[..., -1], embedding], 1)
-            )
+                parts += [states.flatten(1), action]
+            else:
+                codes = self.state_encoder(states).mT
+                past, now = codes[..., :-1], codes[..., -1:]
+                features = unet(torch.cat([past, now.expand_as(past)], 1).flatten(1), step)
+                parts += [features, now[..., 0], self.action_encoder(action), past[..., -1]]
+            if self.linear is None:
+                return self.head(torch.cat(parts, 1))
+            guess = self.linear(torch.cat([raw.flatten(1), action], 1), step)
+            return guess + self.head(torch.cat([*parts, guess], 1))
 
         return predict

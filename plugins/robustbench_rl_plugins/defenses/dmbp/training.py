@@ -14,6 +14,7 @@ from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor
 
 START_SHARE = 16  # one training window in this many begins at an episode's first observation
 AVERAGE_EVERY = 5
+LINEAR_WINDOWS = 50_000
 MAX_GRADIENT_NORM = 10
 TRACKING_STEPS = 300
 TRACKING_NOISE = 0.1
@@ -30,16 +31,21 @@ class DmbpLearner(Learner):
         self.config, self.task = config, task = context.config, context.task
         episodes, observations, device = context.dataset.episodes, context.dataset.observations, context.device
         self.model = Dmbp(context)
+        self.windows = ReplayBuffer.from_episodes(task, episodes, device).windows
         for network in self.model.children():  # the denoiser, and the infiller if it is a second network
-            if config.standardize and isinstance(network, NoisePredictor):
+            assert isinstance(network, NoisePredictor)
+            if config.standardize:
                 network.standardize.fit(observations)
-        self.model.first.copy_(torch.stack([torch.tensor(e.observations[0]).float() for e in episodes]).mean(0))
+            if network.linear:
+                some = self.windows(LINEAR_WINDOWS, config.history, 0)
+                network.linear.fit(some.observation, self._last_action(some, config.history), self.model.alpha_bars)
+        firsts = torch.stack([torch.tensor(episode.observations[0]).float() for episode in episodes])
+        self.model.first_variance, self.model.first = torch.var_mean(firsts, 0, correction=0)
         self.model.to(device)
         self.networks = copy.deepcopy(nn.ModuleList(self.model.children()))  # the model holds their moving average
         self.optimizer = Adam(self.networks.parameters(), config.lr, final_share=config.final_lr)
         self._learn = Graphed(self.learn, device)
         self.alpha_bars = torch.tensor(self.model.alpha_bars, dtype=torch.float64, device=device)
-        self.windows = ReplayBuffer.from_episodes(task, episodes, device).windows
         self.tracked = self.windows(config.validation_episodes, config.history, TRACKING_STEPS - 1)
         self.tracked_noise = TRACKING_NOISE * torch.randn_like(self.tracked.observation)
         self.std = (observations.std(0) + 1e-3).to(device)
@@ -77,7 +83,8 @@ class DmbpLearner(Learner):
             state, noise = windows.observation[:, at], torch.randn_like(history[:, 0])
             noisy = signal * state + spread * noise
             if m == 1:
-                history = torch.where(first, (noisy / signal)[:, None], history)
+                opening = self.model.opening(noisy / signal, (spread / signal).square())
+                history = torch.where(first, opening[:, None], history)
             predicted = predict(noisy, history, self._last_action(windows, at), level)
             terms.append(m * ((predicted - noise).square().mean(1) * windows.inside[:, at]).mean())
             estimate = ((noisy if config.feedback == "eq7" else state) - spread * predicted) / signal
