@@ -122,8 +122,8 @@ def test_a_mask_holds_for_an_episode_and_differs_between_them():
 
 @pytest.mark.parametrize("network", ["unet", "mlp"])
 def test_it_learns_to_denoise_a_tiny_task(network):
-    defense = "dmbp:steps=250,width=8,unet=4,hidden=64,unroll=2,batch=64,lr=0.005,validations=1,average=0.8,k=6"
-    options = {"agent": "homing:gain=5", "episodes": 20}
+    defense = "dmbp:steps=250,width=8,unet=4,hidden=64,unroll=2,batch=64,lr=0.005,validations=1,average=0.8,k=4"
+    options = {"agent": "homing:gain=5", "episodes": 100}
     clean, noisy = (score(attack=attack, **options).mean for attack in ("none", "gaussian:eps=0.15"))
     denoised = score(defense=f"{defense},network={network}", attack="gaussian:eps=0.15", **options).mean
     assert denoised > noisy + 0.3 * (clean - noisy)
