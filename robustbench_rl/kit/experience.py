@@ -111,7 +111,7 @@ class Experience:
             generator = torch.Generator().manual_seed(seeds.stream_seed("noise bank", self._seed))
             self._bank = (self._noise * torch.randn(BANK + size, generator=generator)).to(self._device)
         starts = torch.randint(BANK, (len(stacks),), device=self._device)
-        return self._bank.unfold(0, size, 1)[starts]
+        return self._bank.unfold(0, size, 1).index_select(0, starts)
 
     def _reset(self, slots: NDArray[Any]) -> NDArray[Any]:
         episodes = range(self._episodes, self._episodes + len(slots))
