@@ -16,12 +16,13 @@ MIN_SIDE = 36  # the smallest image that the convolutions fit
 # What differs from CartPole's settings, by preset.
 HIGHWAY: dict[str, dict[str, Any]] = {
     "compact": {
-        "steps": 16_000,
+        "steps": 48_000,
         "validations": 8,
         "validation_episodes": 250,
         "hidden": 128,
         "gamma": 0.95,
-        "n_step": 3,
+        "n_step": 1,
+        "target_every": 200,
         "final_exploration": 0.02,
         "final_lr": 0.1,
         "dueling": True,
