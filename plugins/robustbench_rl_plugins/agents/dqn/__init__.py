@@ -43,10 +43,11 @@ PIXELS: dict[str, dict[str, Any]] = {
         "gamma": 0.98,
         "target_every": 250,
         "buffer": 100_000,
-        "envs": 16,
+        "envs": 32,
         "warmup": 4_000,
         "exploration": 0.1,
-        "final_exploration": 0.02,
+        "final_exploration": 0.01,
+        "persistence": 100,
         "dueling": True,
         "standardize": True,
         "clip_rewards": True,
@@ -123,7 +124,7 @@ class DqnConfig(TrainConfig):
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         own = PIXELS if sees_pixels(task) else HIGHWAY if task.family == "highway" else {}
-        rally = {"end_penalty": 1.0} if task.defaults.get("rally") else {}
+        rally = {"end_penalty": 1.0, "persistence": 1} if task.defaults.get("rally") else {}
         return super().defaults(task, given) | own.get(given.get("preset", "compact"), {}) | rally
 
 
