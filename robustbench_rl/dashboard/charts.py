@@ -74,13 +74,14 @@ def pairs(rows: Sequence[tuple[str, str, Point]], kinds: Sequence[str], unit: st
     data = {"values": [_row(printable(name), point) | {"kind": kind} for name, kind, point in rows]}
     names = list(dict.fromkeys(row["name"] for row in data["values"]))
     scale = {"domain": kinds, "range": COLOURS[: len(kinds)]}
+    label_width = {"expr": "max(130, containerSize()[0] / 3)"}
     shared = {
         "y": {
             "field": "name",
             "type": "nominal",
             "sort": None,
             "title": None,
-            "axis": {"labelLimit": {"expr": "max(130, containerSize()[0] / 3)"}, "grid": True, "labelOverlap": False},
+            "axis": {"labelLimit": label_width, "grid": True, "labelOverlap": False, "labelFlush": False},
         },
         "color": {"field": "kind", "type": "nominal", "scale": scale, "legend": LEGEND | {"orient": "top"}},
     }

@@ -19,6 +19,7 @@ T = TypeVar("T")
 # Greys are translucent, so that they suit the light theme and the dark one.
 STYLE = """<style>
 [data-testid=stMainBlockContainer] {padding: 4.5rem min(3vw, 3rem) 3rem}
+[data-testid=stHeading] h3 {font-size: 1.2rem}
 .rb-scroll {overflow-x: auto}
 .rb {border-collapse: collapse; width: 100%; font-size: .875rem; font-variant-numeric: tabular-nums}
 .rb th {font-weight: 600; vertical-align: bottom; border-bottom: 1.5px solid #8888; line-height: 1.2}
@@ -30,7 +31,7 @@ STYLE = """<style>
 .rb .strong {font-weight: 700; background: #0072b218} .rb .gap {opacity: .7}
 .rb td small {opacity: .7; font-weight: 400} .rb .doubt {color: #d55e00; font-weight: 700}
 .rb-note {font-size: .85rem; opacity: .8; margin: .15rem 0; overflow-wrap: anywhere}
-.rb-title {font-size: 1.6rem; font-weight: 700; margin: 0; overflow-wrap: anywhere}
+.rb-title {font-size: 1.6rem; font-weight: 700; line-height: 1.3; margin: 0; overflow-wrap: anywhere}
 .rb-notice {border-left: 4px solid #e69f00; background: #e69f001c; padding: .6rem .9rem; overflow-wrap: anywhere}
 </style>"""
 SHORT = 32
