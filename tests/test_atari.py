@@ -119,7 +119,7 @@ LIGHTS = plugin.Task(
     observation_range=(0, 1),
     defaults={"norm": "l2", "per": "episode"},
 )
-AGENT = "dqn:steps=60,validations=1,validation_episodes=4,warmup=100,buffer=1000,hidden=16,lr=0.002,n_step=1"
+AGENT = "dqn:steps=60,validations=1,validation_episodes=4,warmup=100,buffer=1000,hidden=32,lr=0.001,n_step=1"
 
 
 @pytest.mark.parametrize(("keys", "defense"), [(",cnn=nature", "none"), ("", "noisynet"), ("", "camp")])

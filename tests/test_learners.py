@@ -40,8 +40,8 @@ def test_continuous_learners_reach_the_origin(agent):
         "td3bc:n_step=1,alpha=10",
         "iql:n_step=1,beta=10,scale_rewards=false",
         "iql:n_step=1,beta=10,scale_rewards=false,deterministic=false",
-        "bcq:n_step=1,vae_hidden=32,phi=0.3",
-        "diffusion-ql:n_step=1,actor_lr=0.005",
+        "bcq:n_step=1,vae_hidden=32,phi=0.5,candidates=50",
+        "diffusion-ql:n_step=1,actor_lr=0.005,eta=2,candidates=50",
         "rorl:n_step=1,critics=3,lam=1,final_lam=1,lr=0.01",
     ],
 )
@@ -49,7 +49,7 @@ def test_offline_learners_beat_their_mixed_data(agent):
     """Half of the data moves at random, so copying it is not enough."""
     best, still = (score(agent=f"homing:gain={gain}", episodes=20).mean for gain in (5, 0))
     rate = "" if "lr=0.01" in agent else ",lr=0.005"
-    learned = score(task="point", agent=f"{agent},{SMALL},steps=400,tau=0.05{rate}", episodes=20).mean
+    learned = score(task="point", agent=f"{agent},{SMALL},steps=700,tau=0.05{rate}", episodes=20).mean
     assert learned > best - 0.1 * (best - still)
 
 

@@ -41,4 +41,5 @@ class NoisyNet(Dqn):
         super().__init__(context, context.agent_config, build(context), context.config.sigma)
 
     def epsilon(self, step: int) -> float:
-        return 0.0
+        """Statistics of the input are taken from the warm-up, and until then the network all but ignores it."""
+        return float(step == 0 and self.config.standardize)
