@@ -29,12 +29,14 @@ class DiffusionQlConfig(CriticConfig):
         "standardize": False,
     }
 
-    steps: int = Field(default=12_000, ge=1, le=10**9, description="gradient updates")
-    validations: int = Field(default=12, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
+    steps: int = Field(default=40_000, ge=1, le=10**9, description="gradient updates")
+    validations: int = Field(default=20, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
+    validation_episodes: int = Field(default=20, ge=1, le=10_000, description="episodes per validation")
+    n_step: int = Field(default=10, ge=1, le=100, description="rewards summed before bootstrapping")
     activation: Literal["relu", "mish"] = Field(default="relu", description="mish is far slower on a CPU")
     actor_lr: float = Field(default=1e-3, gt=0, description="the actor's learning rate")
     diffusion_steps: int = Field(default=3, ge=1, le=100, description="T: steps in the chain that draws an action")
-    eta: float = Field(default=0.2, ge=0, description="η: weight of the normalised Q against the cloning term")
+    eta: float = Field(default=0.3, ge=0, description="η: weight of the normalised Q against the cloning term")
     samples: int = Field(default=1, ge=1, le=100, description="actions in the target; several make it a max backup")
     average: float = Field(default=0.9, ge=0, lt=1, description="decay of the target actor, every 5 updates")
     average_after: int = Field(default=0, ge=0, description="updates before the target actor starts to move")
