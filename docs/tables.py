@@ -60,34 +60,51 @@ def headline():
             ]
 
 
-def dmbp(protocol="strict"):
+def name(task):
+    return task.partition("-")[0]
+
+
+def headings(attacks):
+    return [attack.replace(":eps=", " ") for attack in attacks]
+
+
+def dmbp(tasks, protocol="strict"):
     attacks = boards()[HOPPER, "strict"].standard
-    yield ["Task", "Agent", *(attack.replace(":eps=", " ") for attack in attacks)]
-    for task in (task for task in REPLAY if (task, protocol) in boards()):
+    yield ["Task", "Agent", *headings(attacks)]
+    for task in tasks:
         for agent in agents(task, protocol):
-            yield [task.partition("-")[0], f"`{agent}`", *(change(task, agent, each, protocol) for each in attacks)]
+            yield [name(task), f"`{agent}`", *(change(task, agent, each, protocol) for each in attacks)]
 
 
-def dmbp_paper():
-    return dmbp("paper")
+def replay():
+    return dmbp(REPLAY)
+
+
+def paper():
+    return dmbp([HOPPER], "paper")
+
+
+def expert():
+    return dmbp([task for task, _ in boards() if "-expert" in task])
+
+
+def ablations():
+    board = boards()["hopper-expert", "strict"]
+    attacks = board.standard[:5]
+    yield ["Defense", *headings(attacks)]
+    for defense in ("none", "dmbp", "dmbp:unroll=1", "dmbp:history=1", "dmbp:network=mlp"):
+        yield [f"`{defense}`", *(shown(estimate(board.task, "td3bc", defense, attack)) for attack in attacks)]
 
 
 def kept():
-    yield [
-        "Task",
-        "Agents",
-        "Share of the clean score that DMBP keeps",
-        "Hurt by the noise",
-        "Of those, helped by DMBP",
-    ]
-    tasks = [task for task in REPLAY if (task, "strict") in boards()]
-    every = [(task, agent) for task in tasks for agent in agents(task)]
-    for name, members in [*grouped(every, lambda each: each[0]).items(), ("all", every)]:
-        cells = [("none", "none"), ("none", GAUSSIAN), ("dmbp", GAUSSIAN)]
+    yield ["Task", "Agents", "Mean share of the clean score kept", "Hurt by the noise", "Of those, helped by DMBP"]
+    every = [(task, agent) for task in REPLAY for agent in agents(task)]
+    cells = [("none", "none"), ("none", GAUSSIAN), ("dmbp", GAUSSIAN)]
+    for label, members in [*grouped(every, lambda each: name(each[0])).items(), ("all agents", every)]:
         scores = [[estimate(*member, *cell) for cell in cells] for member in members]
         hurt = [s for s in scores if s[1].mean < s[0].mean and not within_noise(s)[0, 1]]
         helped = [s for s in hurt if s[2].mean > s[1].mean and not within_noise(s)[1, 2]]
-        yield [name, len(scores), f"{fmean(s[2].mean / s[0].mean for s in scores):.0%}", len(hurt), len(helped)]
+        yield [label, len(scores), f"{fmean(s[2].mean / s[0].mean for s in scores):.0%}", len(hurt), len(helped)]
 
 
 def masks():
@@ -96,12 +113,36 @@ def masks():
         yield [f"`{agent}`", *(change(HOPPER, agent, a) for a in ["none", *(f"mask:dims={n}" for n in range(1, 6))])]
 
 
-def clean():
-    yield ["Task", "Clean score of each undefended agent"]
-    for (task, protocol), board in boards().items():
-        if protocol == "strict" and "cartpole" not in task:
-            plain = sorted((s for s in standings(board) if s.entry.defense == "none"), key=lambda s: -s.clean.mean)
-            yield [f"`{task}`", "; ".join(f"`{each.entry.agent}` {shown(each.clean, 1)}" for each in plain)]
+def sac():
+    tasks = [name(task) for task in REPLAY]
+    yield [f"`{task}`" for task in tasks]
+    yield [shown(estimate(task, "sac", "none", "none"), 1) for task in tasks]
+
+
+def discrete(task, places):
+    """Each entry, and of the agents that see nothing, `random` and the best constant action."""
+    board = boards()[task, "strict"]
+    bounds = {each.entry.label: each for each in certified.certificates(board)}
+    ranked = sorted(standings(board), key=lambda each: -each.clean.mean)
+    constants = [each for each in ranked if each.entry.agent.startswith("constant")]
+    yield ["Agent", "Defense", "Clean", "Worst standard attack", "Certified at τ = σ"]
+    for each in (each for each in ranked if each not in constants[1:]):
+        bound = bounds.get(each.entry.label)
+        scores = [shown(each.clean, places), shown(each.worst, places)]
+        proved = f"{bound.at(bound.sigma):.{places}f}" if bound else "–"
+        yield [f"`{each.entry.agent}`", f"`{each.entry.defense}`", *scores, proved]
+
+
+def highway():
+    return discrete("highway", 1)
+
+
+def cartpole():
+    defenses = ("none", "gaussian-aug", "noisynet", "camp")
+    yield ["Task", "Seeds", *(f"`{defense}`" for defense in defenses)]
+    for task in ("cartpole-1", "cartpole-5"):
+        seeds = max(len(entry.attacked) for entry in boards()[task, "strict"].entries)
+        yield [f"`{task}`", seeds, *(shown(estimate(task, "dqn", defense, "pgd:eps=1")) for defense in defenses)]
 
 
 def camp():
