@@ -100,7 +100,8 @@ def test_leaning_spends_evenly_and_always_one_way():
     assert recorder.log[-1][0].tolist() == [[1, 0]]
 
 
-def test_a_flip_goes_to_the_worst_action_within_reach():
+@pytest.mark.parametrize("prune", [0, 1])
+def test_a_flip_goes_to_the_worst_action_within_reach(prune):
     task = dataclasses.replace(task_of("sign"), action_space=type(task_of("sign").action_space)(4))
     taken = []
 
@@ -109,8 +110,14 @@ def test_a_flip_goes_to_the_worst_action_within_reach():
         taken.append(scores.argmax(1).tolist())
         return scores
 
-    score(task=task, agent=policy, attack="pgd:eps=0.5,threshold=0", episodes=2)
+    score(task=task, agent=policy, attack=f"pgd:eps=0.5,threshold=0,prune={prune}", episodes=2)
     assert taken[-1] == [2, 2]
+
+
+def test_pruning_compares_the_linear_distance_with_the_budget():
+    """The boundary is 1 away, and the budget is 2."""
+    tried, pruned = run(agent="threshold", attack="pgd:eps=2,threshold=0,prune=0.51,prune=0.49", episodes=2)
+    assert (tried.mean, pruned.mean, pruned.threat.max_used) == (0, 1, 0)
 
 
 def test_per_step_attacks_flip_discrete_actions():

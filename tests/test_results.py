@@ -56,6 +56,16 @@ def test_a_cell_is_reused_only_if_everything_matches():
     assert len(stored()) == 6
 
 
+@pytest.mark.parametrize(("known", "reused"), [({"eps": 0.1}, True), ({"eps": 0.1, "units": "std"}, False)])
+def test_a_new_key_keeps_stored_results_and_a_new_default_does_not(known, reused):
+    (first,) = cli_json(ONE)
+    (path,) = stored()
+    path.write_text(json.dumps(first | {"configs": first["configs"] | {"attack": known}}))
+    assert cli_json(f"{ONE} --dry-run")[0]["action"] == ("reuse" if reused else "run")
+    assert (cli_json(ONE)[0]["configs"]["attack"] == known) == reused
+    assert len(list(path.parent.glob("*.damaged"))) == (not reused)
+
+
 def test_a_file_that_changes_in_mid_run_fails_the_cell(monkeypatch):
     notes = Path("notes.txt")
     notes.write_text("one")

@@ -91,7 +91,7 @@ class Result(Record):
     agent: str
     defense: str
     attack: str
-    configs: dict[str, Any]
+    configs: dict[str, dict[str, Any] | list[dict[str, Any]]]
     revisions: dict[str, Any]
     protocol: Literal["strict", "paper"]
     seed: int
@@ -152,14 +152,24 @@ class Result(Record):
 
     @property
     def slot(self) -> str:
-        """A hash of what was asked for."""
-        asked = ("kind", "task", "agent", "defense", "attack", "configs", "revisions", "protocol", "seed", "episodes")
+        """A hash of what was asked for. It leaves out `configs`, so that a component can gain a key."""
+        asked = ("kind", "task", "agent", "defense", "attack", "revisions", "protocol", "seed", "episodes")
         return digest([getattr(self, name) for name in asked] + [self.provenance.live])
 
     @property
     def identity(self) -> str:
         """A hash of all that must match for a stored result to be reused."""
         return digest([self.slot, [used.sha256 for used in self.provenance.weights], self.provenance.files])
+
+    def shares_defaults(self, wanted: Self) -> bool:
+        """Whether each key that this stored result knows has the same value in a request for its cell."""
+
+        def keys(result: Result) -> dict[tuple[str, int, str], Any]:
+            roles = {role: part if isinstance(part, list) else [part] for role, part in result.configs.items()}
+            return {(role, i, key): each[key] for role in roles for i, each in enumerate(roles[role]) for key in each}
+
+        now = keys(wanted)
+        return all(digest(now.get(key, value)) == digest(value) for key, value in keys(self).items())
 
     def answering(self, wanted: Self) -> Self:
         """This stored result, as the answer to a request with the same identity."""

@@ -30,6 +30,8 @@ class ResultStore:
             stored = type(wanted).read(path)
             if stored.status != "ok" or stored.identity != wanted.identity:
                 raise DamagedFileError(f"{path} is damaged: it does not hold the cell that its name stands for")
+            if not stored.shares_defaults(wanted):
+                raise DamagedFileError(f"{path} was scored before one of its components changed a default")
         except NewerFormatError:
             raise
         except DamagedFileError as error:
@@ -48,7 +50,8 @@ class ResultStore:
     def peek(self, wanted: Result) -> Result | None:
         """The scores that `reusable` would find. This changes nothing."""
         with suppress(DamagedFileError):
-            if (stored := type(wanted).read(self.path(wanted, scored=True))).identity == wanted.identity:
+            stored = type(wanted).read(self.path(wanted, scored=True))
+            if stored.identity == wanted.identity and stored.shares_defaults(wanted):
                 return stored
         return None
 

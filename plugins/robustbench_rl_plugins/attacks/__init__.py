@@ -67,6 +67,16 @@ class GradientConfig(NormedConfig):
         default="adaptive",
         description="discrete actions, per episode: steps sized to reach the flip, or CAMP's many small ones",
     )
+    prune: float = Field(
+        default=0.0,
+        ge=0,
+        description="discrete actions, per episode: skip a flip that would cost this many times the budget left, if "
+        "the victim were linear; 0 tries every one",
+    )
+
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().defaults(task, given) | {"prune": task.defaults.get("prune", 0.0)}
 
 
 class ApgdConfig(GradientConfig):

@@ -152,11 +152,30 @@ class Pgd(Attack):
         worth = wide & (context.ball.radius[:, None] > 0)
         if not self.gradients:  # whatever the threshold, a victim that hides its gradients must be found out
             self.slope(self.objective(context), observation, context, first=True)
+        if self.config.prune and worth.any():
+            worth &= ~self.hopeless(observation, context)
         rows, targets = worth.nonzero().T
         points, flipped = self.force(rows, targets, context)
         harm = torch.full_like(gaps, -1).index_put((rows[flipped], targets[flipped]), gaps[rows, targets][flipped])
         chosen = flipped & (harm.argmax(1)[rows] == targets)
         return observation.index_put((rows[chosen],), points[chosen])
+
+    def hopeless(self, observation: Tensor, context: AttackContext) -> Tensor:
+        """For each episode and action: whether a linear victim would need `prune` times the budget to take it.
+
+        One draw gives the slopes for all actions, which costs far less than a search for each. A zero slope says
+        nothing, so that action is searched for, and flagged there.
+        """
+        ball, point = context.ball, observation.detach().requires_grad_()
+        scores = context.victim(self.draws(observation, context)).output.mean(0)
+        leads = context.victim(point).output
+        leads = leads.gather(1, scores.argmax(1, keepdim=True)) - leads
+        slopes = [
+            (torch.autograd.grad(lead.sum(), point, retain_graph=True)[0] * ball.scale).flatten(1).norm(dim=1)
+            for lead in leads.T
+        ]
+        closable = self.config.prune * ball.radius[:, None] * torch.stack(slopes, 1)
+        return (closable > 0) & (closable < scores.amax(1, keepdim=True) - scores)
 
     def force(self, rows: Tensor, targets: Tensor, context: AttackContext) -> tuple[Tensor, Tensor]:
         """For each pair of episode and target: a point, and whether most draws of the victim take the target there."""

@@ -70,6 +70,10 @@ PIXELS: dict[str, dict[str, Any]] = {
         "clip_rewards": True,
     },
 }
+RALLY: dict[str, dict[str, Any]] = {  # what differs again on Pong, where an episode is one point
+    "compact": {"end_penalty": 1.0, "persistence": 1, "steps": 130_000, "validations": 8, "validation_episodes": 75},
+    "paper": {"end_penalty": 1.0},
+}
 
 
 def sees_pixels(task: Task) -> bool:
@@ -124,8 +128,8 @@ class DqnConfig(TrainConfig):
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         own = PIXELS if sees_pixels(task) else HIGHWAY if task.family == "highway" else {}
-        rally = {"end_penalty": 1.0, "persistence": 1} if task.defaults.get("rally") else {}
-        return super().defaults(task, given) | own.get(given.get("preset", "compact"), {}) | rally
+        rally, preset = RALLY if task.defaults.get("rally") else {}, given.get("preset", "compact")
+        return super().defaults(task, given) | own.get(preset, {}) | rally.get(preset, {})
 
 
 def seconds(context: BuildContext[Any]) -> float:
