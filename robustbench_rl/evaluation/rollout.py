@@ -26,7 +26,8 @@ SETTLE_EVERY = 100  # steps between readings of the budget on a GPU, each of whi
 
 @dataclass(frozen=True, kw_only=True)
 class Adversary:
-    attack: Attack
+    attack: Attack | None
+    """None leaves every observation as it is, at no cost."""
     threat: Threat
     scale: Tensor | None = None
     """The size of one of the threat's units in each dimension, unless they are raw."""
@@ -106,7 +107,11 @@ def rollout(
     task = victim.task
     streams = _Streams(seed, shard, task.shard_size)
     outcome, returns = Outcome(), np.zeros(episodes)
-    attacker = _Attacker(adversary, victim, streams, outcome, episodes, device) if adversary else None
+    attacker = (
+        _Attacker(adversary, victim, streams, outcome, episodes, device)
+        if adversary and adversary.attack is not None
+        else None
+    )
     disclosed = adversary.threat if adversary and adversary.protocol == "paper" else None
     slots, state = np.arange(episodes), None
     last_action = torch.zeros(episodes, task.action_size, device=device)
@@ -182,6 +187,8 @@ class _Attacker:
         episodes: int,
         device: torch.device,
     ) -> None:
+        assert adversary.attack is not None
+        self._attack = adversary.attack
         self._adversary, self._victim, self._streams, self._outcome = adversary, victim, streams, outcome
         scale = torch.ones(()) if adversary.scale is None else adversary.scale
         self._budget = Budget(victim.task, adversary.threat, scale.to(device), episodes)
@@ -210,7 +217,7 @@ class _Attacker:
         )
         streams.seed_global("attack", step, true.device)
         with torch.enable_grad():
-            proposal = self._adversary.attack.perturb(true.clone(), attack_context)
+            proposal = self._attack.perturb(true.clone(), attack_context)
         self._random_victim = probe.random
         delivered = self._budget.deliver(true, proposal, rows)
         if step % self._settle_every == 0:

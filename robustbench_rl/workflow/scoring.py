@@ -13,6 +13,7 @@ from robustbench_rl.plugin import BuildContext, stepping
 from robustbench_rl.registry.component import load
 from robustbench_rl.results.schema import Trace
 from robustbench_rl.workflow import build
+from robustbench_rl.workflow.catalog import NOTHING
 from robustbench_rl.workflow.jobs import JobResult, Shard
 
 JOINED_SHARDS = {"cuda": 16}
@@ -36,7 +37,8 @@ def run_shard(shard: Shard) -> JobResult:
         if len(steps) < TRACE_STEPS:
             steps.append(torch.stack(frames)[:, :TRACE_DIMENSIONS])
 
-    attack = load(cell.attack.plugin.factory)(BuildContext(task=task, config=cell.attack.config))
+    context = BuildContext(task=task, config=cell.attack.config)
+    attack = None if cell.attack.spec == NOTHING else load(cell.attack.plugin.factory)(context)
     index = shard.index // joined
     with stepping.threads(shard.threads):
         outcome = rollout(

@@ -16,6 +16,8 @@ from robustbench_rl_plugins.agents.actor_critic import ActorCritic, cautious
 from robustbench_rl_plugins.agents.cql import CqlConfig
 from robustbench_rl_plugins.agents.offline import OfflineLearner, critic_loss
 
+CACHED_UNITS = 2**17  # a critic's activations in one layer that a CPU's cache holds
+
 
 def build(context: BuildContext[CqlConfig]) -> ActorCritic:
     return ActorCritic(context.task, context.config.hidden, context.config.layers)
@@ -37,6 +39,12 @@ class Training(OfflineLearner):
         self.actor_optimizer = self.adam(model.actor.parameters(), context.config.actor_lr)
         self.critic_optimizer = self.adam(self.critics.parameters())
 
+    def values(self, state: Tensor, actions: Tensor) -> Tensor:
+        """Of shape (critics, copies, batch). A CPU takes a few copies at a time, which is quicker."""
+        size = max(1, CACHED_UNITS // (len(state) * self.config.hidden)) if state.is_cpu else len(actions)
+        parts = [self.critics(state.repeat(len(part), 1), part.flatten(0, 1)) for part in actions.split(size)]
+        return torch.cat(parts, 1).unflatten(1, actions.shape[:2])
+
     def learn(self, batch: Transitions, periodic: bool) -> dict[str, Tensor]:
         config, model, state = self.config, self.model, batch.observation
         own, own_density = model.actor.sample(state, config.samples)
@@ -50,7 +58,7 @@ class Training(OfflineLearner):
             densities = torch.cat([uniform_density, own_density, following_density])
 
         # Every action is valued at s, even those drawn at s′. The dataset's comes first, and is not in the sum.
-        values = self.critics(state.repeat(len(actions), 1), actions.flatten(0, 1)).unflatten(1, actions.shape[:2])
+        values = self.values(state, actions)
         penalty = (values[:, 1:] - densities).logsumexp(1) - values[:, 0]
         critic = critic_loss(values[:, 0], batch, value) + config.weight * penalty.mean(1).sum()
         self.critic_optimizer.descend(critic)

@@ -3,8 +3,9 @@
 Observations, rewards and terminations are worked out for the whole batch at once, and equal Gymnasium's bit for bit.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import gymnasium
@@ -25,14 +26,29 @@ def _template(env_id: str) -> Any:
     return gymnasium.make(env_id).unwrapped
 
 
+def _healthy_limits(env: Any) -> Array:
+    """The lower and upper limits of each position and velocity. A robot that reaches one has fallen."""
+    limits = np.tile([-np.inf, np.inf], (env.model.nq + env.model.nv, 1))
+    limits[2:] = getattr(env, "_healthy_state_range", limits[0])
+    limits[1], limits[2] = env._healthy_z_range, np.clip(env._healthy_angle_range, *limits[2])
+    return limits.T.copy()
+
+
+_idle: defaultdict[str, list[Any]] = defaultdict(list)
+
+
 class Walkers:
+    """Closing them keeps their simulators for the next batch."""
+
     def __init__(self, env_id: str, count: int) -> None:
         self._env = env = _template(env_id)
         self._falls = hasattr(env, "_healthy_z_range")
-        self._data = [mujoco.MjData(env.model) for _ in range(count)]
+        self._spare = _idle[env_id]
+        self._data = [self._spare.pop() if self._spare else mujoco.MjData(env.model) for _ in range(count)]
         self._controls = [data.ctrl for data in self._data]
         self._views = [(data.qpos, data.qvel) for data in self._data]
         self._x = np.zeros(count)
+        self._low, self._high = _healthy_limits(env) if self._falls else (None, None)
 
     def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
         env, scale = self._env, self._env._reset_noise_scale
@@ -47,24 +63,23 @@ class Walkers:
 
     def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
         env, before = self._env, self._x[slots]
-        model, frames = env.model, env.frame_skip
-
-        def advance(slot: int, action: Array) -> None:
-            self._controls[slot][:] = action
-            mujoco.mj_step(model, self._data[slot], frames)
-
-        step_each(advance, slots.tolist(), actions)
+        places = slots.tolist()
+        for slot, control in zip(places, actions.astype(np.float64), strict=True):
+            self._controls[slot][:] = control
+        data = [self._data[slot] for slot in places]
+        step_each(partial(mujoco.mj_step, env.model), data, [env.frame_skip] * len(data))
         states = self._read(slots)
         reward = env._forward_reward_weight * ((states[:, 0] - before) / env.dt)
         fallen = np.zeros(len(slots), bool)
         if self._falls:
-            fallen = ~self._healthy(states)
+            fallen = ~((self._low < states) & (states < self._high)).all(1)
             reward += env._healthy_reward * ~fallen
         reward -= env._ctrl_cost_weight * np.square(actions).sum(1)
         return self._observe(states), reward, fallen, np.zeros_like(fallen)
 
     def close(self) -> None:
-        pass
+        self._spare += self._data
+        self._data = []
 
     def _read(self, slots: Array) -> Array:
         """Positions, then velocities."""
@@ -77,13 +92,3 @@ class Walkers:
             speeds = states[:, self._env.model.nq :]
             speeds.clip(-MAX_SPEED, MAX_SPEED, out=speeds)
         return states[:, 1:]
-
-    def _healthy(self, states: Array) -> Array:
-        def within(values: Array, limits: tuple[float, float]) -> Array:
-            return (limits[0] < values) & (values < limits[1])
-
-        env = self._env
-        healthy = within(states[:, 1], env._healthy_z_range) & within(states[:, 2], env._healthy_angle_range)
-        if limits := getattr(env, "_healthy_state_range", None):
-            healthy &= within(states[:, 2:], limits).all(1)
-        return healthy
