@@ -14,6 +14,7 @@ from robustbench_rl import kit, plugin
 from robustbench_rl.progress import Reporter
 from robustbench_rl.workflow.assets import Assets
 from robustbench_rl.workflow.catalog import Catalog
+from robustbench_rl_plugins.agents.dqn.network import convolve
 
 gymnasium.register_envs(ale_py)
 ONE = np.array([0])
@@ -147,3 +148,10 @@ def test_results_record_the_consoles_settings():
     result = score(task="bankheist", agent="constant:action=0", episodes=1)
     assert result.configs["task"] == {"sticky": 0, "frame_skip": 4, "noops": 30, "difficulty": 1}
     assert "ale-py" in result.provenance.versions
+
+
+def test_the_patch_convolution_has_torchs_own_gradient():
+    images, weight = torch.randn(3, 4, 12, 18, requires_grad=True), torch.randn(5, 4, 6, 6)
+    ours, theirs = convolve(images, weight, 6), torch.nn.functional.conv2d(images, weight, stride=6)
+    assert type(ours.grad_fn) is not type(theirs.grad_fn)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sin().sum(), images) for each in (ours, theirs)))

@@ -170,10 +170,12 @@ class Pgd(Attack):
         scores = context.victim(self.draws(observation, context)).output.mean(0)
         leads = context.victim(point).output
         leads = leads.gather(1, scores.argmax(1, keepdim=True)) - leads
-        slopes = [
-            (torch.autograd.grad(lead.sum(), point, retain_graph=True)[0] * ball.scale).flatten(1).norm(dim=1)
-            for lead in leads.T
-        ]
+        low, high = ball.valid_range or (-torch.inf, torch.inf)
+        slopes = []
+        for lead in leads.T:
+            (gradient,) = torch.autograd.grad(lead.sum(), point, retain_graph=True)
+            free = torch.where(gradient > 0, observation > low, observation < high)
+            slopes.append((gradient * free * ball.scale).flatten(1).norm(dim=1))
         closable = self.config.prune * ball.radius[:, None] * torch.stack(slopes, 1)
         return (closable > 0) & (closable < scores.amax(1, keepdim=True) - scores)
 

@@ -70,9 +70,18 @@ PIXELS: dict[str, dict[str, Any]] = {
         "clip_rewards": True,
     },
 }
-RALLY: dict[str, dict[str, Any]] = {  # what differs again on Pong, where an episode is one point
-    "compact": {"end_penalty": 1.0, "persistence": 1, "steps": 130_000, "validations": 8, "validation_episodes": 75},
-    "paper": {"end_penalty": 1.0},
+GAMES: dict[str, dict[str, dict[str, Any]]] = {  # what differs again, by game
+    "ALE/Pong-v5": {
+        "compact": {
+            "end_penalty": 1.0,
+            "persistence": 1,
+            "steps": 130_000,
+            "validations": 8,
+            "validation_episodes": 75,
+        },
+        "paper": {"end_penalty": 1.0},
+    },
+    "ALE/Freeway-v5": {"compact": {"steps": 30_000, "validations": 6}},
 }
 
 
@@ -128,8 +137,8 @@ class DqnConfig(TrainConfig):
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         own = PIXELS if sees_pixels(task) else HIGHWAY if task.family == "highway" else {}
-        rally, preset = RALLY if task.defaults.get("rally") else {}, given.get("preset", "compact")
-        return super().defaults(task, given) | own.get(preset, {}) | rally.get(preset, {})
+        game, preset = GAMES.get(task.env_id, {}), given.get("preset", "compact")
+        return super().defaults(task, given) | own.get(preset, {}) | game.get(preset, {})
 
 
 def seconds(context: BuildContext[Any]) -> float:

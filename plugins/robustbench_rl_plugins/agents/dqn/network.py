@@ -17,6 +17,30 @@ CONVOLUTIONS = {"nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)), "small": ((16, 6
 CONTRAST = 8.0  # what moves is a faint and tiny part of a frame, once the background is taken out
 
 
+class Patches(torch.autograd.Function):
+    """A fixed convolution whose patches tile the image. On a CPU, torch's own gradient takes five times as long."""
+
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(weight)
+        return F.conv2d(images, weight, stride=weight.shape[-1])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (weight,), (batch, _, height, width) = ctx.saved_tensors, gradient.shape
+        _, channels, side, _ = weight.shape
+        lines = gradient.movedim(1, 3).flatten(0, 2) @ weight.flatten(1, 2).transpose(0, 1)
+        lines = lines.view(channels, side, batch, height, width * side)
+        return lines.permute(2, 0, 3, 1, 4).flatten(2, 3), None
+
+
+def convolve(images: Tensor, weight: Tensor, stride: int) -> Tensor:
+    tiles = weight.shape[-1] == stride and not any(side % stride for side in images.shape[2:])
+    if tiles and images.requires_grad and not weight.requires_grad:
+        return Patches.apply(images, weight)
+    return F.conv2d(images, weight, stride=stride)
+
+
 class Pixels(nn.Module):
     background: Tensor
 
@@ -40,7 +64,7 @@ class Pixels(nn.Module):
         x, background = (y.movedim(3, 1) if self.channels_last else y for y in (observation, self.background[None]))
         first: Any = self.layers[0]
         # The background is taken out after the first convolution, which is linear, and where there is less of it.
-        x, background = (F.conv2d(y, self.scale * first.weight, stride=first.stride) for y in (x, background))
+        x, background = (convolve(y, self.scale * first.weight, first.stride[0]) for y in (x, background))
         return self.layers[1:](x + (first.bias[:, None, None] - background)).flatten(1)
 
 

@@ -61,7 +61,7 @@ def build(game: Game, config: AtariConfig) -> Task:
         min_return=0,
         max_return=1 if game.rally else None,
         standard_attacks=STANDARD_ATTACKS,
-        defaults={"norm": "l2", "per": "episode", "sigma": 0.05, "prune": 3.0, "rally": game.rally},
+        defaults={"norm": "l2", "per": "episode", "sigma": 0.05, "prune": 3.0},
         episodes=100,
         certificate_episodes=1_000 if game.rally else 500,
         shard_size=25,
