@@ -3,6 +3,7 @@
 A table sits between `<!-- table: NAME -->` and `<!-- end -->`, and the function of that name below gives its rows.
 """
 
+import math
 import re
 from functools import cache
 from pathlib import Path
@@ -39,12 +40,13 @@ def agents(task, protocol="strict"):
 
 
 def change(task, agent, attack, protocol="strict"):
-    """Without DMBP and with it. A difference that is more than noise has its higher side in bold."""
+    """Without DMBP and with it. A difference that is more than noise, and a point or more, has its higher side in bold."""
     defenses = ("none", "dmbp" if protocol == "strict" else "dmbp:k=table")
     pair = [estimate(task, agent, defense, attack, protocol) for defense in defenses]
     if not all(pair):
         return "–"
-    better = None if within_noise(pair)[0, 1] else max(pair, key=lambda each: each.mean)
+    close = within_noise(pair)[0, 1] or abs(pair[0].mean - pair[1].mean) < 1
+    better = None if close else max(pair, key=lambda each: each.mean)
     return " → ".join(f"**{each.mean:z.0f}**" if each is better else f"{each.mean:z.0f}" for each in pair)
 
 
@@ -53,11 +55,8 @@ def headline():
     yield ["Agent", "Defense", *attacks]
     for agent in ("cql", "iql"):
         for defense in ("none", "dmbp"):
-            yield [
-                f"`{agent}`",
-                f"`{defense}`",
-                *(shown(estimate(HOPPER, agent, defense, a)) for a in attacks.values()),
-            ]
+            scores = (shown(estimate(HOPPER, agent, defense, attack), 1) for attack in attacks.values())
+            yield [f"`{agent}`", f"`{defense}`", *scores]
 
 
 def name(task):
@@ -100,7 +99,7 @@ def kept():
     yield ["Task", "Agents", "Mean share of the clean score kept", "Hurt by the noise", "Of those, helped by DMBP"]
     every = [(task, agent) for task in REPLAY for agent in agents(task)]
     cells = [("none", "none"), ("none", GAUSSIAN), ("dmbp", GAUSSIAN)]
-    for label, members in [*grouped(every, lambda each: name(each[0])).items(), ("all agents", every)]:
+    for label, members in [*grouped(every, lambda each: name(each[0])).items(), ("all", every)]:
         scores = [[estimate(*member, *cell) for cell in cells] for member in members]
         hurt = [s for s in scores if s[1].mean < s[0].mean and not within_noise(s)[0, 1]]
         helped = [s for s in hurt if s[2].mean > s[1].mean and not within_noise(s)[1, 2]]
@@ -129,12 +128,20 @@ def discrete(task, places):
     for each in (each for each in ranked if each not in constants[1:]):
         bound = bounds.get(each.entry.label)
         scores = [shown(each.clean, places), shown(each.worst, places)]
-        proved = f"{bound.at(bound.sigma):.{places}f}" if bound else "–"
+        proved = f"{math.floor(bound.at(bound.sigma) * 10**places) / 10**places:.{places}f}" if bound else "–"
         yield [f"`{each.entry.agent}`", f"`{each.entry.defense}`", *scores, proved]
 
 
 def highway():
     return discrete("highway", 1)
+
+
+def atari():
+    for task, places in (("pong", 2), ("freeway", 1), ("bankheist", 0)):
+        header, *rows = discrete(task, places)
+        if task == "pong":
+            yield ["Task", *header]
+        yield from ([f"`{task}`", *row] for row in rows)
 
 
 def cartpole():
