@@ -1,5 +1,6 @@
 """Reading the folders, and choosing a view."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -51,7 +52,14 @@ def main(published: Path | None = None) -> None:
 
 @st.cache_resource(max_entries=1, show_spinner="Reading results")
 def _read(own: tuple[Path, ...], public: Path | None, signature: int) -> sources.Shelf:
-    return sources.read(own, public)
+    """Results are kept from the garbage collector, whose walks over them take as long as reading them."""
+    gc.unfreeze()  # so that the previous ones can go
+    gc.disable()
+    try:
+        return sources.read(own, public)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _signature(places: Sequence[Path]) -> int:

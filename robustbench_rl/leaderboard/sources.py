@@ -1,6 +1,5 @@
 """Where results are read from: the published ones, and the user's folders."""
 
-import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,17 +39,13 @@ class Shelf:
 def read(own: Sequence[Path], public: Path | None) -> Shelf:
     """A result that is in both places shows once, as published."""
     problems: list[str] = []
-    gc.disable()  # it would walk every result again and again while the lists grow
-    try:
-        shared = list(read_all([public], problems.append)) if public else []
-        private = {place: list(read_all([place], problems.append)) for place in own}
-        known = grouped(shared, _glance)
-        found = [("", result) for result in shared]
-        for results in private.values():
-            found += [(OWN if public else "", r) for r in results if r not in known.get(_glance(r), ())]
-        return Shelf(boards(found), problems, [place for place, results in private.items() if not results])
-    finally:
-        gc.enable()
+    shared = list(read_all([public], problems.append)) if public else []
+    private = {place: list(read_all([place], problems.append)) for place in own}
+    known = grouped(shared, _glance)
+    found = [("", result) for result in shared]
+    for results in private.values():
+        found += [(OWN if public else "", r) for r in results if r not in known.get(_glance(r), ())]
+    return Shelf(boards(found), problems, [place for place, results in private.items() if not results])
 
 
 def _glance(result: Result) -> tuple[str, float | None]:
