@@ -40,7 +40,7 @@ def agents(task, protocol="strict"):
 
 
 def change(task, agent, attack, protocol="strict"):
-    """Without DMBP and with it. A difference that is more than noise, and a point or more, has its higher side in bold."""
+    """Without DMBP and with it. The higher is bold, if by more than noise and by a point or more."""
     defenses = ("none", "dmbp" if protocol == "strict" else "dmbp:k=table")
     pair = [estimate(task, agent, defense, attack, protocol) for defense in defenses]
     if not all(pair):
