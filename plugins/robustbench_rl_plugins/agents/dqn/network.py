@@ -37,7 +37,7 @@ class Patches(torch.autograd.Function):
 def convolve(images: Tensor, weight: Tensor, stride: int) -> Tensor:
     tiles = weight.shape[-1] == stride and not any(side % stride for side in images.shape[2:])
     if tiles and images.requires_grad and not weight.requires_grad:
-        return Patches.apply(images, weight)
+        return Patches.apply(images, weight)  # type: ignore[no-untyped-call]
     return F.conv2d(images, weight, stride=stride)
 
 

@@ -8,6 +8,7 @@ import math
 from bisect import bisect_left
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -55,7 +56,7 @@ class Dmbp(Filter):
         self.infiller = NoisePredictor(*sizes, config, config.infiller) if config.infiller else None
         self.register_buffer("first", torch.zeros(sizes[0]))
         self.register_buffer("first_variance", torch.ones(sizes[0]))
-        space = context.task.action_space
+        space: Any = context.task.action_space
         bounds = [0, 1] if context.task.discrete else [space.low.tolist(), space.high.tolist()]
         self.register_buffer("bounds", torch.tensor(bounds).float(), persistent=False)
         self.betas, self.alpha_bars = schedule(max(config.diffusion_steps, config.infiller))

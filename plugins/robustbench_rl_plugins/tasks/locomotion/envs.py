@@ -48,7 +48,8 @@ class Walkers:
         self._controls = [data.ctrl for data in self._data]
         self._views = [(data.qpos, data.qvel) for data in self._data]
         self._x = np.zeros(count)
-        self._low, self._high = _healthy_limits(env) if self._falls else (None, None)
+        if self._falls:
+            self._low, self._high = _healthy_limits(env)
 
     def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
         env, scale = self._env, self._env._reset_noise_scale
