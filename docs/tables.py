@@ -118,30 +118,33 @@ def sac():
     yield [shown(estimate(task, "sac", "none", "none"), 1) for task in tasks]
 
 
-def discrete(task, places):
+def proved(bound, places):
+    return f"{math.floor(bound.at(bound.sigma) * 10**places) / 10**places:.{places}f}" if bound else "–"
+
+
+def highway():
     """Each entry, and of the agents that see nothing, `random` and the best constant action."""
-    board = boards()[task, "strict"]
+    board = boards()["highway", "strict"]
     bounds = {each.entry.label: each for each in certified.certificates(board)}
     ranked = sorted(standings(board), key=lambda each: -each.clean.mean)
     constants = [each for each in ranked if each.entry.agent.startswith("constant")]
     yield ["Agent", "Defense", "Clean", "Worst standard attack", "Certified at τ = σ"]
     for each in (each for each in ranked if each not in constants[1:]):
-        bound = bounds.get(each.entry.label)
-        scores = [shown(each.clean, places), shown(each.worst, places)]
-        proved = f"{math.floor(bound.at(bound.sigma) * 10**places) / 10**places:.{places}f}" if bound else "–"
-        yield [f"`{each.entry.agent}`", f"`{each.entry.defense}`", *scores, proved]
-
-
-def highway():
-    return discrete("highway", 1)
+        scores = [shown(each.clean, 1), shown(each.worst, 1), proved(bounds.get(each.entry.label), 1)]
+        yield [f"`{each.entry.agent}`", f"`{each.entry.defense}`", *scores]
 
 
 def atari():
+    yield ["Task", "`random`", "Best constant action", "Smoothed `dqn`: its mean, and its bound at τ = σ"]
     for task, places in (("pong", 2), ("freeway", 1), ("bankheist", 0)):
-        header, *rows = discrete(task, places)
-        if task == "pong":
-            yield ["Task", *header]
-        yield from ([f"`{task}`", *row] for row in rows)
+        board = boards()[task, "strict"]
+        constants = [each.clean for each in standings(board) if each.entry.agent.startswith("constant")]
+        baselines = estimate(task, "random", "none", "none"), max(constants, key=lambda each: each.mean)
+        smoothed = [
+            f"`{each.entry.defense}`: {shown(Estimate(each.certificate.returns), places)}, {proved(each, places)}"
+            for each in certified.certificates(board)
+        ]
+        yield [f"`{task}`", *(shown(each, places) for each in baselines), "; ".join(smoothed) or "–"]
 
 
 def cartpole():
