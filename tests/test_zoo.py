@@ -29,7 +29,8 @@ def test_each_cards_command_finds_its_weights(monkeypatch):
 def test_the_suites_regenerate_the_published_results_with_no_training():
     planned = set()
     for suite in SUITES:
-        kind, call = ("certificate", robustbench_rl.certify) if "certificates" in suite.stem else ("run", run)
+        kind = "certificate" if "certificates" in suite.stem else "run"
+        call = robustbench_rl.run if kind == "run" else robustbench_rl.certify
         cells = call(suite=suite, dry_run=True, out=PUBLISHED)
         assert {cell["action"] for cell in cells} <= {"reuse", "skip"}, suite
         planned |= {(kind, *(cell[name] for name in CELL)) for cell in cells}
