@@ -3,7 +3,6 @@
 A table sits between `<!-- table: NAME -->` and `<!-- end -->`, and the function of that name below gives its rows.
 """
 
-import math
 import re
 from functools import cache
 from pathlib import Path
@@ -14,6 +13,7 @@ from robustbench_rl.leaderboard import certified, sources
 from robustbench_rl.leaderboard.estimates import Estimate, within_noise
 from robustbench_rl.leaderboard.ranking import standings
 from robustbench_rl.leaderboard.tables import number
+from robustbench_rl.results.certificate_table import rounded_down
 
 ROOT = Path(__file__).parents[1]
 HOPPER = "hopper-medium-replay"
@@ -119,7 +119,7 @@ def sac():
 
 
 def proved(bound, places):
-    return f"{math.floor(bound.at(bound.sigma) * 10**places) / 10**places:.{places}f}" if bound else "–"
+    return rounded_down(bound.at(bound.sigma), places) if bound else "–"
 
 
 def highway():
