@@ -27,11 +27,7 @@ class ResultStore:
         if not path.exists():
             return None
         try:
-            stored = type(wanted).read(path)
-            if stored.status != "ok" or stored.identity != wanted.identity:
-                raise DamagedFileError(f"{path} is damaged: it does not hold the cell that its name stands for")
-            if not stored.shares_defaults(wanted):
-                raise DamagedFileError(f"{path} was scored before one of its components changed a default")
+            stored = self._matching(wanted, path)
         except NewerFormatError:
             raise
         except DamagedFileError as error:
@@ -50,9 +46,7 @@ class ResultStore:
     def peek(self, wanted: Result) -> Result | None:
         """The scores that `reusable` would find. This changes nothing."""
         with suppress(DamagedFileError):
-            stored = type(wanted).read(self.path(wanted, scored=True))
-            if stored.identity == wanted.identity and stored.shares_defaults(wanted):
-                return stored
+            return self._matching(wanted, self.path(wanted, scored=True))
         return None
 
     def save(self, result: Result) -> None:
@@ -74,6 +68,14 @@ class ResultStore:
         ]
         ending = result.identity if scored else f"{result.slot}_unscored"
         return self.folder / slug(result.task) / f"{'_'.join([*words, ending])}.json"
+
+    def _matching(self, wanted: R, path: Path) -> R:
+        stored = type(wanted).read(path)
+        if stored.status != "ok" or stored.identity != wanted.identity:
+            raise DamagedFileError(f"{path} is damaged: it does not hold the cell that its name stands for")
+        if not stored.shares_defaults(wanted):
+            raise DamagedFileError(f"{path} was scored before one of its components changed a default")
+        return stored
 
     def _set_aside(self, path: Path, error: DamagedFileError) -> None:
         kept = path.with_name(f"{path.name}.{uuid.uuid4().hex[:6]}.damaged")
