@@ -52,7 +52,7 @@ def main(published: Path | None = None) -> None:
 
 @st.cache_resource(max_entries=1, show_spinner="Reading results")
 def _read(own: tuple[Path, ...], public: Path | None, signature: int) -> sources.Shelf:
-    """Results are kept from the garbage collector, whose walks over them take as long as reading them."""
+    """Results are kept from the garbage collector, whose walks over them would hold up the first view."""
     gc.unfreeze()  # so that the previous ones can go
     gc.disable()
     try:
