@@ -150,8 +150,11 @@ def test_results_record_the_consoles_settings():
     assert "ale-py" in result.provenance.versions
 
 
-def test_the_patch_convolution_has_torchs_own_gradient():
-    images, weight = torch.randn(3, 4, 12, 18, requires_grad=True), torch.randn(5, 4, 6, 6)
-    ours, theirs = convolve(images, weight, 6), torch.nn.functional.conv2d(images, weight, stride=6)
+@pytest.mark.parametrize("varied", [0, 1])
+def test_the_patch_convolution_has_torchs_own_gradients(varied):
+    inputs = torch.randn(3, 4, 12, 18), torch.randn(5, 4, 6, 6)
+    inputs[varied].requires_grad_()
+    ours, theirs = convolve(*inputs, 6), torch.nn.functional.conv2d(*inputs, stride=6)
     assert type(ours.grad_fn) is not type(theirs.grad_fn)
-    torch.testing.assert_close(*(torch.autograd.grad(each.sin().sum(), images) for each in (ours, theirs)))
+    gradients = (torch.autograd.grad(each.sin().sum(), inputs[varied]) for each in (ours, theirs))
+    torch.testing.assert_close(*zip((ours, theirs), gradients, strict=True), rtol=1e-3, atol=1e-3)

@@ -75,7 +75,7 @@ GAMES: dict[str, dict[str, dict[str, Any]]] = {  # what differs again, by game
         "compact": {
             "end_penalty": 1.0,
             "persistence": 1,
-            "steps": 130_000,
+            "steps": 100_000,
             "validations": 8,
             "validation_episodes": 75,
         },
