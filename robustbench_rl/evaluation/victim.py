@@ -81,7 +81,7 @@ class VictimProbe:
 
     def __call__(self, observation: Tensor, rows: Tensor | None = None) -> Response:
         def respond(flat: Tensor, index: Tensor, context: StepContext) -> Response:
-            return self._victim.respond(flat, map_rows(lambda x: x[index], self._state), context)[0]
+            return self._victim.respond(flat, map_rows(lambda x: x.index_select(0, index), self._state), context)[0]
 
         return self._try(respond, observation, rows)
 

@@ -44,4 +44,4 @@ class Rng:
         if len(shape) == 0 or shape[0] != len(self._rows):
             raise ValueError(f"a draw's first axis is the batch of {len(self._rows)}, not {tuple(shape)}")
         whole = sampler((self._size, *shape[1:]), generator=self._generator, device=self._rows.device)
-        return whole[self._rows]
+        return whole.index_select(0, self._rows)

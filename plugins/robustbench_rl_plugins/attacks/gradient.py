@@ -153,31 +153,34 @@ class Pgd(Attack):
         if not self.gradients:  # whatever the threshold, a victim that hides its gradients must be found out
             self.slope(self.objective(context), observation, context, first=True)
         if self.config.prune and worth.any():
-            worth &= ~self.hopeless(observation, context)
+            open_rows = worth.any(1).nonzero()[:, 0]
+            worth[open_rows] &= self.linear_costs(open_rows, context) <= self.config.prune
         rows, targets = worth.nonzero().T
         points, flipped = self.force(rows, targets, context)
         harm = torch.full_like(gaps, -1).index_put((rows[flipped], targets[flipped]), gaps[rows, targets][flipped])
         chosen = flipped & (harm.argmax(1)[rows] == targets)
         return observation.index_put((rows[chosen],), points[chosen])
 
-    def hopeless(self, observation: Tensor, context: AttackContext) -> Tensor:
-        """For each episode and action: whether a linear victim would need `prune` times the budget to take it.
+    def linear_costs(self, rows: Tensor, context: AttackContext) -> Tensor:
+        """For these episodes and each action: how many times the budget it would take to force, were the victim linear.
 
         One draw gives the slopes for all actions, which costs far less than a search for each. A zero slope says
-        nothing, so that action is searched for, and flagged there.
+        nothing, so that action counts as free: it is searched for, and flagged there.
         """
-        ball, point = context.ball, observation.detach().requires_grad_()
-        scores = context.victim(self.draws(observation, context)).output.mean(0)
-        leads = context.victim(point).output
+        ball = context.ball.select(rows)
+        point = ball.center.detach().requires_grad_()
+        scores = context.victim(self.draws(ball.center, context), rows).output.mean(0)
+        leads = context.victim(point, rows).output
         leads = leads.gather(1, scores.argmax(1, keepdim=True)) - leads
         low, high = ball.valid_range or (-torch.inf, torch.inf)
+        can_fall, can_rise = (ball.center > low) * ball.scale, (ball.center < high) * ball.scale
         slopes = []
         for lead in leads.T:
             (gradient,) = torch.autograd.grad(lead.sum(), point, retain_graph=True)
-            free = torch.where(gradient > 0, observation > low, observation < high)
-            slopes.append((gradient * free * ball.scale).flatten(1).norm(dim=1))
-        closable = self.config.prune * ball.radius[:, None] * torch.stack(slopes, 1)
-        return (closable > 0) & (closable < scores.amax(1, keepdim=True) - scores)
+            free = gradient.clamp_min(0) * can_fall + gradient.clamp_max(0) * can_rise
+            slopes.append(free.flatten(1).norm(dim=1))
+        closable = ball.radius[:, None] * torch.stack(slopes, 1)
+        return ((scores.amax(1, keepdim=True) - scores) / closable).nan_to_num(0, 0)
 
     def force(self, rows: Tensor, targets: Tensor, context: AttackContext) -> tuple[Tensor, Tensor]:
         """For each pair of episode and target: a point, and whether most draws of the victim take the target there."""
