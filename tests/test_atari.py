@@ -14,6 +14,7 @@ from robustbench_rl import kit, plugin
 from robustbench_rl.progress import Reporter
 from robustbench_rl.workflow.assets import Assets
 from robustbench_rl.workflow.catalog import Catalog
+from robustbench_rl_plugins.agents.dqn import method
 from robustbench_rl_plugins.agents.dqn.network import convolve
 
 gymnasium.register_envs(ale_py)
@@ -129,6 +130,21 @@ def test_a_pixel_dqn_learns_and_scores_are_not_clipped(keys, defense):
     assert clean.mean == 5 and attacked.mean < 5 and attacked.threat.max_used <= 30
     if defense == "camp":  # distilled, for a tenth of its teacher's updates
         assert (clean.provenance.weights[0].steps, clean.provenance.weights[0].budget["teacher_steps"]) == (6, 60)
+
+
+def test_distilling_widens_the_teachers_gaps_and_its_rate_decays_in_full(monkeypatch):
+    few = {"envs": 2, "capacity": 1000}  # emulators are slow to start
+    monkeypatch.setattr(method, "Experience", lambda context, **given: kit.Experience(context, **given | few))
+    catalog = Catalog()
+    training = catalog.entry(catalog.tasks("freeway")[0], "dqn", "camp:distill_share=0.001").trainings[-1]
+    learner = Assets(reporter=Reporter(True), device=torch.device("cpu")).learner(training, None, Counter())
+    learner.config = learner.config.model_copy(update={"envs": 2, "warmup": 100, "persistence": 1})
+    for step in range(training.schedule.steps):
+        learner.update(step)
+    seen = learner.experience.sample(64, 0.9).observation
+    teacher, student = (-network(seen).topk(2).values.diff().median() for network in (learner.network, learner.model))
+    assert learner.camp.eta == 1 and student > 2 * teacher
+    assert learner.primary_optimizer._lr == pytest.approx(4e-4 * (1 - 0.8 * 29 / 30))
 
 
 def test_the_buffer_keeps_clean_bytes_and_noise_comes_with_sampling():

@@ -23,10 +23,14 @@ class CampConfig(NoisyTrainingConfig):
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-        return super().defaults(task, given) | {"distill": dqn.sees_pixels(task)}
+        own: dict[str, Any] = {"distill": dqn.sees_pixels(task)}
+        if own["distill"] and given.get("preset") != "paper":
+            own["eta"] = 1.0  # a teacher's gaps are tiny beside its range, whose gradient would flatten them further
+        return super().defaults(task, given) | own
 
 
-def _share(context: BuildContext[CampConfig]) -> float:
+def share(context: BuildContext[CampConfig]) -> float:
+    """Of the agent's updates."""
     return context.config.distill_share if context.config.distill else 1.0
 
 
@@ -41,7 +45,7 @@ def register_defenses() -> list[DefensePlugin]:
             config=CampConfig,
             needs=["discrete-actions", dqn.TRAINS_AS_DQN],
             agent_trainer=Trainer(
-                learner=f"{__name__}.method:Camp", seconds=lambda c: 1.6 * _share(c) * dqn.seconds(c), share=_share
+                learner=f"{__name__}.method:Camp", seconds=lambda c: 1.6 * share(c) * dqn.seconds(c), share=share
             ),
             smoothing=CampConfig.test_sigma,
             usual_agent="dqn",

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from robustbench_rl.kit import Adam, Graphed, TrainContext
 from robustbench_rl_plugins.agents.dqn.method import MAX_GRADIENT_NORM, Dqn
 from robustbench_rl_plugins.agents.dqn.network import QNetwork
-from robustbench_rl_plugins.defenses.camp import CampConfig
+from robustbench_rl_plugins.defenses.camp import CampConfig, share
 
 
 def primary_loss(primary: Tensor, reference: Tensor, config: CampConfig) -> Tensor:
@@ -48,6 +48,7 @@ class Camp(Dqn):
         super().__init__(context, config, reference, sigma)
         self.model = primary.to(context.device)
         self.primary_optimizer = Adam(primary.parameters(), config.lr, final_share=config.final_lr)
+        self.updates = config.steps * share(context)
         # A finished reference gathers nothing, so its buffer is free.
         self.own_experience = None if self.camp.distill else self.new_experience(context, sigma)
         self._imitate = Graphed(self.imitate, context.device)
@@ -64,7 +65,7 @@ class Camp(Dqn):
             if within == 0 and (turn % 2 == 1 or turn == 0):
                 self.gather(experience, self.model, self.epsilon(step))
             losses["reference"] = self.learn(step)
-        self.primary_optimizer.decay(step / config.steps)
+        self.primary_optimizer.decay(step / self.updates)
         return losses | {"primary": self._imitate(experience.sample(config.batch, config.gamma).observation)}
 
     def imitate(self, observation: Tensor) -> Tensor:
