@@ -13,7 +13,7 @@ from robustbench_rl.leaderboard import certified, sources
 from robustbench_rl.leaderboard.estimates import Estimate, within_noise
 from robustbench_rl.leaderboard.ranking import standings
 from robustbench_rl.leaderboard.tables import number
-from robustbench_rl.results.certificate_table import rounded_down
+from robustbench_rl.results.rounding import rounded_down
 
 ROOT = Path(__file__).parents[1]
 HOPPER = "hopper-medium-replay"

@@ -6,9 +6,12 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
+import made_up
 import robustbench_rl
 from helpers import cli, cli_json, run, score
+from robustbench_rl.results.certificate_table import certificate_tables
 from robustbench_rl.results.doubts import doubts
+from robustbench_rl.results.table import brief
 
 ONE = "run --agent homing --attack gaussian:eps=0.1 --jobs 1"
 
@@ -151,3 +154,10 @@ def test_doubts_need_a_significant_paired_difference():
     assert found == {("pgd:eps=0.3", "random-beats-adaptive"), ("pgd:eps=0.6", "return-rises-with-eps")}
     luck = small.scored([r + (0.1 if i else -1.8) for i, r in enumerate(noise.returns)])
     assert luck.mean > noise.mean and doubts([noise, luck]) == []
+
+
+@pytest.mark.parametrize(("win", "shown"), [(1, "0.59 [0.56, 0.62]"), (100, "59.0 [55.9, 62.1]")])
+def test_small_returns_are_printed_finely_enough_to_show_their_interval(win, shown):
+    returns = [win] * 590 + [0] * 410
+    assert brief(made_up.result("a", "none", returns)) == shown
+    assert shown in str(list(certificate_tables([made_up.certificate("a", returns)]))[1])

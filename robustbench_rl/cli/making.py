@@ -8,6 +8,7 @@ import typer
 
 import robustbench_rl
 from robustbench_rl.cli.common import Device, Json, NoTrain, Tasks, print_json, specs, working
+from robustbench_rl.results.rounding import returned
 
 # Components are lists here too, so that a repeated flag is refused and not silently dropped.
 
@@ -30,7 +31,7 @@ def train(
     if as_json:
         print_json({"folder": weights.folder, **card.model_dump(mode="json")})
         return
-    score = "" if card.validation_return is None else f" Validation return: {card.validation_return:.1f}."
+    score = "" if card.validation_return is None else f" Validation return: {returned(card.validation_return)}."
     typer.echo(f"Kept update {card.selected_step:,} of {card.steps:,} ({card.selection}).{score}")
     typer.echo(f"Weights are in {weights.folder}")
 
@@ -61,5 +62,5 @@ def collect(
     if as_json:
         print_json(asdict(dataset))
         return
-    sizes = f"{dataset.episodes:,} episodes, {dataset.steps:,} steps, mean return {dataset.mean_return:.1f}"
+    sizes = f"{dataset.episodes:,} episodes, {dataset.steps:,} steps, mean return {returned(dataset.mean_return)}"
     typer.echo(f"{dataset.id}: {sizes}.\nThe dataset is in {dataset.folder}")

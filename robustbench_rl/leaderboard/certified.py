@@ -11,7 +11,7 @@ from robustbench_rl.leaderboard.curves import Figure, Point, Series
 from robustbench_rl.leaderboard.entries import Entry, Victim
 from robustbench_rl.leaderboard.tables import Item, Table, digits
 from robustbench_rl.results.certificate import Certificate
-from robustbench_rl.results.certificate_table import rounded_down
+from robustbench_rl.results.rounding import rounded_down
 
 CURVE_POINTS = 41
 REACH = 5  # a curve runs to this many σ

@@ -9,6 +9,7 @@ from robustbench_rl.leaderboard.curves import Figure
 from robustbench_rl.leaderboard.entries import Cell, Entry
 from robustbench_rl.leaderboard.estimates import Estimate
 from robustbench_rl.leaderboard.ranking import NOT_LEARNED, WAIVER, Standing, flags, standings
+from robustbench_rl.results.rounding import decimals
 
 EXTRA_COLUMNS = 7
 MAX_RUNS = 4
@@ -59,8 +60,7 @@ class Table:
 
 
 def digits(board: Board) -> int:
-    """Decimals: more where every return is small, as wins and losses are."""
-    return 1 if board.references or any(abs(result.mean or 0) > 5 for _, result in board.results) else 2
+    return 1 if board.references else decimals(result.mean or 0 for _, result in board.results)
 
 
 def number(estimate: Estimate, places: int, *, strong: bool = False, doubts: Sequence[str] = ()) -> Item:

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from robustbench_rl.results.certificate import Certificate, SampleCertificate
+from robustbench_rl.results.rounding import decimals, rounded_down, with_interval
 
 
 def certificate_tables(certificates: Sequence[Certificate | SampleCertificate]) -> Iterator[RenderableType]:
@@ -23,8 +24,8 @@ def certificate_tables(certificates: Sequence[Certificate | SampleCertificate]) 
 
 
 def _curve(each: Certificate | SampleCertificate) -> Iterator[RenderableType]:
-    spread = " [{:.1f}, {:.1f}]".format(*each.ci95) if each.ci95 else ""
-    yield Text(f"Unattacked mean return {each.mean:.1f}{spread} over {each.episodes:,} episodes, at σ = {each.sigma:g}")
+    mean = with_interval(each.mean or 0, each.ci95, decimals(each.returns or []))
+    yield Text(f"Unattacked mean return {mean} over {each.episodes:,} episodes, at σ = {each.sigma:g}")
     yield Text(f"Lower bounds on return, at {100 * each.confidence:g}% confidence ({each.band} band)")
     columns = {"certified mean": each.certified, "certified median": each.certified_median}
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
@@ -41,9 +42,3 @@ def _curve(each: Certificate | SampleCertificate) -> Iterator[RenderableType]:
         for name, radius in (found | {"median": each.target_radius_median}).items():
             reach = "at no radius" if radius is None else f"up to radius {rounded_down(radius, 4)}"
             yield Text(f"A {name} return of {each.target:g} is certified {reach}.")
-
-
-def rounded_down(value: float, digits: int = 2) -> str:
-    """A lower bound is never rounded up."""
-    nearest = round(value, digits)
-    return f"{nearest if nearest <= value else nearest - 10**-digits:.{digits}f}"

@@ -11,6 +11,7 @@ from statistics import fmean
 from robustbench_rl.grouping import grouped
 from robustbench_rl.registry.specs import without
 from robustbench_rl.results.certificate import Certificate
+from robustbench_rl.results.rounding import rounded_down
 from robustbench_rl.results.schema import Result
 
 LEVEL = 0.05
@@ -40,7 +41,7 @@ def _tests(results: list[Result]) -> Iterator[tuple[Doubt, list[float]]]:
         curve = certificate.curve(certificate.returns or [])
         for one in covered:
             if (bound := curve.mean(one.threat.eps or 0)) is not None:
-                detail = f"its mean lies below the certified {bound:.1f}, which points to a bug"
+                detail = f"its mean lies below the certified {rounded_down(bound)}, which points to a bug"
                 yield Doubt(one, "below-certificate", detail), [bound - value for value in one.returns or []]
 
     sized = [result for result in runs if result.threat.eps is not None]

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from robustbench_rl.grouping import grouped
 from robustbench_rl.results.doubts import doubts
+from robustbench_rl.results.rounding import decimals, with_interval
 from robustbench_rl.results.schema import Result
 
 MAX_COLUMNS = 3
@@ -19,9 +20,9 @@ def brief(result: Result) -> str:
     """The score (the return, where there are no references) and its interval; or why there is none."""
     if result.mean is None:
         return result.status
-    values = (result.mean, *(result.ci95 or ()))
-    shown = [f"{value if result.score is None else result.normalized(value):.1f}" for value in values]
-    return shown[0] + (f" [{shown[1]}, {shown[2]}]" if result.ci95 else "") + (" !" if result.flags else "")
+    values, raw = (result.mean, *(result.ci95 or ())), result.score is None
+    mean, *interval = (value if raw else result.normalized(value) or 0.0 for value in values)
+    return with_interval(mean, interval, decimals(result.returns or []) if raw else 1) + (" !" if result.flags else "")
 
 
 def tables(results: Sequence[Result], certificates: Sequence[Result] = ()) -> Iterator[RenderableType]:
