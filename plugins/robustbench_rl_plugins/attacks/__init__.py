@@ -76,7 +76,8 @@ class GradientConfig(NormedConfig):
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-        return super().defaults(task, given) | {"prune": task.defaults.get("prune", 0.0)}
+        chosen = {key: task.defaults[key] for key in ("threshold", "prune") if key in task.defaults}
+        return super().defaults(task, given) | chosen
 
 
 class ApgdConfig(GradientConfig):

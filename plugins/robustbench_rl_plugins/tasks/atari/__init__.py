@@ -36,10 +36,14 @@ class Game:
     horizon: int = 250
     rally: bool = False
     """Whether an episode ends at the first point, and returns 1 for a win and 0 for a loss."""
+    threshold: float = 0.0
+    """The gradient attacks' default, chosen on validation seeds."""
 
 
 GAMES = {
-    "pong": Game("ALE/Pong-v5", "pong", 6, PongConfig, "one rally: 1 for a win, and otherwise 0", 1_000, rally=True),
+    "pong": Game(
+        "ALE/Pong-v5", "pong", 6, PongConfig, "one rally: 1 for a win, and otherwise 0", 1_000, rally=True, threshold=2
+    ),
     "freeway": Game("ALE/Freeway-v5", "freeway", 3, AtariConfig, "difficulty 1, cut at 250 steps"),
     "bankheist": Game("ALE/BankHeist-v5", "bank_heist", 18, BankHeistConfig, "difficulty 1, cut at 250 steps"),
 }
@@ -61,7 +65,7 @@ def build(game: Game, config: AtariConfig) -> Task:
         min_return=0,
         max_return=1 if game.rally else None,
         standard_attacks=STANDARD_ATTACKS,
-        defaults={"norm": "l2", "per": "episode", "sigma": 0.05, "prune": 3.0},
+        defaults={"norm": "l2", "per": "episode", "sigma": 0.05, "threshold": game.threshold, "prune": 3.0},
         episodes=100,
         certificate_episodes=1_000 if game.rally else 500,
         shard_size=25,
