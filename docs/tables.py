@@ -12,7 +12,7 @@ from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard import certified, sources
 from robustbench_rl.leaderboard.estimates import Estimate, within_noise
 from robustbench_rl.leaderboard.ranking import standings
-from robustbench_rl.leaderboard.tables import number
+from robustbench_rl.leaderboard.tables import digits, number
 from robustbench_rl.results.rounding import rounded_down
 
 ROOT = Path(__file__).parents[1]
@@ -122,29 +122,28 @@ def proved(bound, places):
     return rounded_down(bound.at(bound.sigma), places) if bound else "–"
 
 
-def highway():
+COLUMNS = ["Agent", "Defense", "Clean", "Worst standard attack", "Certified at τ = σ"]
+
+
+def entries(task):
     """Each entry, and of the agents that see nothing, `random` and the best constant action."""
-    board = boards()["highway", "strict"]
-    bounds = {each.entry.label: each for each in certified.certificates(board)}
+    board = boards()[task, "strict"]
+    bounds, places = {each.entry.label: each for each in certified.certificates(board)}, digits(board)
     ranked = sorted(standings(board), key=lambda each: -each.clean.mean)
     constants = [each for each in ranked if each.entry.agent.startswith("constant")]
-    yield ["Agent", "Defense", "Clean", "Worst standard attack", "Certified at τ = σ"]
     for each in (each for each in ranked if each not in constants[1:]):
-        scores = [shown(each.clean, 1), shown(each.worst, 1), proved(bounds.get(each.entry.label), 1)]
+        scores = [shown(each.clean, places), shown(each.worst, places), proved(bounds.get(each.entry.label), places)]
         yield [f"`{each.entry.agent}`", f"`{each.entry.defense}`", *scores]
 
 
+def highway():
+    return [COLUMNS, *entries("highway")]
+
+
 def atari():
-    yield ["Task", "`random`", "Best constant action", "Smoothed `dqn`: its mean, and its bound at τ = σ"]
-    for task, places in (("pong", 2), ("freeway", 1), ("bankheist", 0)):
-        board = boards()[task, "strict"]
-        constants = [each.clean for each in standings(board) if each.entry.agent.startswith("constant")]
-        baselines = estimate(task, "random", "none", "none"), max(constants, key=lambda each: each.mean)
-        smoothed = [
-            f"`{each.entry.defense}`: {shown(Estimate(each.certificate.returns), places)}, {proved(each, places)}"
-            for each in certified.certificates(board)
-        ]
-        yield [f"`{task}`", *(shown(each, places) for each in baselines), "; ".join(smoothed) or "–"]
+    yield ["Task", *COLUMNS]
+    for task in ("pong", "freeway", "bankheist"):
+        yield from ([f"`{task}`", *row] for row in entries(task))
 
 
 def cartpole():
