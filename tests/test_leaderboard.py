@@ -70,6 +70,21 @@ def test_training_seeds_pool_as_means_and_certificates_do_not():
     assert standings(board_of(*seeds, [result("a", "none", training_seed=3, status="failed")]))[0].rank is None
 
 
+def test_a_drawn_curve_keeps_to_its_bound_when_an_attack_lies_far_out():
+    board = board_of([certificate("a", [10] * 100), result("a", "pgd:eps=50", [0, 1])])
+    (bound,) = certified.certificates(board)
+    x, y = zip(*((point.x, point.y) for point in certified.figure(board, [bound]).series[0].points), strict=True)
+    radii = np.linspace(0, 3, 50)
+    assert x[-1] == 50
+    assert np.interp(radii, x, y) == pytest.approx([bound.at(radius) for radius in radii], abs=0.01)
+
+
+@pytest.mark.parametrize("flag", ["zero-gradients", "non-finite-gradients", "random-victim-not-averaged"])
+def test_an_attacks_flags_are_explained_under_the_table(flag):
+    notes = tables.leaderboard(board_of(entry("a", [3, 4], [2, 3], [1, 2], flags=[flag]))).notes
+    assert any(note.startswith(f"{flag}: ") for note in notes)
+
+
 @pytest.mark.parametrize(
     "other",
     [

@@ -67,6 +67,8 @@ def table(shown: Table) -> None:
 def choose(label: str, options: Sequence[T], name: Callable[[T], str] = str, preferred: str | None = None) -> T:
     """A choice that the other views remember, and that a link can make: ?task=hopper-expert."""
     names, key = [printable(name(option)) for option in options], label.lower().replace(" ", "-")
+    if st.query_params.get(key) in names:  # the next view's address will not have it
+        st.session_state.setdefault(f"chosen {key}", st.query_params[key])
     wanted = (st.session_state.get(f"chosen {key}"), st.query_params.get(key), preferred)
     index = next((names.index(each) for each in wanted if each in names), 0)
     widget = f"{key} {hash(tuple(names))}"

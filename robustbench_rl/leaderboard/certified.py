@@ -80,9 +80,11 @@ def certificates(board: Board) -> list[Certified]:
 
 def figure(board: Board, shown: Sequence[Certified]) -> Figure:
     reach = max([REACH * each.sigma for each in shown] + [point.x for each in shown for point in each.attacks()])
-    radii = [reach * i / (CURVE_POINTS - 1) for i in range(CURVE_POINTS)]
     series = []
     for each in shown:
+        # A curve falls within a few of its own σ, however far the axis runs. Coarse chords would pass above it.
+        ends = (REACH * each.sigma, reach)
+        radii = sorted({end * i / (CURVE_POINTS - 1) for end in ends for i in range(CURVE_POINTS)})
         points = [Point(radius, bound) for radius in radii if (bound := each.at(radius)) is not None]
         series.append(Series(each.label, each.entry.defense.partition(":")[0], points, each.attacks()))
     title = "Certified (lines) and attacked (dots), σ = " + ", ".join(dict.fromkeys(f"{c.sigma:g}" for c in shown))

@@ -16,6 +16,9 @@ MAX_RUNS = 4
 MEANINGS = {
     WAIVER: "an attack that needs a critic is waived, so the worst case is over fewer attacks",
     NOT_LEARNED: "its clean interval is not above those of the agents that ignore their observations",
+    "zero-gradients": "most gradients were zero, so the attack may be missing the worst case",
+    "non-finite-gradients": "a gradient was NaN or infinite, so the attack may be missing the worst case",
+    "random-victim-not-averaged": "the attack took one draw of a random victim, so it may be missing the worst case",
     "random-beats-adaptive": "noise of the same size does more harm, so an attack is missing the worst case",
     "return-rises-with-eps": "a smaller budget of the same attack does more harm",
     "below-certificate": "an attacked mean lies below the certificate, which points to a bug",
