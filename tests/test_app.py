@@ -71,13 +71,13 @@ def test_every_view_shows_published_numbers_and_a_chart(browser, tmp_path):
         browser.pick("Compared under", "mad:eps=0.1")
         browser.sees("88.9")
         browser.settled()
+        require_private(browser, server)  # before a reload, which empties the browser's list of what it fetched
 
         browser.driver.get(f"{address}?task=highway")
         browser.sees("highway, strict protocol")
         browser.open("Certificates")
         browser.sees("Certificates on highway")
         browser.settled()
-        require_private(browser, server)
 
 
 def require_private(browser, server):
