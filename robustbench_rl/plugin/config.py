@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from robustbench_rl.plugin.task import Task
 from robustbench_rl.seeds import SEED_LIMIT
@@ -49,19 +49,27 @@ def _is_choice(annotation: Any, value: object) -> bool:
 class PresetConfig(Config):
     """Field defaults are the `compact` preset, and `paper` lists what differs.
 
+    A subclass offers `preset=full` by declaring a class variable `full`, in the same form as `paper`.
     A defense that trains the agent extends this, and passes both keys on to the agent.
     """
 
     paper: ClassVar[Mapping[str, Any]] = {}
 
-    preset: Literal["compact", "paper"] = Field(
-        default="compact", description="compact fits two CPU cores; paper is the published setting"
+    preset: Literal["compact", "full", "paper"] = Field(
+        default="compact",
+        description="compact trains in minutes; full, where offered, in up to an hour; paper is the published setting",
     )
     seed: int = Field(default=0, ge=0, lt=SEED_LIMIT, description="training seed")
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(cls.paper) if given.get("preset") == "paper" else {}
+        return dict({"paper": cls.paper, "full": getattr(cls, "full", {})}.get(given.get("preset", ""), {}))
+
+    @model_validator(mode="after")
+    def _offers_preset(self) -> Self:
+        if self.preset == "full" and not hasattr(type(self), "full"):
+            raise ValueError("it has no full preset. Use compact or paper")
+        return self
 
 
 class TrainConfig(PresetConfig):
