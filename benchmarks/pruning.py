@@ -12,8 +12,9 @@ from robustbench_rl import seeds
 from robustbench_rl.evaluation.rollout import Adversary, rollout
 from robustbench_rl.plugin import BuildContext
 from robustbench_rl.registry.component import load
-from robustbench_rl.workflow import build, grid
-from robustbench_rl.workflow.plan import Plan
+from robustbench_rl.workflow.building import build
+from robustbench_rl.workflow.planning import grid
+from robustbench_rl.workflow.planning.plan import Plan
 
 CPU = torch.device("cpu")
 LEVELS = (1, 1.5, 2, 3, torch.inf)

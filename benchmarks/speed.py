@@ -25,9 +25,9 @@ from robustbench_rl import kit
 from robustbench_rl.evaluation.rollout import rollout
 from robustbench_rl.kit.graphs import SWITCH
 from robustbench_rl.progress import Reporter
-from robustbench_rl.workflow import build
-from robustbench_rl.workflow.assets import Assets
-from robustbench_rl.workflow.catalog import Catalog
+from robustbench_rl.workflow.building import build
+from robustbench_rl.workflow.building.assets import Assets
+from robustbench_rl.workflow.planning.catalog import Catalog
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 HOPPER = "hopper-medium-replay"

@@ -12,18 +12,18 @@ from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import Result
 from robustbench_rl.results.store import read_all
 from robustbench_rl.weights.store import Weights
-from robustbench_rl.workflow import grid, recipes
-from robustbench_rl.workflow.catalog import Catalog, only
-from robustbench_rl.workflow.certifying import Question, Sample, unattacked
-from robustbench_rl.workflow.grid import Grid
-from robustbench_rl.workflow.plan import Plan
-from robustbench_rl.workflow.recipes import Collected
-from robustbench_rl.workflow.runner import Resources, Runner
-from robustbench_rl.workflow.suite import read_suite
+from robustbench_rl.workflow.execution.runner import Resources, Runner
+from robustbench_rl.workflow.planning import grid, recipes
+from robustbench_rl.workflow.planning.catalog import Catalog, only
+from robustbench_rl.workflow.planning.certifying import Question, Sample, unattacked
+from robustbench_rl.workflow.planning.grid import Grid
+from robustbench_rl.workflow.planning.plan import Plan
+from robustbench_rl.workflow.planning.recipes import Collected
+from robustbench_rl.workflow.planning.suite import read_suite
 
 if TYPE_CHECKING:
-    from robustbench_rl.workflow.submission import Submission
-    from robustbench_rl.workflow.verification import Verdict
+    from robustbench_rl.workflow.publishing.submission import Submission
+    from robustbench_rl.workflow.publishing.verification import Verdict
 
 __all__ = ["Certificate", "Result", "certify", "collect", "load_results", "report", "run", "submit", "train", "verify"]
 
@@ -163,7 +163,7 @@ def collect(
     """Write one Minari dataset, unless it exists: the task's own, or `steps` steps of any agent."""
     reporter = _reporter(quiet)
     resources = Resources.of(device=device, train=train)
-    request = recipes.Request.of(task=task, agent=agent, steps=steps, seed=seed, id=id, description=description)
+    request = recipes.CollectRequest.of(task=task, agent=agent, steps=steps, seed=seed, id=id, description=description)
     entry, recipe = request.resolve()
     return Collected.of(resources.assets(reporter).collect(entry, recipe, request.seed))
 
@@ -186,15 +186,15 @@ def report(
 
     With no place given, it reads `results` or, if there is no such folder, the published results.
     """
-    from robustbench_rl.leaderboard.report import Request
+    from robustbench_rl.leaderboard.report import ReportRequest
 
-    request = Request(format, None if output is None else _path(output), _several(task), protocol, _several(view))
+    request = ReportRequest(format, None if output is None else _path(output), _several(task), protocol, _several(view))
     return request.fulfil([*map(_path, places)], published, Reporter().warn)
 
 
 def submit(*places: Location, to: Location = "leaderboards", dry_run: bool = False) -> "Submission":
     """Check results for completeness and protocol, and file them all under `to`. Any problem raises `InputError`."""
-    from robustbench_rl.workflow import submission
+    from robustbench_rl.workflow.publishing import submission
 
     return submission.submit([*map(_path, places or ["results"])], _path(to), dry_run=dry_run)
 
@@ -217,7 +217,7 @@ def verify(
     Code that a result names is imported only with `trust`. A damaged file raises `InputError`.
     """
     from robustbench_rl.leaderboard.sources import published
-    from robustbench_rl.workflow.verification import Verification
+    from robustbench_rl.workflow.publishing.verification import Verification
 
     def refuse(problem: str) -> None:
         raise InputError(problem)

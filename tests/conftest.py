@@ -6,6 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from own_files import POLICY
+
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("repeatable")
 torch.set_num_threads(1)
@@ -21,6 +23,13 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.setattr("sys.path", [*sys.path])
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "site"), prepend=os.pathsep)
+
+
+@pytest.fixture
+def policy():
+    Path("gain.txt").write_text("0.1")
+    Path("my_policy.py").write_text(POLICY)
+    return "python:factory=my_policy.py:make"
 
 
 def pytest_runtest_setup(item):

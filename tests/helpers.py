@@ -14,8 +14,9 @@ from typer.testing import CliRunner
 import robustbench_rl
 from robustbench_rl import kit
 from robustbench_rl.cli import app
-from robustbench_rl.workflow.catalog import Catalog
+from robustbench_rl.workflow.planning.catalog import Catalog
 
+ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
 
 
@@ -94,7 +95,7 @@ class Recorder(kit.Filter):
 
 def outside(name):
     """A file that someone else made. They are not part of this project, so tests that need one may skip."""
-    path = Path(os.environ.get("ROBUSTBENCH_RL_OUTSIDE", Path(__file__).parents[2] / "shared" / "outside"), name)
+    path = Path(os.environ.get("ROBUSTBENCH_RL_OUTSIDE", ROOT.parent / "shared" / "outside"), name)
     if not path.exists():
         pytest.skip(f"{name} is absent: set ROBUSTBENCH_RL_OUTSIDE to a folder that has it")
     return path

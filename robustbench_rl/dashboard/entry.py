@@ -8,7 +8,7 @@ from robustbench_rl.dashboard import charts, page
 from robustbench_rl.leaderboard import details
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Figure, Point, Series
-from robustbench_rl.leaderboard.entries import Cell, Entry
+from robustbench_rl.leaderboard.entries import Entry, Score
 from robustbench_rl.leaderboard.estimates import margins
 from robustbench_rl.leaderboard.ranking import flags, standings
 from robustbench_rl.leaderboard.tables import digits, number
@@ -81,7 +81,7 @@ def _difference(board: Board, entry: Entry, attack: str, rivals: list[Entry]) ->
         )
 
 
-def _trace(cell: Cell) -> None:
+def _trace(cell: Score) -> None:
     st.subheader("One episode")
     trace: Trace | None = next((result.trace for result in cell.results if result.trace), None)
     if trace is None:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from robustbench_rl.files import digest
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard.entries import Entry, Victim
+from robustbench_rl.leaderboard.entries import Entry, Replicate
 from robustbench_rl.registry.specs import without
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.doubts import Doubt, doubts
@@ -75,24 +75,24 @@ class Board:
     def _entries(self, agent: str, defense: str, source: str, items: list[Sourced]) -> Iterator[Entry]:
         """Training seeds of one recipe pool. Other weights or code under the same specs are another entry."""
         results = [result for _, result in items]
-        pools: list[tuple[Hashable, dict[Hashable, Victim], Result]] = []
+        pools: list[tuple[Hashable, dict[Hashable, Replicate], Result]] = []
         for runs in grouped((r for r in results if r.returns), lambda result: result.victim).values():
             first = runs[0]
             recipe, seed = (first.victim[2], *first.victim[3 + len(first.provenance.weights) :]), _seeds(first)
             if not (pool := next((each for each in pools if each[0] == recipe and seed not in each[1]), None)):
                 pools.append(pool := (recipe, {}, first))
-            self._fill(pool[1].setdefault(seed, Victim()), runs)
+            self._fill(pool[1].setdefault(seed, Replicate()), runs)
         pools = pools or [(None, {}, results[0])]
         specs = {(r.agent, r.defense): _seeds(r) for r in results if r.returns}
         for gap in (r for r in results if not r.returns and not isinstance(r, Certificate)):
             for _, victims, _ in pools:  # a gap may name no weights, so it goes by its specs
                 seed = specs.get((gap.agent, gap.defense), (gap.agent, gap.defense))
-                self._fill(victims.setdefault(seed, Victim()), [gap])
+                self._fill(victims.setdefault(seed, Replicate()), [gap])
         for _, victims, example in pools:
             notes = [source, f"version {digest(example.victim)[:6]}" if len(pools) > 1 else ""]
             yield Entry(agent, defense, ", ".join(filter(None, notes)), list(victims.values()), example)
 
-    def _fill(self, victim: Victim, results: Iterable[Result]) -> None:
+    def _fill(self, victim: Replicate, results: Iterable[Result]) -> None:
         for result in results:
             if isinstance(result, Certificate):
                 victim.certificates.append(result)

@@ -8,7 +8,7 @@ from typing import Any
 from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Figure, Point, Series
-from robustbench_rl.leaderboard.entries import Entry, Victim
+from robustbench_rl.leaderboard.entries import Entry, Replicate
 from robustbench_rl.leaderboard.tables import Item, Table, digits
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.rounding import rounded_down
@@ -21,7 +21,7 @@ TABLE_RADII = (0, 0.5, 1, 2, 3)  # in σ
 @dataclass(eq=False)
 class Certified:
     entry: Entry
-    victim: Victim
+    victim: Replicate
     certificate: Certificate
 
     @property

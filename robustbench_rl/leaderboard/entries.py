@@ -15,7 +15,7 @@ NOT_RUN = "not run"
 
 
 @dataclass(eq=False)
-class Victim:
+class Replicate:
     """One training seed."""
 
     runs: dict[str, list[Result]] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Victim:
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
+class Score:
     """An entry under one attack: an estimate, in the board's unit, or a gap."""
 
     results: Sequence[Result] = ()
@@ -48,9 +48,9 @@ class Entry:
     """Both are specs without their training seed."""
     note: str
     """What tells it from another entry of the same specs: its folder, or other weights."""
-    victims: list[Victim]
+    victims: list[Replicate]
     example: Result
-    _cells: dict[str, Cell] = field(default_factory=dict)
+    _cells: dict[str, Score] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -61,37 +61,37 @@ class Entry:
         return self.example.provenance.blind
 
     @cached_property
-    def attacked(self) -> list[Victim]:
+    def attacked(self) -> list[Replicate]:
         return [victim for victim in self.victims if victim.runs]
 
     @cached_property
     def columns(self) -> set[str]:
         return {column for victim in self.victims for column in victim.runs}
 
-    def cell(self, column: str) -> Cell:
+    def cell(self, column: str) -> Score:
         if column not in self._cells:
             self._cells[column] = self._cell(column)
         return self._cells[column]
 
-    def _cell(self, column: str) -> Cell:
+    def _cell(self, column: str) -> Score:
         """Every training seed must have scores: leaving out one that failed would flatter the rest."""
         found = [victim.scored(column) for victim in self.attacked]
         if found and all(found):
             results = [result for runs in found for result in runs]
             samples = [_in_unit(runs) for runs in found]
             if len(found) > 1:
-                return Cell(results, Estimate([fmean(sample) for sample in samples]))
-            return Cell(results, Estimate(samples[0], tuple((run.seed, run.episodes) for run in results)))
+                return Score(results, Estimate([fmean(sample) for sample in samples]))
+            return Score(results, Estimate(samples[0], tuple((run.seed, run.episodes) for run in results)))
         lacking = [victim for victim, runs in zip(self.attacked, found, strict=True) if not runs]
         gaps = [result for victim in lacking for result in victim.runs.get(column, ())]
         if not gaps and self.blind:
-            return Cell(reason="the agent ignores its observations", waived=True)
+            return Score(reason="the agent ignores its observations", waived=True)
         if not gaps:
-            return Cell(
+            return Score(
                 reason=f"{NOT_RUN} for {len(lacking)} of {len(found)} training seeds" if any(found) else NOT_RUN
             )
         gap = min(gaps, key=lambda result: result.waived)
-        return Cell(gaps, reason=f"{gap.status}: {gap.reason}", waived=gap.waived and not any(found))
+        return Score(gaps, reason=f"{gap.status}: {gap.reason}", waived=gap.waived and not any(found))
 
     @cached_property
     def budget(self) -> str:

@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.entries import Cell, Entry
+from robustbench_rl.leaderboard.entries import Entry, Score
 from robustbench_rl.leaderboard.estimates import Estimate, within_noise
 
 NOT_LEARNED = "does-not-beat-baselines"
@@ -50,7 +50,7 @@ def standings(board: Board) -> list[Standing]:
     return ranked + [each for each in found if not each.worst]
 
 
-def flags(board: Board, cell: Cell) -> list[str]:
+def flags(board: Board, cell: Score) -> list[str]:
     """The stored reasons to doubt a cell, and those that show beside the board's other results."""
     stored = [flag for result in cell.results for flag in result.flags]
     worked_out = [doubt.name for result in cell.results for doubt in board.doubts.get(id(result), ())]

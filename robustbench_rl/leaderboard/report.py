@@ -16,7 +16,7 @@ MAX_PANELS = 36
 
 
 @dataclass(frozen=True)
-class Request:
+class ReportRequest:
     kind: str | None
     output: Path | None
     tasks: Sequence[str]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Figure
-from robustbench_rl.leaderboard.entries import Cell, Entry
+from robustbench_rl.leaderboard.entries import Entry, Score
 from robustbench_rl.leaderboard.estimates import Estimate
 from robustbench_rl.leaderboard.ranking import NOT_LEARNED, WAIVER, Standing, flags, standings
 from robustbench_rl.results.rounding import decimals
@@ -168,7 +168,7 @@ def _peers(standing: Standing) -> str:
     return ", ".join(runs if len(runs) <= MAX_RUNS else [*runs[:2], "…", runs[-1]])
 
 
-def _cell(table: Table, board: Board, cell: Cell, places: int) -> Item:
+def _cell(table: Table, board: Board, cell: Score, places: int) -> Item:
     return number(cell.estimate, places, doubts=flags(board, cell)) if cell.estimate else table.gap(cell.reason or "")
 
 

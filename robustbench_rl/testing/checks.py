@@ -24,10 +24,10 @@ from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.component import load
 from robustbench_rl.training import checkpoint
 from robustbench_rl.training.checkpoint import History
-from robustbench_rl.workflow import build
-from robustbench_rl.workflow.assets import Assets
-from robustbench_rl.workflow.catalog import Catalog
-from robustbench_rl.workflow.cells import AttackChoice, Entry
+from robustbench_rl.workflow.building import build
+from robustbench_rl.workflow.building.assets import Assets
+from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.workflow.planning.cells import AttackChoice, Entry
 
 CPU = torch.device("cpu")
 BATCH = 5

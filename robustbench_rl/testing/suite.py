@@ -15,8 +15,8 @@ from robustbench_rl.registry.discovery import KINDS, installed
 from robustbench_rl.registry.specs import parse
 from robustbench_rl.testing.checks import CHECKS, CPU, Subject, gradients, save_and_load
 from robustbench_rl.testing.toys import ToyPolicy, toy_task
-from robustbench_rl.workflow.catalog import NOTHING, Catalog, only
-from robustbench_rl.workflow.cells import Entry, TaskChoice
+from robustbench_rl.workflow.planning.catalog import NOTHING, Catalog, only
+from robustbench_rl.workflow.planning.cells import Entry, TaskChoice
 
 C = TypeVar("C", bound=Component[Any])
 

@@ -1,4 +1,1 @@
-"""From a request to results: planning a grid, providing weights and data, and running the cells.
-
-Planning imports no torch, so a command whose results are stored answers at once. `build` and `assets` do.
-"""
+"""From a request to results. Imports point down this list: publishing, execution, building, planning."""

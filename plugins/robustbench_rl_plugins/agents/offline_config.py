@@ -47,7 +47,8 @@ def offline_agent(
     config: type[OfflineConfig],
     update_seconds: Callable[[Any], float],
 ) -> list[AgentPlugin]:
-    """An agent whose package has a module `method` with `build` and `Training` in it."""
+    """An agent whose package has a module `method` with `build` in it, and a `CqlLearner` for a `CqlConfig`."""
+    learner = config.__name__.replace("Config", "Learner")
     return [
         AgentPlugin(
             name=name,
@@ -58,7 +59,7 @@ def offline_agent(
             offers=["critic"] if issubclass(config, CriticConfig) else [],
             factory=f"{package}.method:build",
             trainer=Trainer(
-                learner=f"{package}.method:Training", seconds=lambda c: c.config.steps * update_seconds(c.config)
+                learner=f"{package}.method:{learner}", seconds=lambda c: c.config.steps * update_seconds(c.config)
             ),
             usual_task="hopper-medium-replay",
         )

@@ -14,7 +14,7 @@ def build(context: BuildContext[BcConfig]) -> Deterministic:
     return Deterministic(context.task, context.config.hidden, context.config.layers, critics=False)
 
 
-class Training(OfflineLearner):
+class BcLearner(OfflineLearner):
     model: Deterministic
 
     def __init__(self, context: TrainContext[BcConfig]) -> None:

@@ -45,7 +45,7 @@ class Bcq(Continuous):
 build = Bcq
 
 
-class Training(OfflineLearner):
+class BcqLearner(OfflineLearner):
     model: Bcq
 
     def __init__(self, context: TrainContext[BcqConfig]) -> None:

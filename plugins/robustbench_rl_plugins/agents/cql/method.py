@@ -23,7 +23,7 @@ def build(context: BuildContext[CqlConfig]) -> ActorCritic:
     return ActorCritic(context.task, context.config.hidden, context.config.layers)
 
 
-class Training(OfflineLearner):
+class CqlLearner(OfflineLearner):
     model: ActorCritic
 
     def __init__(self, context: TrainContext[CqlConfig]) -> None:

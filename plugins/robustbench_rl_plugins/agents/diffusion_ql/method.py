@@ -78,7 +78,7 @@ class DiffusionQl(Continuous):
 build = DiffusionQl
 
 
-class Training(OfflineLearner):
+class DiffusionQlLearner(OfflineLearner):
     model: DiffusionQl
 
     def __init__(self, context: TrainContext[DiffusionQlConfig]) -> None:

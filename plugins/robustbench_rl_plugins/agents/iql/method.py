@@ -25,7 +25,7 @@ def build(context: BuildContext[IqlConfig]) -> Deterministic:
     return Deterministic(context.task, context.config.hidden, context.config.layers)
 
 
-class Training(OfflineLearner):
+class IqlLearner(OfflineLearner):
     model: Deterministic
 
     def __init__(self, context: TrainContext[IqlConfig]) -> None:

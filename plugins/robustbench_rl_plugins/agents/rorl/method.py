@@ -32,7 +32,7 @@ def two_way_kl(first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor]) -> T
     return (((one + gap) / other + (other + gap) / one) / 2 - 1).sum(-1)
 
 
-class Training(OfflineLearner):
+class RorlLearner(OfflineLearner):
     model: ActorCritic
 
     def __init__(self, context: TrainContext[RorlConfig]) -> None:

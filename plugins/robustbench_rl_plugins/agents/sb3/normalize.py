@@ -35,7 +35,7 @@ class Inert:
         pass
 
 
-class _Reader(pickle.Unpickler):
+class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] not in PACKAGES and name not in ("bytes", "bytearray", "set"):
             raise InputError(f"refers to {module}.{name}, which VecNormalize statistics never do. Nothing was run")
@@ -55,7 +55,7 @@ def read_statistics(path: Path, shape: tuple[int, ...]) -> Statistics | None:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"is larger than the limit of {MAX_BYTES:,} bytes")
         with path.open("rb") as file:
-            state = _Reader(file).load().state
+            state = _ArrayUnpickler(file).load().state
         if not state["norm_obs"]:
             return None
         mean, variance = (_array(state["obs_rms"].state[name]) for name in ("mean", "var"))

@@ -21,7 +21,7 @@ def build(context: BuildContext[Td3BcConfig]) -> Deterministic:
     return Deterministic(context.task, context.config.hidden, context.config.layers)
 
 
-class Training(OfflineLearner):
+class Td3BcLearner(OfflineLearner):
     model: Deterministic
 
     def __init__(self, context: TrainContext[Td3BcConfig]) -> None:

@@ -1,0 +1,1 @@
+"""Victims and attacks from their weights, and the training and data that weights need."""

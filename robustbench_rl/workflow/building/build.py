@@ -1,0 +1,105 @@
+"""Building victims from components."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from robustbench_rl.errors import ComponentError, InputError
+from robustbench_rl.evaluation.rollout import isolated
+from robustbench_rl.evaluation.victim import Smoothing, Victim
+from robustbench_rl.kit import Filter, Policy
+from robustbench_rl.plugin import BuildContext, Task
+from robustbench_rl.plugin.components import Factory
+from robustbench_rl.registry.component import load
+from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow.execution.jobs import Session
+from robustbench_rl.workflow.planning.cells import AgentChoice, DefenseChoice, Training, VictimSpec
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def find_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError(f"device 'cuda' was asked for, but torch {torch.__version__} finds no CUDA device here")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def _frozen(
+    kind: type[M],
+    factory: Factory,
+    context: BuildContext[Any],
+    tensors: Mapping[str, Tensor] | None,
+    device: torch.device,
+) -> M:
+    """A module from a plugin's factory, with its weights, ready to be scored."""
+    with isolated(device):
+        torch.manual_seed(0)  # whatever is left at its initial values is the same in every worker
+        module = load(factory)(context)
+    if not isinstance(module, kind):
+        raise ComponentError(f"a factory returned {type(module).__name__}, not a kit.{kind.__name__}")
+    if tensors is not None:
+        module.load_state_dict(tensors)
+    return module.to(device).requires_grad_(False).eval()
+
+
+def smoothing(defense: DefenseChoice | None) -> list[Filter]:
+    sigma = defense.plugin.smoothing(defense.config) if defense and defense.plugin.smoothing else None
+    return [Smoothing(sigma)] if sigma else []
+
+
+def policy(
+    task: Task,
+    agent: AgentChoice,
+    trained_by: DefenseChoice | None,
+    tensors: Mapping[str, Tensor] | None,
+    device: torch.device,
+) -> Policy:
+    if trained_by and trained_by.plugin.agent_factory:
+        context = BuildContext(task=task, config=trained_by.config, agent_config=agent.config)
+        return _frozen(Policy, trained_by.plugin.agent_factory, context, tensors, device)
+    return _frozen(Policy, agent.plugin.factory, BuildContext(task=task, config=agent.config), tensors, device)
+
+
+def filter_of(task: Task, defense: DefenseChoice, tensors: Mapping[str, Tensor] | None, device: torch.device) -> Filter:
+    assert defense.plugin.factory
+    return _frozen(Filter, defense.plugin.factory, BuildContext(task=task, config=defense.config), tensors, device)
+
+
+def trained(training: Training, tensors: Mapping[str, Tensor], device: torch.device) -> Any:
+    """The policy or filter that a training makes, as it is during that training."""
+    task, parts = training.task.built, training.components
+    if training.agent:
+        return policy(task, parts["agent"], parts.get("defense"), tensors, device)
+    return filter_of(task, parts["defense"], tensors, device)
+
+
+def victim(
+    entry: VictimSpec,
+    weights: Mapping[str, Weights],
+    device: torch.device,
+    snapshot: int | None = None,
+    session: Session | None = None,
+) -> Victim:
+    """`weights` are by training key. `snapshot` picks a rung of the agent's ladder. A session keeps what it loads."""
+    task, filters, session = entry.task.built, [], session or Session()
+
+    def tensors(training: Training | None, snapshot: int | None = None) -> dict[str, Tensor] | None:
+        return weights[training.key].tensors(snapshot) if training else None
+
+    def load_filter(defense: DefenseChoice) -> Filter:
+        return filter_of(task, defense, tensors(entry.filter_training(defense)), device)
+
+    def load_policy() -> Policy:
+        training = entry.policy_training
+        agent, trained_by = (training.agent_as_built, training.defense) if training else (entry.agent, None)
+        return policy(task, agent, trained_by, tensors(training, snapshot), device)
+
+    for defense in entry.defenses:
+        filters += smoothing(defense)
+        if defense.plugin.factory:
+            filters.append(session.model((entry.task, defense), partial(load_filter, defense)))
+    trained_by = entry.policy_training and entry.policy_training.defense
+    return Victim(task, session.model((entry.task, entry.agent, trained_by), load_policy), filters)

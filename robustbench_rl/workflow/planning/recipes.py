@@ -1,0 +1,87 @@
+"""From what `collect` was asked to a recipe."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from robustbench_rl import seeds
+from robustbench_rl.errors import InputError
+from robustbench_rl.files import digest
+from robustbench_rl.plugin import Recipe, Rollouts
+from robustbench_rl.workflow.planning import grid
+from robustbench_rl.workflow.planning.catalog import Catalog, only
+from robustbench_rl.workflow.planning.cells import VictimSpec, recipe_identity
+from robustbench_rl.workflow.planning.grid import Checked, Grid
+from robustbench_rl.workflow.planning.live import is_live
+
+if TYPE_CHECKING:
+    from robustbench_rl.kit import Dataset
+
+DEFAULT_STEPS = 100_000
+MAX_STEPS = 10_000_000
+
+
+class CollectRequest(Checked):
+    task: Any = None
+    agent: Any = None
+    steps: int | None = Field(default=None, ge=1, le=MAX_STEPS)
+    seed: int = Field(default=0, ge=0, lt=seeds.SEED_LIMIT)
+    id: str | None = None
+    description: str | None = None
+
+    def resolve(self) -> tuple[VictimSpec, Recipe]:
+        """The agent's own rollouts if one is named, and otherwise the task's recipe, scaled to `steps`."""
+        catalog = Catalog()
+        asked = Grid.of(task=self.task, agent=self.agent, baseline=False)
+        entry = only(list(grid.entries(asked, catalog)), "task and agent")
+        own = entry.task.built.dataset
+        if self.agent is None and isinstance(own, Recipe):
+            entry, recipe = catalog.entry(entry.task, own.agent), own
+            if self.steps:
+                share = self.steps / sum(part.steps for part in own.parts)
+                recipe = replace(own, parts=tuple(replace(p, steps=max(1, round(p.steps * share))) for p in own.parts))
+        else:
+            parts = (Rollouts(steps=self.steps or DEFAULT_STEPS),)
+            description = f"Rollouts of {entry.agent.spec} on {entry.task.spec}."
+            recipe = Recipe(id="", agent=entry.agent.spec, parts=parts, description=description)
+        recipe = replace(recipe, description=self.description or recipe.description)
+        if self.id:
+            return entry, replace(recipe, id=self.id)
+        if is_live(entry.agent.plugin) or is_live(entry.task.plugin):
+            raise InputError("a dataset from a live task or agent needs an id")
+        if recipe == own and self.seed == 0:
+            return entry, recipe
+        unique = digest([entry.task.spec, recipe_identity(recipe), self.seed, entry.agent_hashes])[:8]
+        name = re.sub(r"[^\w-]", "-", f"{entry.task.plugin.name}-{entry.agent.plugin.name}-{unique}")
+        return entry, replace(recipe, id=f"robustbench-rl/custom/{name}-v0")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collected:
+    """A dataset that `minari.load_dataset(id)` opens."""
+
+    id: str
+    folder: Path
+    episodes: int
+    steps: int
+    mean_return: float
+    sha256: str
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Collected:
+        from robustbench_rl.data.minari_store import folder
+
+        return cls(
+            id=dataset.id,
+            folder=folder(dataset.id),
+            episodes=len(dataset.episodes),
+            steps=dataset.steps,
+            mean_return=fmean(episode.rewards.sum() for episode in dataset.episodes),
+            sha256=dataset.sha256,
+        )

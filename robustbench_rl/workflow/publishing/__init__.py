@@ -1,0 +1,1 @@
+"""Checking stored results: `submit` and `verify`."""

@@ -1,0 +1,100 @@
+"""Checking results for the leaderboard, and filing them. No code that a result names is imported."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from robustbench_rl.errors import InputError
+from robustbench_rl.files import require_writable
+from robustbench_rl.leaderboard.boards import boards
+from robustbench_rl.results.certificate import Certificate
+from robustbench_rl.results.schema import Result
+from robustbench_rl.results.store import ResultStore, read_all
+from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.workflow.planning.certifying import Question
+from robustbench_rl.workflow.planning.plan import Plan
+from robustbench_rl.workflow.publishing.recorded import NamesCode, differences, recorded_cell, recorded_task, unsound
+
+SEED = 0
+# A task's own episode count is enough too, where it is lower.
+ENOUGH_EPISODES = {"run": 100, "certificate": 500}
+ENOUGH_UNSEEN = 20  # on a task that cannot be built without running the submitter's code
+SHOWN_PROBLEMS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission:
+    filed: list[Path]
+    """The new files; after a dry run, those that there would be."""
+    present: int
+    """How many results were there already."""
+
+
+def submit(places: Sequence[Path], to: Path, *, dry_run: bool) -> Submission:
+    """All of the results are filed, or none. A file that is there already is never replaced."""
+    problems: list[str] = []
+    results = list(read_all(places, problems.append))
+    if not results and not problems:
+        raise InputError(f"there is no result in {places[0]}. Make some with: robustbench-rl run --out {places[0]}")
+    store, catalog = ResultStore(to, problems.append), Catalog()
+    same_folder = [place.resolve() for place in places] == [to.resolve()]
+    existing = results if same_folder else list(read_all([to], problems.append)) if to.is_dir() else []
+    taken = {store.path(result, scored=result.status == "ok"): result for result in existing}
+    new: dict[Path, Result] = {}
+    for result in results:
+        if problem := _problem(result, catalog):
+            problems.append(f"{result.label}: {problem}")
+        path = store.path(result, scored=result.status == "ok")
+        if (there := taken.get(path, new.get(path))) is None:
+            new[path] = result
+        elif there.returns != result.returns:
+            problems.append(f"{result.label}: other scores for this cell are filed as {path}. Leave this one out")
+    problems += _incomplete(results, existing)
+    if problems:
+        more = [f"and {len(problems) - SHOWN_PROBLEMS:,} more"] if len(problems) > SHOWN_PROBLEMS else []
+        raise InputError("\n  ".join(["nothing was filed, because:", *problems[:SHOWN_PROBLEMS], *more]))
+    if not dry_run:
+        require_writable(to)
+        for path, result in new.items():
+            result.write(path)
+    return Submission(filed=sorted(new), present=len(results) - len(new))
+
+
+def _problem(result: Result, catalog: Catalog) -> str | None:
+    if result.provenance.live:
+        return "it was scored from a live object, so nobody could repeat it. Make that a plugin"
+    if result.status == "failed":
+        return f"it failed ({result.reason}). Run it again"
+    if result.seed != SEED:
+        return f"its evaluation seed is {result.seed}. Published results use {SEED}, so that none is a lucky one"
+    if result.returns and (problem := unsound(result)):
+        return problem
+    enough = ENOUGH_UNSEEN
+    try:
+        task = recorded_task(result, catalog, trust=False).built
+        enough = min(ENOUGH_EPISODES[result.kind], task.episodes if result.kind == "run" else task.certificate_episodes)
+        cell = recorded_cell(result, catalog, trust=False)
+        asked = Question(band=result.band, confidence=result.confidence) if isinstance(result, Certificate) else None
+        if problem := differences(result, Plan([cell], asked).blank(cell)):
+            return problem
+        if result.unmet != [*cell.unmet] and not asked:
+            return f"it says that {result.unmet or 'nothing'} is lacking, and that should be {[*cell.unmet]}"
+    except NamesCode:
+        pass
+    except InputError as error:
+        return str(error)
+    if result.returns and result.episodes < enough:
+        return f"it has {result.episodes} episodes, and needs at least {enough}"
+    return None
+
+
+def _incomplete(results: Sequence[Result], existing: Sequence[Result]) -> Iterator[str]:
+    """An entry with any attack's score needs every standard attack's, for each of its training seeds."""
+    submitted = {id(result) for result in results}
+    everything = {id(result): ("", result) for result in [*existing, *results]}
+    for board in boards(everything.values()):
+        for entry in board.entries:
+            if any(id(run) in submitted for each in entry.victims for runs in each.runs.values() for run in runs):
+                for attack in board.standard:
+                    if not ((cell := entry.cell(attack)).estimate or cell.waived):
+                        yield f"{entry.label} on {board.title} lacks the standard attack {attack}: {cell.reason}"

@@ -1,0 +1,155 @@
+import dataclasses
+import math
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from helpers import CPU, Recorder, rng, run, score, task_of
+from robustbench_rl import kit, plugin
+from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl_plugins.defenses.dmbp.method import Dmbp, schedule, table_start
+from robustbench_rl_plugins.defenses.dmbp.network import Conv, LeastSquares
+from robustbench_rl_plugins.defenses.dmbp.training import DmbpLearner
+
+HOPPER = task_of("hopper-medium-replay")
+
+
+def denoiser(spec):
+    ((defense,),) = Catalog().defenses(spec, HOPPER)
+    return Dmbp(plugin.BuildContext(task=HOPPER, config=defense.config)).requires_grad_(False)
+
+
+def test_the_schedule_has_the_published_noise_levels():
+    _, alpha_bars = schedule(100)
+    ratios = [math.sqrt((1 - alpha_bars[i]) / alpha_bars[i]) for i in (1, 2, 3, 4, 5, 6, 10, 100)]
+    assert ratios == pytest.approx([0.0100, 0.0207, 0.0341, 0.0497, 0.0669, 0.0854, 0.1668, 3.069], rel=3e-3)
+
+
+def test_the_paper_preset_has_the_published_size():
+    assert sum(p.numel() for p in denoiser("dmbp:preset=paper").network.parameters()) == pytest.approx(3.8e6, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("kind", "adaptive", "eps", "k"),
+    [("gaussian", False, 0.03, 1), ("gaussian", False, 0.1, 4), ("bounded", False, 0.1, 2), ("bounded", True, 0.1, 3)],
+)
+def test_table_5(kind, adaptive, eps, k):
+    assert table_start(plugin.Threat(kind=kind, eps=eps, norm="linf", adaptive=adaptive)) == k
+
+
+@pytest.mark.parametrize("length", [1, 2, 4, 5])
+def test_convolutions_match_torchs(length):
+    x = torch.randn(3, 6, length)
+    for kernel, stride in ((1, 1), (3, 1), (5, 1), (3, 2)):
+        conv = Conv(6, 4, kernel, length, stride)
+        assert torch.allclose(
+            conv.bind()(x.flatten(1)).view(3, 4, -1),
+            F.conv1d(x, conv.weight, conv.bias, stride, kernel // 2),
+            atol=1e-5,
+        )
+    conv = Conv(6, 4, 4, length, to=2 * length)
+    assert torch.allclose(
+        conv.bind()(x.flatten(1)).view(3, 4, -1),
+        F.conv_transpose1d(x, conv.weight.transpose(0, 1), conv.bias, 2, 1),
+        atol=1e-5,
+    )
+
+
+@pytest.mark.parametrize(("samples", "tolerance"), [(0, 1e-5), (1000, 5e-3)])
+def test_the_chain_gives_the_posterior_mean_under_a_gaussian_prior(samples, tolerance):
+    """With the exact noise predictor for states ~ N(0, v), the chain must shrink as Bayes' rule does."""
+    model, prior = denoiser(f"dmbp:k=6,samples={samples}"), 0.01
+    bars = model.alpha_bars
+    model.predict = lambda x, history, action, i: x * math.sqrt(1 - bars[i]) / (bars[i] * prior + 1 - bars[i])
+    observation = 0.1 * rng(2).normal((2, 11))
+    estimate, _ = model(observation, None, kit.StepContext(step=0, last_action=torch.zeros(2, 3), rng=rng(2)))
+    shrinkage = prior / (prior + (1 - bars[6]) / bars[6])
+    assert torch.allclose(estimate, shrinkage * observation, atol=2 * tolerance)
+
+
+@pytest.mark.parametrize("feedback", ["released", "eq7"])
+def test_the_loss_feeds_estimates_back_and_weights_term_m_by_m(feedback):
+    """With a predictor that always says 0.5, each fed-back estimate and each term has a closed form."""
+    task, catalog = task_of("point"), Catalog()
+    ((defense,),) = catalog.defenses(f"dmbp:feedback={feedback},unroll=3,diffusion_steps=1", task)
+    dataset = kit.Dataset(id="mixed", episodes=list(task.dataset.load()))
+    context = kit.TrainContext(task=task, config=defense.config, device=CPU, seed=0, _dataset=dataset, _load_agent=None)
+    learner, calls = DmbpLearner(context), []
+    network = learner.networks[0]
+    network.bind = lambda: lambda noisy, history, *_: calls.append((noisy, history)) or 0 * noisy + 0.5
+    windows = learner.windows(50, 4, 2)
+    loss = learner.loss(network, windows)
+
+    signal, spread = learner.model.alpha_bars[1] ** 0.5, (1 - learner.model.alpha_bars[1]) ** 0.5
+    states, expected = windows.observation[:, 4:].unbind(1), 0
+    for m, (state, (noisy, _)) in enumerate(zip(states, calls, strict=True), 1):
+        expected += m * (((noisy - signal * state) / spread - 0.5).square().mean(1) * windows.inside[:, 3 + m]).mean()
+    assert float(loss) == pytest.approx(float(expected), rel=1e-3)
+    fed_back = ((calls[0][0] if feedback == "eq7" else states[0]) - spread * 0.5) / signal
+    assert torch.allclose(calls[1][1][:, -1], fed_back)
+    assert torch.equal(calls[2][1][:, -2], calls[1][1][:, -1])
+
+
+@pytest.mark.parametrize(
+    ("keys", "tolerance"),
+    [("infill_steps=20,resamples=60", 0.03), ("infill_from=noise,infill_steps=20,resamples=30,samples=200", 0.1)],
+)
+def test_infilling_finds_the_conditional_mean_under_a_gaussian_prior(keys, tolerance):
+    """The first two dimensions have unit variance and a correlation of 0.8, and the first is hidden."""
+    model, prior = denoiser(f"dmbp:diffusion_steps=100,{keys}"), torch.eye(11)
+    prior[0, 1] = prior[1, 0] = 0.8
+    bars = model.alpha_bars
+    model.predict = lambda x, history, action, i: (
+        math.sqrt(1 - bars[i]) * x @ (bars[i] * prior + (1 - bars[i]) * torch.eye(11)).inverse()
+    )
+    observation, mask = torch.eye(11)[[1]], torch.eye(11)[[0]].bool()
+    estimate, state = model(
+        observation, None, kit.StepContext(step=0, last_action=torch.zeros(1, 3), rng=rng(1), mask=mask)
+    )
+    assert float(estimate[0, 0]) == pytest.approx(0.8, abs=tolerance)
+    assert torch.allclose(estimate[:, 1:], observation[:, 1:]) and torch.equal(state[:, -1], estimate)
+
+
+def test_a_mask_holds_for_an_episode_and_differs_between_them():
+    seen = Recorder()
+    result = score(task=dataclasses.replace(HOPPER, horizon=3), agent="random", defense=seen, attack="mask:dims=2")
+    masks = torch.stack([context.mask for _, context in seen.log])
+    assert (masks == masks[0]).all() and (masks.sum(2) == 2).all() and len(masks[0].unique(dim=0)) > 10
+    assert all(torch.equal(frame == 0, context.mask) for frame, context in seen.log) and result.threat.max_used == 2
+    assert "that has 2" in run(agent="homing", attack="mask:dims=3")[0].reason
+
+
+@pytest.mark.parametrize("network", ["unet", "mlp"])
+def test_it_learns_to_denoise_a_tiny_task(network):
+    defense = "dmbp:steps=250,width=8,unet=4,hidden=64,unroll=2,batch=64,lr=0.005,validations=1,average=0.8,k=4"
+    options = {"agent": "homing:gain=5", "episodes": 100}
+    clean, noisy = (score(attack=attack, **options).mean for attack in ("none", "gaussian:eps=0.15"))
+    denoised = score(defense=f"{defense},network={network}", attack="gaussian:eps=0.15", **options).mean
+    assert denoised > noisy + 0.3 * (clean - noisy)
+
+
+def test_least_squares_is_the_best_linear_prediction_of_the_noise():
+    torch.manual_seed(0)
+    states, action = (0.05 * torch.randn(40_000, 3, 2)).cumsum(1) + 1, torch.randn(40_000, 1)
+    states[:, -1] += 0.1 * action
+    (_, bars), linear = schedule(6), LeastSquares(7, 2, 6)
+    linear.fit(states, action, bars)
+    noise, clean = (
+        torch.randn(40_000, 7),
+        torch.cat([states[:, :2].flatten(1), bars[6] ** 0.5 * states[:, 2], action], 1),
+    )
+    inputs = clean + (1 - bars[6]) ** 0.5 * noise
+    padded = F.pad(inputs, (0, 1), value=1).double()
+    regressed = padded @ torch.linalg.lstsq(padded, noise[:, 4:6].double()).solution
+    for step in (6, torch.full((40_000,), 6)):
+        assert (linear(inputs, step) - regressed).abs().mean() < 0.015 < 0.1 * regressed.std()
+
+
+@pytest.mark.parametrize(("spec", "expected"), [("dmbp:k=1", 1.5), ("dmbp:k=1,start_prior=false", 3.0)])
+def test_the_first_history_weighs_the_observation_against_the_datasets_starts(spec, expected):
+    model, seen = denoiser(spec), []
+    model.first.fill_(1), model.first_variance.fill_(0.01**2 / 3)  # a third of the noise's variance at step 1
+    model.predict = lambda x, history, *_: seen.append(history) or 0 * x
+    model(torch.full((1, 11), 3.0), None, kit.StepContext(step=0, last_action=torch.zeros(1, 3), rng=rng(1)))
+    assert torch.allclose(seen[0], torch.tensor(expected), atol=0.01)

@@ -1,0 +1,78 @@
+"""The bundled weights: whole, found by their own commands, and as good as the docs say."""
+
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+import robustbench_rl
+from helpers import ROOT, cli_json, run
+from robustbench_rl.weights import store
+from robustbench_rl_plugins import zoo
+
+ZOO = Path(zoo.__file__).parent
+PUBLISHED = ROOT / "leaderboards"
+SUITES = sorted(PUBLISHED.glob("suites/*.toml"))
+CELL = ("task", "agent", "defense", "attack", "protocol", "seed", "episodes")
+
+
+def test_each_cards_command_finds_its_weights(monkeypatch):
+    monkeypatch.setattr("robustbench_rl.workflow.building.assets.fit", pytest.fail)
+    for folder in store.folders([ZOO]):
+        command = store.Weights.open(folder).card.command
+        assert cli_json(shlex.join(shlex.split(command)[1:]))["folder"] == str(folder)
+    assert 0 < sum(path.stat().st_size for path in ZOO.rglob("*")) < 25e6
+
+
+def test_the_suites_regenerate_the_published_results_with_no_training():
+    planned = set()
+    for suite in SUITES:
+        kind = "certificate" if "certificates" in suite.stem else "run"
+        call = robustbench_rl.run if kind == "run" else robustbench_rl.certify
+        cells = call(suite=suite, dry_run=True, out=PUBLISHED)
+        assert {cell["action"] for cell in cells} <= {"reuse", "skip"}, suite
+        planned |= {(kind, *(cell[name] for name in CELL)) for cell in cells}
+    results = robustbench_rl.load_results(PUBLISHED)
+    assert planned == {(result.kind, *(getattr(result, name) for name in CELL)) for result in results}
+
+    scored = {used.sha256 for result in results if result.returns for used in result.provenance.weights}
+    assert scored == {store.Weights.open(folder).sha256 for folder in store.folders([ZOO])}
+
+
+@pytest.mark.parametrize("suite", sorted(PUBLISHED.glob("suites/papers/*.toml")), ids=lambda path: path.stem)
+def test_the_papers_suites_can_be_planned(suite):
+    try:
+        cells = run(suite=suite, dry_run=True)
+    except robustbench_rl.InputError as error:
+        assert "robustbench-rl[" in str(error)
+        pytest.skip(str(error))
+    assert {cell["action"] for cell in cells} <= {"run", "train"}
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/dmbp-claims.md", "docs/measurements.md"])
+def test_generated_tables_are_current(page):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    assert "<!-- table:" in text and runpy.run_path(ROOT / "docs/tables.py")["refreshed"](text) == text
+
+
+def test_dmbp_restores_cql_under_gaussian_noise():
+    """With margins for another machine's rounding, which changes every trajectory."""
+    (clean,) = run(agent="cql", attack="none", train=False, episodes=10)
+    noisy, averaged, denoised = run(agent="cql", defense=["none", "ema", "dmbp"], attack="gaussian", episodes=10)
+    assert clean.score > 55
+    assert denoised.score > 0.75 * clean.score
+    assert denoised.score > 1.5 * max(noisy.score, averaged.score)
+
+
+def test_camp_is_certified_and_no_attack_goes_below_that():
+    (certificate,) = robustbench_rl.certify(defense="camp", radius=[0.2, 0.4], train=False, jobs=1)
+    assert certificate.episodes == 10_000
+    assert certificate.certified[0] >= 175 and certificate.certified[1] >= 130
+    attacked = run(defense="camp", attack=["pgd:eps=0.2", "apgd:eps=0.4"], episodes=50)
+    assert all(result.ci95[1] >= bound for result, bound in zip(attacked, certificate.certified, strict=True))
+
+
+def test_pgd_halves_the_undefended_dqn():
+    clean, attacked = run(agent="dqn", attack=["none", "pgd:eps=1"], episodes=50, train=False)
+    assert clean.mean > 195 and attacked.mean < clean.mean / 2

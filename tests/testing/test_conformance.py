@@ -1,0 +1,112 @@
+"""Every bundled plugin passes the conformance suite, and the suite catches what it says that it does."""
+
+import dataclasses
+import re
+
+import numpy as np
+import pytest
+import stable_baselines3
+import torch
+
+import toy_plugins
+from helpers import cli, cli_json, refusal, task_of
+from own_files import LOPSIDED, write_hdf5
+from robustbench_rl import kit, plugin, testing
+from robustbench_rl.registry.discovery import installed
+
+NEED_FILES = {"sb3", "python", "gym", "minari", "d4rl"}
+# Checking a robotics task would download its dataset, and a family's grades differ only in theirs.
+BUNDLED = [
+    each
+    for each, package in installed().packages.items()
+    if package == "robustbench-rl"
+    and each.name not in NEED_FILES
+    and not (each.kind == "task" and re.search("-(expert|medium|full)|kitchen", each.name))
+]
+
+
+@pytest.mark.parametrize("bundled", BUNDLED, ids=lambda each: f"{each.kind}-{each.name}")
+def test_bundled_plugins_conform(bundled):
+    testing.assert_conforms({"constant": "constant:action=1"}.get(bundled.name, bundled.name), kind=bundled.kind)
+
+
+def test_bundled_loaders_conform(policy):
+    task = f"gym:id={LOPSIDED}"
+    stable_baselines3.TD3("MlpPolicy", LOPSIDED, buffer_size=10, seed=0).save("td3.zip")
+    collected = cli_json(f"collect --task {task} --agent {policy} --steps 10")
+    for spec in (task, write_hdf5(), f"minari:id={collected['id']}"):
+        testing.assert_conforms(spec)
+    for spec in (policy, "sb3:path=td3.zip"):
+        testing.assert_conforms(spec, task=task)
+
+
+def failures(component):
+    return {finding.check for finding in testing.check(component) if finding.problem}
+
+
+def defense(function):
+    class Faulty(kit.Filter):
+        def forward(self, observation, state, context):
+            return function(self, observation, state)
+
+    return plugin.DefensePlugin(name="faulty", factory=lambda context: Faulty())
+
+
+def remembers(self, observation, state):
+    self.calls = getattr(self, "calls", 0) + 1
+    return observation + 0.01 * self.calls, None
+
+
+@pytest.mark.parametrize(
+    ("function", "check"),
+    [
+        (lambda self, x, state: (x, torch.zeros(50)), "shapes"),
+        (lambda self, x, state: (x + float(np.random.default_rng().normal()), None), "seeding"),
+        (remembers, "purity"),
+        (lambda self, x, state: (x, x.detach().clone() if state is None else state.add_(1)), "purity"),
+        (lambda self, x, state: (x.mul_(2), None), "purity"),
+        (lambda self, x, state: (x - 0.1 * x.mean(0), None), "independence"),
+        (lambda self, x, state: (x.detach(), None), "gradients"),
+        (lambda self, x, state: (x.round(), None), "gradients"),
+    ],
+)
+def test_faulty_filters_are_caught(function, check):
+    found = failures(defense(function))
+    assert check in found and (len(found) == 1 or check in ("shapes", "seeding"))
+
+
+def test_state_outside_the_weights_is_caught():
+    class Forgetful(toy_plugins.Drift):
+        offset = 0.0
+
+        def act(self, observation, context):
+            return observation[:, :2] + self.offset
+
+    class Learner(toy_plugins.DriftLearner):
+        def __init__(self, context):
+            super().__init__(context)
+            self.model = Forgetful(context)
+            self.model.offset = 1.0
+
+    trainer = plugin.Trainer(learner=Learner)
+    agent = plugin.AgentPlugin(name="forgetful", factory=Forgetful, config=toy_plugins.DriftConfig, trainer=trainer)
+    assert failures(agent) == {"save and load"}
+
+
+def test_faulty_tasks_are_caught():
+    class SharedGenerator(toy_plugins.Points):
+        def reset(self, slots, seeds):
+            self.x[slots] = np.random.default_rng(seeds[0]).uniform(-1, 1, (len(slots), 2))
+            return self.x[slots]
+
+    for change, check in (({"make_envs": SharedGenerator}, "environments"), ({"min_return": 0}, "declarations")):
+        task = dataclasses.replace(task_of("point"), **change)
+        assert failures(plugin.TaskPlugin(name="faulty", factory=lambda config, task=task: task)) == {check}
+
+
+def test_the_command_says_how_to_mend_a_failure():
+    result = cli("check shift")
+    assert result.exit_code == 1
+    assert "exceeded its budget" in result.stdout and "To mend it: Return context.ball.project" in result.stdout
+    assert cli("check shift:by=0.1").exit_code == 0
+    assert "Did you mean 'shift'" in refusal("check shfit")
