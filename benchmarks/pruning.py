@@ -23,7 +23,7 @@ LEVELS = (1, 1.5, 2, 3, torch.inf)
 def main(task: str, defense: str, attack: str, episodes: int, steps: int) -> None:
     asked = grid.Grid.of(task=task, agent="dqn", defense=defense, attack=f"{attack},prune=0", baseline=False)
     (cell,) = grid.cells([asked])
-    victim = build.victim(cell.entry, Plan([cell]).weights, CPU)
+    victim = build.victim(cell.victim, Plan.of([cell]).weights_of(cell), CPU)
     victim = replace(victim, task=replace(victim.task, shard_size=episodes, horizon=steps))
     attacker = load(cell.attack.plugin.factory)(BuildContext(task=victim.task, config=cell.attack.config))
     search, searched = attacker.force, []

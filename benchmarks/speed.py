@@ -52,7 +52,7 @@ def compare(name, target, ours, theirs, unit, rounds=3):
 
 def entry(task, agent, defense="none"):
     catalog = Catalog()
-    return catalog.entry(catalog.tasks(task)[0], agent, defense)
+    return catalog.victim(catalog.tasks(task)[0], agent, defense)
 
 
 def victim(*specs):

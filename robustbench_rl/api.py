@@ -12,8 +12,10 @@ from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import Result
 from robustbench_rl.results.store import read_all
 from robustbench_rl.weights.store import Weights
-from robustbench_rl.workflow.execution.runner import Resources, Runner
+from robustbench_rl.workflow.execution.resources import Resources
+from robustbench_rl.workflow.execution.runner import Runner
 from robustbench_rl.workflow.planning import grid, recipes
+from robustbench_rl.workflow.planning.attackers import is_fitted
 from robustbench_rl.workflow.planning.catalog import Catalog, only
 from robustbench_rl.workflow.planning.certifying import Question, Sample, unattacked
 from robustbench_rl.workflow.planning.grid import Grid
@@ -22,10 +24,23 @@ from robustbench_rl.workflow.planning.recipes import Collected
 from robustbench_rl.workflow.planning.suite import read_suite
 
 if TYPE_CHECKING:
+    from robustbench_rl.workflow.building.loaded import LoadedVictim
     from robustbench_rl.workflow.publishing.submission import Submission
     from robustbench_rl.workflow.publishing.verification import Verdict
 
-__all__ = ["Certificate", "Result", "certify", "collect", "load_results", "report", "run", "submit", "train", "verify"]
+__all__ = [
+    "Certificate",
+    "Result",
+    "certify",
+    "collect",
+    "load_results",
+    "load_victim",
+    "report",
+    "run",
+    "submit",
+    "train",
+    "verify",
+]
 
 Location = str | PathLike[str]
 
@@ -62,7 +77,7 @@ def run(
     components = {"task": task, "agent": agent, "defense": defense, "attack": attack}
     asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol, baseline=baseline)
     cells = grid.cells(_grids(asked, suite))
-    runner = Runner(Plan(cells), _path(out), resources, reporter, trace)
+    runner = Runner(Plan.of(cells), _path(out), resources, reporter, trace)
     return runner.preview() if dry_run else runner.run()
 
 
@@ -111,7 +126,7 @@ def certify(
     reporter = _reporter(quiet)
     resources = Resources.of(device=device, jobs=jobs, train=train, cluster=cluster)
     cells = grid.cells(map(unattacked, _grids(asked, suite)), certifying=True)
-    runner = Runner(Plan(cells, question), _path(out), resources, reporter)
+    runner = Runner(Plan.of(cells, question), _path(out), resources, reporter)
     return runner.preview() if dry_run else runner.run()
 
 
@@ -120,32 +135,48 @@ def train(
     task: Any = None,
     agent: Any = None,
     defense: Any = None,
+    attack: Any = None,
+    protocol: str | None = None,
     device: str = "auto",
     threads: int = 1,
     out: Location | None = None,
     quiet: bool = False,
 ) -> Weights:
-    """Train one agent or defense, unless its weights exist. Return their `folder` and `card`.
+    """Train one agent, defense or attack, unless its weights exist. Return their `folder` and `card`.
 
-    A defense that changes training trains the agent. Weights go to the user's cache, or to the zoo folder `out`.
+    A defense that changes training trains the agent. An attack is trained against the agent and defense, under
+    `protocol`. Weights go to the user's cache, or to the zoo folder `out`.
     """
     reporter = _reporter(quiet)
     resources = Resources.of(device=device, threads=threads)
-    asked = Grid.of(task=task, agent=agent, defense=defense, baseline=False)
-    entry = only(list(grid.entries(asked, Catalog())), "task, agent and defense")
-    trainings = [each for each in entry.trainings if each.defense or not asked.defense]
+    asked = Grid.of(task=task, agent=agent, defense=defense, attack=attack, protocol=protocol, baseline=False)
+    catalog, zoo = Catalog(), None if out is None else _path(out)
+    victim = only(list(grid.victims(asked, catalog)), "task, agent and defense")
+    if asked.attack:
+        chosen = only([each for spec in asked.attack for each in catalog.attacks(spec, victim.task.built)], "attack")
+        if not is_fitted(chosen):
+            raise InputError(f"{chosen.spec} has nothing to train")
+        assets = resources.assets(reporter)
+        attacker = assets.attacker(victim, chosen, asked.protocol)
+        weights = attacker.find(zoo) or assets.weights(attacker)  # through the cache, so that results name the same
+        return Weights.receive(zoo / attacker.place, weights.contents()) if zoo else weights
+    if protocol is not None:
+        raise InputError("only an attack is trained under a protocol")
+    trainings = [each for each in victim.trainings if each.defense or not asked.defense]
     if not trainings:
-        raise InputError(f"{entry.defense_spec if asked.defense else entry.agent.spec} has nothing to train")
+        raise InputError(f"{victim.defense_spec if asked.defense else victim.agent.spec} has nothing to train")
     training = only(trainings, "thing to train")
     if training.agent:
-        unmet = [*entry.unmet().values()]
+        unmet = [*victim.unmet().values()]
     else:  # a filter serves every agent
         unmet = [
-            f"{training.label} needs '{need}'" for part in entry.defenses for need in entry.task.lacks(part.as_trained)
+            f"{training.label} needs '{need}'"
+            for part in victim.defenses
+            for need in victim.task.lacks(part.as_trained)
         ]
     if unmet:
         raise InputError("; ".join(unmet))
-    return resources.assets(reporter).weights(training, None if out is None else _path(out))
+    return resources.assets(reporter).weights(training, zoo)
 
 
 def collect(
@@ -164,8 +195,29 @@ def collect(
     reporter = _reporter(quiet)
     resources = Resources.of(device=device, train=train)
     request = recipes.CollectRequest.of(task=task, agent=agent, steps=steps, seed=seed, id=id, description=description)
-    entry, recipe = request.resolve()
-    return Collected.of(resources.assets(reporter).collect(entry, recipe, request.seed))
+    victim, recipe = request.resolve()
+    return Collected.of(resources.assets(reporter).collect(victim, recipe, request.seed))
+
+
+def load_victim(
+    *,
+    task: Any = None,
+    agent: Any = None,
+    defense: Any = None,
+    train: bool = True,
+    device: str = "cpu",
+    quiet: bool = False,
+) -> "LoadedVictim":
+    """An agent behind its defenses, to `step` in your own loop or to `rollout` under any attack.
+
+    The three components are given as for `run`. Missing weights are trained, unless `train` is False.
+    """
+    from robustbench_rl.workflow.building.loaded import LoadedVictim
+
+    asked = Grid.of(task=task, agent=agent, defense=defense, baseline=False)
+    victim = only(list(grid.victims(asked, Catalog())), "task, agent and defense")
+    _ = victim.agent_hashes  # this refuses a file that does not fit
+    return LoadedVictim(victim, Resources.of(device=device, train=train).assets(_reporter(quiet)))
 
 
 def load_results(*places: Location) -> list[Result]:

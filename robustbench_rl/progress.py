@@ -13,12 +13,20 @@ LOG_INTERVAL = 30.0  # seconds between copies of a bar where stderr is not a ter
 class Reporter:
     """Where long work says what it is doing. Text is printed as it is, never read as markup."""
 
-    def __init__(self, quiet: bool = False) -> None:
-        self._quiet = quiet
-        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    def __init__(self, quiet: bool = False, *, animated: bool = True) -> None:
+        """Unless it is `animated`, a bar is printed as a line now and then, even on a terminal."""
+        self.quiet = quiet
+        self._console = Console(
+            stderr=True,
+            force_terminal=None if animated else False,
+            markup=False,
+            emoji=False,
+            highlight=False,
+            soft_wrap=True,
+        )
 
     def note(self, text: str) -> None:
-        if not self._quiet:
+        if not self.quiet:
             self._console.print(text)
 
     def warn(self, text: str) -> None:
@@ -35,7 +43,7 @@ class Reporter:
             TimeElapsedColumn(),
             TimeRemainingColumn(),
             console=self._console,
-            disable=self._quiet,
+            disable=self.quiet,
             refresh_per_second=2,
             speed_estimate_period=120,
             redirect_stdout=False,
@@ -46,7 +54,7 @@ class Reporter:
         def advance(amount: int) -> None:
             nonlocal logged
             progress.advance(task, amount)
-            if not (self._quiet or self._console.is_terminal) and time.monotonic() - logged > LOG_INTERVAL:
+            if not (self.quiet or self._console.is_terminal) and time.monotonic() - logged > LOG_INTERVAL:
                 logged = time.monotonic()
                 self._console.print(progress.get_renderable())
 

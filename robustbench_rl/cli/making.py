@@ -17,22 +17,34 @@ def train(
     task: Tasks = None,
     agent: Annotated[list[str] | None, specs("agent", "The agent to train, or that the defense trains.")] = None,
     defense: Annotated[list[str] | None, specs("defense", "The defense to train.")] = None,
+    attack: Annotated[list[str] | None, specs("attack", "The attack to train against that agent and defense.")] = None,
+    protocol: Annotated[
+        str | None, typer.Option(metavar="strict|paper", help="For an attack. Default: strict.")
+    ] = None,
     device: Device = "auto",
     threads: Annotated[int, typer.Option(metavar="N", help="CPU threads. Only large networks gain from more.")] = 1,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A zoo folder. Default: your cache.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Train one agent or defense, unless its weights exist. The same command resumes."""
+    """Train one agent, defense or attack, unless its weights exist. The same command resumes."""
     with working():
         weights = robustbench_rl.train(
-            task=task or None, agent=agent or None, defense=defense or None, device=device, threads=threads, out=out
+            task=task or None,
+            agent=agent or None,
+            defense=defense or None,
+            attack=attack or None,
+            protocol=protocol,
+            device=device,
+            threads=threads,
+            out=out,
         )
     card = weights.card
     if as_json:
         print_json({"folder": weights.folder, **card.model_dump(mode="json")})
         return
     score = "" if card.validation_return is None else f" Validation return: {returned(card.validation_return)}."
-    typer.echo(f"Kept update {card.selected_step:,} of {card.steps:,} ({card.selection}).{score}")
+    kept = card.winner or f"update {card.selected_step:,} of {card.steps:,}"
+    typer.echo(f"Kept {kept} ({card.selection}).{score}")
     typer.echo(f"Weights are in {weights.folder}")
 
 

@@ -23,6 +23,8 @@ class Budget:
         self._task, self._threat, self._scale = task, threat, scale
         self._spent = torch.zeros(episodes, dtype=torch.float64, device=scale.device)  # squared ℓ₂ norms
         self._charged = torch.zeros_like(self._spent)  # the same, less rounding
+        self._sizes = torch.zeros_like(self._spent)  # under a budget for each step: the sum of the norms
+        self._steps = torch.zeros_like(self._spent)
         self._peaks: dict[str, Tensor] = {}  # the largest value of each measurement so far
         self._on_cpu = scale.device.type == "cpu"
 
@@ -50,6 +52,7 @@ class Budget:
             return true.masked_fill(mask, 0), mask
         expect_shape(proposal, true.shape, "the attack")
         delivered = proposal.detach().to(true, copy=True)
+        self._steps[rows] += 1
         if not (self._on_cpu and torch.equal(delivered, true)):
             self._measure(true, delivered, rows)
         return delivered, None
@@ -75,6 +78,13 @@ class Budget:
             )
         return peak["used"]
 
+    def used(self) -> list[float]:
+        """Under a bounded threat, what each episode has spent: in all, or at a mean step."""
+        if self._threat.kind != "bounded":
+            return []
+        sizes = self._spent.sqrt() if self._threat.per == "episode" else self._sizes / self._steps.clamp_min(1)
+        return sizes.cpu().tolist()
+
     def _measure(self, true: Tensor, delivered: Tensor, rows: Tensor) -> None:
         threat = self._threat
         if threat.kind == "none":
@@ -95,8 +105,9 @@ class Budget:
             self._spent[rows] += size.square().sum(1)
             self._charged[rows] += charge.square().sum(1)
             size, charge = self._spent.sqrt(), self._charged.sqrt()
-        elif threat.norm == "l2":
-            size, charge = size.norm(dim=1), charge.norm(dim=1)
+        else:
+            size, charge = (x.norm(dim=1) if threat.norm == "l2" else x.amax(1) for x in (size, charge))
+            self._sizes[rows] += size
         self._note(used=size, charged=charge)
 
     def _note(self, **measurements: Tensor) -> None:

@@ -17,7 +17,7 @@ from robustbench_rl.errors import ComponentError
 from robustbench_rl.evaluation.budget import Budget
 from robustbench_rl.evaluation.simulators import DeviceSimulators, NoAction, Simulators
 from robustbench_rl.evaluation.victim import Victim, VictimProbe, map_rows
-from robustbench_rl.kit import Attack, AttackContext, Rng, StepContext
+from robustbench_rl.kit import Attack, AttackContext, RecurrentPolicy, Rng, State, StepContext
 from robustbench_rl.kit.frames import push
 from robustbench_rl.plugin import Threat
 
@@ -54,6 +54,8 @@ Tracer = Callable[[Tensor, Tensor, Tensor], None]
 class Outcome:
     returns: list[float] = field(default_factory=list)
     max_used: float = 0.0
+    used: list[float] = field(default_factory=list)
+    """Under a bounded threat, what each episode's attack spent: in all, or at a mean step."""
     flags: set[str] = field(default_factory=set)
 
 
@@ -102,8 +104,13 @@ def rollout(
     explore: bool = False,
     observer: Callable[[Step], None] | None = None,
     tracer: Tracer | None = None,
+    horizon: int | None = None,
+    stragglers: int = 0,
 ) -> Outcome:
-    """Run the first `episodes` episodes of one shard as a batch, from which each leaves as it ends."""
+    """Run the first `episodes` episodes of one shard as a batch, from which each leaves as it ends.
+
+    Training may cut the batch short: after `horizon` steps, or once no more than `stragglers` episodes are left.
+    """
     task = victim.task
     streams = _Streams(seed, shard, task.shard_size)
     outcome, returns = Outcome(), np.zeros(episodes)
@@ -123,7 +130,7 @@ def rollout(
     with isolated(device), torch.no_grad(), closing(envs):
         true = envs.reset(slots, [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)])
         frames = envs.frames if isinstance(envs, Simulators) else None
-        for step in range(task.horizon):
+        for step in range(min(task.horizon, horizon or task.horizon)):
             context = StepContext(
                 step=step,
                 last_action=last_action,
@@ -157,12 +164,9 @@ def rollout(
                 observer(Step(rows=slots, observation=frames, reward=reward, **seen))  # type: ignore[arg-type]
                 frames = envs.frames[~ended]
 
-            last_action = response.action
-            if task.discrete:
-                last_action = torch.nn.functional.one_hot(last_action, task.action_size)
-            last_action = last_action.float()
+            last_action = victim.as_last_action(response.action)
             if ended.any():
-                if not len(slots := slots[~ended]):
+                if len(slots := slots[~ended]) <= stragglers:
                     break
                 keep = torch.as_tensor(np.flatnonzero(~ended), device=device)
                 rows, true, last_action, state = map_rows(itemgetter(keep), (rows, true, last_action, state))
@@ -170,7 +174,7 @@ def rollout(
                     attacker.keep(keep)
 
     if attacker:
-        attacker.settle()
+        attacker.finish()
     outcome.returns = returns.tolist()
     return outcome
 
@@ -194,16 +198,22 @@ class _Attacker:
         self._budget = Budget(victim.task, adversary.threat, scale.to(device), episodes)
         self._memory: dict[str, Tensor] = {}
         self._true_input: Tensor | None = None
+        self._unattacked: State = None
         self._random_victim = False
         self._settle_every = 1 if device.type == "cpu" else SETTLE_EVERY
 
     def deliver(self, true: Tensor, rows: Tensor, state: Any, context: StepContext) -> tuple[Tensor, Tensor | None]:
         task, streams, step = self._victim.task, self._streams, context.step
         self._true_input = push(self._true_input, true.clone(), task.frames)
+        unattacked = self._unattacked
+        if isinstance(self._victim.policy, RecurrentPolicy):
+            streams.seed_global("unattacked", step, true.device)
+            beside = replace(context, rng=streams.open("unattacked", step, rows))
+            self._unattacked = self._victim.decide(self._true_input, map_rows(torch.clone, unattacked), beside)[1]
         if step == 0 and self._adversary.protocol == "paper":
             return true, None
         probe_context = replace(context, rng=streams.open("probe", step, rows))
-        probe = VictimProbe(self._victim, state, probe_context, self._random_victim)
+        probe = VictimProbe(self._victim, state, probe_context, self._random_victim, unattacked)
         attack_context = AttackContext(
             task=task,
             step=step,
@@ -213,6 +223,7 @@ class _Attacker:
             episode_rng=streams.open("attack", -1, rows),
             memory=self._memory,
             flag=self._outcome.flags.add,
+            rows=rows.clone(),
             _ball=self._budget.ball(true, rows),
         )
         streams.seed_global("attack", step, true.device)
@@ -227,5 +238,10 @@ class _Attacker:
     def settle(self) -> None:
         self._outcome.max_used = self._budget.settle()
 
+    def finish(self) -> None:
+        self.settle()
+        self._outcome.used = self._budget.used()
+
     def keep(self, rows: Tensor) -> None:
-        self._memory, self._true_input = map_rows(lambda x: x[rows].detach(), (self._memory, self._true_input))
+        kept = self._memory, self._true_input, self._unattacked
+        self._memory, self._true_input, self._unattacked = map_rows(lambda x: x[rows].detach(), kept)

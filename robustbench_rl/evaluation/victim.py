@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from robustbench_rl.errors import ComponentError
-from robustbench_rl.kit import Filter, Policy, Response, State, StepContext
+from robustbench_rl.errors import ComponentError, InputError
+from robustbench_rl.kit import Filter, Policy, RecurrentPolicy, Response, Rng, State, StepContext
 from robustbench_rl.kit.frames import push
 from robustbench_rl.plugin import Task
 
@@ -40,29 +40,68 @@ class Smoothing(Filter):
         return observation + self.sigma * context.rng.normal(observation.shape), None
 
 
+class VictimState(NamedTuple):
+    """All that a victim remembers."""
+
+    filters: list[State]
+    stack: Tensor | None
+    policy: State
+
+
 @dataclass(frozen=True)
 class Victim:
     task: Task
     policy: Policy
     filters: Sequence[Filter] = ()
 
-    def respond(self, observation: Tensor, state: State, context: StepContext) -> tuple[Response, State]:
+    def respond(
+        self, observation: Tensor, state: VictimState | None, context: StepContext
+    ) -> tuple[Response, VictimState]:
         """The response to one frame, and the state that would follow it. `state` is None at step 0."""
-        memories, stack = state or ([None] * len(self.filters), None)
+        state = state or VictimState([None] * len(self.filters), None, None)
         following = []
-        for each, memory in zip(self.filters, memories, strict=True):
+        for each, memory in zip(self.filters, state.filters, strict=True):
             estimate, memory = each(observation, memory, context)
             expect_shape(estimate, observation.shape, f"the filter {type(each).__name__}")
             observation = estimate
             following.append(memory)
-        stack = push(stack, observation, self.task.frames)
-        return self.decide(stack, context), (following, stack)
+        stack = push(state.stack, observation, self.task.frames)
+        response, memory = self.decide(stack, state.policy, context)
+        return response, VictimState(following, stack, memory)
 
-    def decide(self, stack: Tensor, context: StepContext) -> Response:
+    def decide(self, stack: Tensor, memory: State, context: StepContext) -> tuple[Response, State]:
+        """The policy's part alone."""
         # The copy keeps the stack whole under a policy that normalises in place.
-        output = self.policy.act(stack.clone(), context)
+        if isinstance(self.policy, RecurrentPolicy):
+            returned = self.policy.step(stack.clone(), memory, context)
+            if not (isinstance(returned, tuple) and len(returned) == 2):
+                raise ComponentError("a recurrent policy's step returns a pair: its output, and its next state")
+            output, memory = returned
+        else:
+            output = self.policy.act(stack.clone(), context)
         expect_shape(output, (len(stack), self.task.action_size), "the policy")
-        return Response(output=output, action=output.argmax(1) if self.task.discrete else output, policy_input=stack)
+        action = output.argmax(1) if self.task.discrete else output
+        return Response(output=output, action=action, policy_input=stack), memory
+
+    def as_last_action(self, action: Tensor) -> Tensor:
+        """Actions as the next step's context holds them."""
+        return (torch.nn.functional.one_hot(action, self.task.action_size) if self.task.discrete else action).float()
+
+    def step(self, observation: Any, memory: State = None) -> tuple[Response, State]:
+        """Implements `kit.FrozenVictim`, for a loop that is not the runner's."""
+        frames, shape = torch.as_tensor(observation).float(), self.task.observation_space.shape
+        single = frames.shape == shape
+        if not single and frames.shape[1:] != shape:
+            raise InputError(f"an observation has shape {shape}, or a batch axis and then that, not {(*frames.shape,)}")
+        frames, device = frames.reshape(-1, *shape).clone(), frames.device
+        count = len(frames)
+        step, last_action, state = memory or (0, frames.new_zeros(count, self.task.action_size), None)
+        generator = torch.Generator(device).manual_seed(int(torch.randint(2**62, ())))
+        rng = Rng(generator, torch.arange(count, device=device), count)
+        context = StepContext(step=step, last_action=last_action, rng=rng)
+        response, state = self.respond(frames, map_rows(torch.clone, state), context)
+        memory = step + 1, self.as_last_action(response.action), state
+        return Response(**{name: value[0] for name, value in vars(response).items()}) if single else response, memory
 
 
 def expect_shape(value: Any, shape: Sequence[int], who: str) -> None:
@@ -75,8 +114,11 @@ def expect_shape(value: Any, shape: Sequence[int], who: str) -> None:
 class VictimProbe:
     """Implements `kit.Probe`. The victim gets copies, so even a filter that writes to its state does no harm."""
 
-    def __init__(self, victim: Victim, state: State, context: StepContext, random: bool) -> None:
-        self._victim, self._state, self._context = victim, state, context
+    def __init__(
+        self, victim: Victim, state: State, context: StepContext, random: bool, unattacked: State = None
+    ) -> None:
+        """`unattacked` is the memory of a recurrent policy that has seen only true frames."""
+        self._victim, self._state, self._context, self._unattacked = victim, state, context, unattacked
         self.random = random
 
     def __call__(self, observation: Tensor, rows: Tensor | None = None) -> Response:
@@ -86,7 +128,10 @@ class VictimProbe:
         return self._try(respond, observation, rows)
 
     def undefended(self, policy_input: Tensor) -> Response:
-        return self._try(lambda flat, _, context: self._victim.decide(flat, context), policy_input, None)
+        def respond(flat: Tensor, index: Tensor, context: StepContext) -> Response:
+            return self._victim.decide(flat, map_rows(lambda x: x.index_select(0, index), self._unattacked), context)[0]
+
+        return self._try(respond, policy_input, None)
 
     def q(self, policy_input: Tensor, action: Tensor) -> Tensor:
         task = self._victim.task

@@ -2,12 +2,13 @@
 
 from robustbench_rl.kit.adam import Adam
 from robustbench_rl.kit.attack import Attack, AttackContext, Masked, Probe, Response
+from robustbench_rl.kit.attack_training import AttackTrainContext, FrozenVictim, Trajectories
 from robustbench_rl.kit.ball import Ball
 from robustbench_rl.kit.experience import Experience
 from robustbench_rl.kit.graphs import Graphed
 from robustbench_rl.kit.learner import Dataset, Learner, TrainContext
 from robustbench_rl.kit.networks import ActionRange, Standardizer, mlp, polyak
-from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, State, StepContext
+from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, RecurrentPolicy, State, StepContext
 from robustbench_rl.kit.replay import ReplayBuffer, Transitions, Windows
 from robustbench_rl.kit.rng import Rng
 from robustbench_rl.kit.trial import try_policy
@@ -17,16 +18,19 @@ __all__ = [
     "Adam",
     "Attack",
     "AttackContext",
+    "AttackTrainContext",
     "Ball",
     "Dataset",
     "Experience",
     "Filter",
+    "FrozenVictim",
     "FunctionPolicy",
     "Graphed",
     "Learner",
     "Masked",
     "Policy",
     "Probe",
+    "RecurrentPolicy",
     "ReplayBuffer",
     "Response",
     "Rng",
@@ -34,6 +38,7 @@ __all__ = [
     "State",
     "StepContext",
     "TrainContext",
+    "Trajectories",
     "Transitions",
     "Windows",
     "mlp",

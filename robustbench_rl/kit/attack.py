@@ -1,9 +1,10 @@
 """An attack, and what it may know and do at one step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from robustbench_rl.errors import ComponentError
@@ -37,7 +38,10 @@ class Probe(Protocol):
         """
 
     def undefended(self, policy_input: Tensor) -> Response:
-        """The policy's own response to frame stacks, such as the true ones, with no filter in front of it."""
+        """The policy's own response to frame stacks, such as the true ones, with no filter in front of it.
+
+        A recurrent policy responds with the memory that it would have if it had seen only true frames.
+        """
 
     def q(self, policy_input: Tensor, action: Tensor) -> Tensor:
         """The agent's critics, on a last axis, with the leading axes of `action`."""
@@ -57,6 +61,8 @@ class AttackContext:
     """Kept from step to step. The runner drops the rows of episodes that end."""
     flag: Callable[[str], None]
     """Records, by name, a reason to doubt this cell's score."""
+    rows: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
+    """Which of the episodes that began together are still in the batch, by their first places in it."""
     _ball: Ball | None
 
     @property
@@ -75,7 +81,7 @@ class Masked:
 
 
 class Attack:
-    """One instance serves one shard of episodes."""
+    """One instance serves one shard of episodes. An attack that has a trainer extends `torch.nn.Module` too."""
 
     def perturb(self, observation: Tensor, context: AttackContext) -> Tensor | Masked:
         """What to deliver in place of the true frames. The runner checks it against the declared threat."""

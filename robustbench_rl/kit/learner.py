@@ -68,7 +68,7 @@ class Learner:
     """Checkpoints hold every attribute that is a tensor or has a `state_dict`, so keep all state in those."""
 
     model: nn.Module
-    """The policy or filter to be saved, of the same shape as the one that the plugin's factory builds."""
+    """The policy, filter or attack to be saved, of the same shape as the one that the plugin's factory builds."""
 
     half_precision = True
     """Save parameters as float16. Validation sees them rounded, as users will."""
@@ -83,7 +83,8 @@ class Learner:
     def validate(self, model: Any) -> float | None:
         """Score a frozen copy of the model; the highest is kept.
 
-        With None, a policy is scored by its mean return on validation seeds, and a filter's last state is kept.
+        With None, a policy is scored by its mean return on validation seeds, an attack by how far it lowers its
+        victim's, and a filter's last state is kept.
         """
         return None
 

@@ -12,7 +12,7 @@ from robustbench_rl.kit.rng import Rng
 from robustbench_rl.plugin import Threat
 
 State = Any
-"""A filter's memory: None, a tensor, or tuples, lists and dicts of them."""
+"""A filter's or a policy's memory: None, a tensor, or tuples, lists and dicts of them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +45,21 @@ class Policy(nn.Module):
     def q(self, observation: Tensor, action: Tensor) -> Tensor:
         """Values of shape (batch, critics), for an agent that offers `critic`. Discrete actions are indices."""
         raise Unsupported("the agent has no critic")
+
+
+class RecurrentPolicy(Policy):
+    """A policy with memory. A subclass gives `step` in place of `act`."""
+
+    def step(self, observation: Tensor, state: State, context: StepContext) -> tuple[Tensor, State]:
+        """What `act` would return, and the next state. `state` is None at step 0.
+
+        As for a filter, it must be pure: all its memory goes in `state`, with one row for each episode.
+        """
+        raise NotImplementedError
+
+    def act(self, observation: Tensor, context: StepContext) -> Tensor:
+        """The output at an episode's first step."""
+        return self.step(observation, None, context)[0]
 
 
 class FunctionPolicy(Policy):

@@ -76,9 +76,9 @@ class Board:
         """Training seeds of one recipe pool. Other weights or code under the same specs are another entry."""
         results = [result for _, result in items]
         pools: list[tuple[Hashable, dict[Hashable, Replicate], Result]] = []
-        for runs in grouped((r for r in results if r.returns), lambda result: result.victim).values():
+        for runs in grouped((r for r in results if r.returns), lambda result: result.victim_identity).values():
             first = runs[0]
-            recipe, seed = (first.victim[2], *first.victim[3 + len(first.provenance.weights) :]), _seeds(first)
+            recipe, seed = first.victim_identity.recipe, _seeds(first)
             if not (pool := next((each for each in pools if each[0] == recipe and seed not in each[1]), None)):
                 pools.append(pool := (recipe, {}, first))
             self._fill(pool[1].setdefault(seed, Replicate()), runs)

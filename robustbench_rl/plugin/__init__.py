@@ -11,6 +11,7 @@ from robustbench_rl.plugin.components import (
     AttackPlugin,
     BuildContext,
     DefensePlugin,
+    Ensemble,
     TaskPlugin,
     Trainer,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "BuildContext",
     "Config",
     "DefensePlugin",
+    "Ensemble",
     "Envs",
     "Episode",
     "GymEnvs",

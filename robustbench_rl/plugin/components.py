@@ -1,6 +1,6 @@
 """What the hooks return: descriptions of components, with lazy factories."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -36,11 +36,26 @@ class Trainer:
     """How weights are made."""
 
     learner: Factory
-    """From a `kit.TrainContext` to a `kit.Learner`."""
+    """From a `kit.TrainContext`, or for an attack a `kit.AttackTrainContext`, to a `kit.Learner`."""
     seconds: Callable[[BuildContext[Any]], float] | None = None
     """A rough cost on one CPU core, to tell the user before training starts."""
     share: Callable[[BuildContext[Any]], float] | None = None
     """For a defense that only finishes an agent off: the share of the agent's `steps` that it takes."""
+    teachers: Callable[[BuildContext[Any]], Sequence[Mapping[str, str]]] | None = None
+    """What the learner loads, each as `{"agent": spec, "defense": spec}` (either may be left out) or `{"attack": spec}`.
+
+    When a teacher's revision rises, these weights are trained again.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ensemble:
+    """Attacks to compare on validation seeds, of which the strongest is scored."""
+
+    members: Sequence[str]
+    """Their specs, cheapest first. Each takes the ensemble's `eps`, `norm`, `per` and `units`, if it has those keys."""
+    episodes: int
+    """Validation episodes for each."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -109,7 +124,15 @@ class DefensePlugin(Plugin):
 class AttackPlugin(Plugin):
     kind = "attack"
 
-    factory: Factory
-    """From a `BuildContext` to a `kit.Attack`."""
+    factory: Factory | None = None
+    """From a `BuildContext` to a `kit.Attack`. With a trainer, the core then loads its weights."""
     threat: Callable[[Any], Threat]
     """From the config to the threat model."""
+    trainer: Trainer | None = None
+    """Trains the attack, once for each victim, threat and protocol."""
+    ensemble: Callable[[BuildContext[Any]], Ensemble] | None = None
+    """In place of a factory: the attacks among which the core chooses for each victim."""
+
+    def __post_init__(self) -> None:
+        if (self.factory is None) == (self.ensemble is None):
+            raise TypeError(f"the attack '{self.name}' needs a factory or an ensemble, and not both")

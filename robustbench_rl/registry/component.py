@@ -64,6 +64,9 @@ class Component(Generic[P]):
     def spec(self) -> str:
         return spell(self.plugin.name, self.chosen)
 
+    def spec_with(self, **values: Any) -> str:
+        return spell(self.plugin.name, self.chosen | values)
+
     @cached_property
     def as_trained(self) -> Self:
         """This component with its test-time keys at their defaults."""

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
-from robustbench_rl.files import Record, digest
+from robustbench_rl.files import Record
+from robustbench_rl.results.identity import CellIdentity
 from robustbench_rl.results.schema import Result
 
 if TYPE_CHECKING:
@@ -71,14 +73,13 @@ class Certificate(Bounds, Result):
         return self
 
     @property
-    def slot(self) -> str:
-        """Radii and target are left out: they only choose which points of one curve are listed."""
-        return digest([super().slot, self.band, self.confidence])
+    def cell_identity(self) -> CellIdentity:
+        return replace(super().cell_identity, band=(self.band, self.confidence))
 
     def scored(self, returns: list[float], **changes: Any) -> Self:
         return super().scored(returns, **self.bounds(returns), **changes)
 
-    def answering(self, wanted: Self) -> Self:
+    def answering(self, wanted: Bounds) -> Self:
         """Bounds are always worked out afresh, so a file's own are never trusted."""
         assert self.returns
         asked = wanted.model_dump(include=set(Bounds.model_fields))

@@ -6,8 +6,10 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from robustbench_rl.files import Record, digest
+from robustbench_rl.files import Record
 from robustbench_rl.plugin import References, Threat
+from robustbench_rl.results.identity import CellIdentity, VictimIdentity
+from robustbench_rl.weights.card import MemberScore
 
 
 class _Part(BaseModel):
@@ -48,11 +50,31 @@ class WeightsUsed(_Part):
     command: str
 
 
+class AttackerUsed(_Part):
+    """From the card of a trained attack, or of an ensemble."""
+
+    key: str
+    sha256: str
+    steps: int
+    budget: dict[str, int]
+    seconds: float
+    validation_return: float | None
+    winner: str | None
+    members: list[MemberScore]
+    command: str
+
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        return self.key, self.sha256, self.winner
+
+
 class Provenance(_Part):
     env_id: str
     references: References | None
     standard_attacks: list[str]
     weights: list[WeightsUsed]
+    """The victim's."""
+    attacker: AttackerUsed | None = None
     files: dict[str, str]
     """The hashes of the user's own files, by `name.key`."""
     live: str | None = None
@@ -143,33 +165,48 @@ class Result(Record):
         return self.status == "skipped" and (self.unmet == ["critic"] or self.provenance.blind)
 
     @property
-    def victim(self) -> tuple[str, ...]:
-        """What was attacked: the same for all cells of one agent and defense, at the same revisions and weights."""
-        revisions = str([self.revisions.get(role) for role in ("task", "agent", "defense")])
+    def victim_identity(self) -> VictimIdentity:
         attack = f"{self.attack.partition(':')[0]}."
-        files = (value for name, value in self.provenance.files.items() if not name.startswith(attack))
-        return self.agent, self.defense, revisions, *(used.sha256 for used in self.provenance.weights), *files
+        return VictimIdentity(
+            agent=self.agent,
+            defense=self.defense,
+            revisions=str([self.revisions.get(role) for role in ("task", "agent", "defense")]),
+            weights=tuple(used.sha256 for used in self.provenance.weights),
+            files=tuple(value for name, value in self.provenance.files.items() if not name.startswith(attack)),
+        )
+
+    @property
+    def cell_identity(self) -> CellIdentity:
+        asked = ("kind", "task", "agent", "defense", "attack", "revisions", "protocol", "seed", "episodes", "configs")
+        made = self.provenance
+        return CellIdentity(
+            **{name: getattr(self, name) for name in asked},
+            live=made.live,
+            band=None,
+            weights=tuple(used.sha256 for used in made.weights),
+            files=made.files,
+            attacker=made.attacker.identity if made.attacker else None,
+        )
+
+    @property
+    def victim(self) -> tuple[str, ...]:
+        """`victim_identity` as one flat tuple."""
+        named = self.victim_identity
+        return named.agent, named.defense, named.revisions, *named.weights, *named.files
 
     @property
     def slot(self) -> str:
-        """A hash of what was asked for. It leaves out `configs`, so that a component can gain a key."""
-        asked = ("kind", "task", "agent", "defense", "attack", "revisions", "protocol", "seed", "episodes")
-        return digest([getattr(self, name) for name in asked] + [self.provenance.live])
+        """A hash of what was asked for."""
+        return self.cell_identity.slot
 
     @property
     def identity(self) -> str:
         """A hash of all that must match for a stored result to be reused."""
-        return digest([self.slot, [used.sha256 for used in self.provenance.weights], self.provenance.files])
+        return self.cell_identity.key
 
     def shares_defaults(self, wanted: Self) -> bool:
         """Whether each key that this stored result knows has the same value in a request for its cell."""
-
-        def keys(result: Result) -> dict[tuple[str, int, str], Any]:
-            roles = {role: part if isinstance(part, list) else [part] for role, part in result.configs.items()}
-            return {(role, i, key): each[key] for role in roles for i, each in enumerate(roles[role]) for key in each}
-
-        now = keys(wanted)
-        return all(digest(now.get(key, value)) == digest(value) for key, value in keys(self).items())
+        return self.cell_identity.shares_defaults(wanted.cell_identity)
 
     def answering(self, wanted: Self) -> Self:
         """This stored result, as the answer to a request with the same identity."""

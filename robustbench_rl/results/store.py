@@ -4,14 +4,12 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from robustbench_rl.errors import DamagedFileError, InputError, NewerFormatError
 from robustbench_rl.files import slug
-from robustbench_rl.results.certificate import read_result
+from robustbench_rl.results.certificate import Bounds, Certificate, read_result
+from robustbench_rl.results.identity import CellIdentity
 from robustbench_rl.results.schema import Result
-
-R = TypeVar("R", bound=Result)
 
 
 class ResultStore:
@@ -21,8 +19,11 @@ class ResultStore:
         self.folder = folder
         self._warn = warn
 
-    def reusable(self, wanted: R) -> R | None:
-        """The stored scores for this cell. A damaged file is named and set aside; a newer format is an error."""
+    def reusable(self, wanted: CellIdentity, bounds: Bounds | None = None) -> Result | None:
+        """The stored scores for this cell, and for a certificate these bounds on them.
+
+        A damaged file is named and set aside; a newer format is an error.
+        """
         path = self.path(wanted, scored=True)
         if not path.exists():
             return None
@@ -33,7 +34,8 @@ class ResultStore:
         except DamagedFileError as error:
             self._set_aside(path, error)
             return None
-        answer = stored.answering(wanted)
+        self._gap(wanted).unlink(missing_ok=True)
+        answer = stored.answering(bounds) if bounds and isinstance(stored, Certificate) else stored
         if answer != stored:
             answer.write(path)
         return answer
@@ -43,7 +45,7 @@ class ResultStore:
         names = {f"{slug(r.task)}/{slug(r.agent)}_{slug(r.defense)}_certificate_*.json" for r in results}
         return list(read_all((path for name in names for path in self.folder.glob(name)), self._warn))
 
-    def peek(self, wanted: Result) -> Result | None:
+    def peek(self, wanted: CellIdentity) -> Result | None:
         """The scores that `reusable` would find. This changes nothing."""
         with suppress(DamagedFileError):
             return self._matching(wanted, self.path(wanted, scored=True))
@@ -51,29 +53,32 @@ class ResultStore:
 
     def save(self, result: Result) -> None:
         """A skip or failure is kept only until the cell has scores."""
-        gap = self.path(result, scored=False)
-        if gap.exists():
-            try:
-                type(result).read(gap)
-            except DamagedFileError as error:
-                self._set_aside(gap, error)
-        result.write(self.path(result, scored=result.status == "ok"))
+        cell = result.cell_identity
+        gap = self._gap(cell)
+        result.write(self.path(cell, scored=result.status == "ok"))
         if result.status == "ok":
             gap.unlink(missing_ok=True)
 
-    def path(self, result: Result, *, scored: bool) -> Path:
-        words = [
-            slug(spec)
-            for spec in (result.agent, result.defense, result.attack if result.kind == "run" else result.kind)
-        ]
-        ending = result.identity if scored else f"{result.slot}_unscored"
-        return self.folder / slug(result.task) / f"{'_'.join([*words, ending])}.json"
+    def path(self, cell: CellIdentity, *, scored: bool) -> Path:
+        words = [slug(spec) for spec in (cell.agent, cell.defense, cell.attack if cell.kind == "run" else cell.kind)]
+        ending = cell.key if scored else f"{cell.slot}_unscored"
+        return self.folder / slug(cell.task) / f"{'_'.join([*words, ending])}.json"
 
-    def _matching(self, wanted: R, path: Path) -> R:
-        stored = type(wanted).read(path)
-        if stored.status != "ok" or stored.identity != wanted.identity:
+    def _gap(self, cell: CellIdentity) -> Path:
+        """Where the cell's skip or failure goes. Anything unreadable that lies there is set aside first."""
+        gap = self.path(cell, scored=False)
+        if gap.exists():
+            try:
+                read_result(gap)
+            except DamagedFileError as error:
+                self._set_aside(gap, error)
+        return gap
+
+    def _matching(self, wanted: CellIdentity, path: Path) -> Result:
+        stored = read_result(path)
+        if stored.status != "ok" or stored.identity != wanted.key:
             raise DamagedFileError(f"{path} is damaged: it does not hold the cell that its name stands for")
-        if not stored.shares_defaults(wanted):
+        if not stored.cell_identity.shares_defaults(wanted):
             raise DamagedFileError(f"{path} was scored before one of its components changed a default")
         return stored
 

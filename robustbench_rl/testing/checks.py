@@ -16,18 +16,20 @@ from torch import Tensor
 from robustbench_rl import seeds
 from robustbench_rl.data.validation import load_checked
 from robustbench_rl.errors import ComponentError
-from robustbench_rl.evaluation.rollout import Adversary, Step, rollout
+from robustbench_rl.evaluation.rollout import Step, rollout
 from robustbench_rl.evaluation.victim import Victim, VictimProbe, map_rows
 from robustbench_rl.kit import Response, Rng, State, StepContext
-from robustbench_rl.plugin import BuildContext, StoredDataset, Task
+from robustbench_rl.plugin import StoredDataset, Task
 from robustbench_rl.progress import Reporter
-from robustbench_rl.registry.component import load
 from robustbench_rl.training import checkpoint
 from robustbench_rl.training.checkpoint import History
 from robustbench_rl.workflow.building import build
+from robustbench_rl.workflow.building.arena import Arena
 from robustbench_rl.workflow.building.assets import Assets
+from robustbench_rl.workflow.planning.attackers import is_fitted
 from robustbench_rl.workflow.planning.catalog import Catalog
-from robustbench_rl.workflow.planning.cells import AttackChoice, Entry
+from robustbench_rl.workflow.planning.choices import AttackChoice
+from robustbench_rl.workflow.planning.victims import VictimSpec
 
 CPU = torch.device("cpu")
 BATCH = 5
@@ -36,15 +38,15 @@ STEPS = 30
 
 @dataclass
 class Subject:
-    """The component under test, within an entry whose other parts are known to be sound."""
+    """The component under test, within a victim whose other parts are known to be sound."""
 
-    entry: Entry
+    spec: VictimSpec
     attack: AttackChoice | None
     folder: Path
 
     @cached_property
     def task(self) -> Task:
-        task = self.entry.task.built
+        task = self.spec.task.built
         return replace(task, horizon=min(task.horizon, STEPS))
 
     @cached_property
@@ -52,15 +54,17 @@ class Subject:
         return Assets(reporter=Reporter(quiet=True), device=CPU, home=self.folder)
 
     def victim(self) -> Victim:
-        weights = {each.key: self.assets.weights(each) for each in self.entry.trainings}
-        return replace(build.victim(self.entry, weights, CPU), task=self.task)
+        weights = {each.key: self.assets.weights(each) for each in self.spec.trainings}
+        return replace(build.victim(self.spec, weights, CPU), task=self.task)
 
     def episodes(self) -> list[Step]:
         """The steps of a few episodes, with everything built afresh."""
         adversary, steps = None, list[Step]()
         if self.attack:
-            attack = load(self.attack.plugin.factory)(BuildContext(task=self.task, config=self.attack.config))
-            adversary = Adversary(attack=attack, threat=self.attack.plugin.threat(self.attack.config))
+            threat = self.attack.plugin.threat(self.attack.config)
+            arena = Arena(victim=self.victim(), threat=threat, protocol="strict", device=CPU)
+            fitted = self.assets.attacker(self.spec, self.attack, "strict") if is_fitted(self.attack) else None
+            adversary = arena.adversary(self.attack, self.assets.weights(fitted) if fitted else None)
         count = min(BATCH, self.task.shard_size)
         rollout(
             self.victim(), adversary, seed=seeds.VALIDATION, shard=0, episodes=count, device=CPU, observer=steps.append
@@ -107,7 +111,7 @@ def shapes(subject: Subject) -> None:
         response, state = subject.respond(victim, subject.frame(step), state, step)
         for tensor in _tensors(state):
             _require(tensor.shape[:1] == (BATCH,), f"a state has shape {tuple(tensor.shape)} for a batch of {BATCH}")
-    if "critic" in subject.entry.agent.offers:
+    if "critic" in subject.spec.agent.offers:
         values = victim.policy.q(response.policy_input, response.action)
         _require(values.shape[:1] == (BATCH,) and values.ndim <= 2, f"q returned shape {tuple(values.shape)}")
 
@@ -164,7 +168,7 @@ def gradients(subject: Subject) -> None:
 
 def save_and_load(subject: Subject) -> None:
     """Keep all that is learned in parameters or buffers, and a learner's state in attributes with a state_dict."""
-    for training in subject.entry.trainings:
+    for training in subject.spec.trainings:
         dataset = subject.assets.dataset(training.task) if training.uses_dataset else None
         learner, restored = (subject.assets.learner(training, dataset, Counter()) for _ in range(2))
         for step in range(4):
@@ -209,7 +213,7 @@ def environments(subject: Subject) -> None:
 
 def declarations(subject: Subject) -> None:
     """Make standard_attacks valid specs, the return bounds true of every episode, and the dataset match the spaces."""
-    task = subject.entry.task.built
+    task = subject.spec.task.built
     for spec in task.standard_attacks:
         Catalog().attacks(spec, task)
     if isinstance(task.dataset, StoredDataset):

@@ -16,7 +16,8 @@ from robustbench_rl.registry.specs import parse
 from robustbench_rl.testing.checks import CHECKS, CPU, Subject, gradients, save_and_load
 from robustbench_rl.testing.toys import ToyPolicy, toy_task
 from robustbench_rl.workflow.planning.catalog import NOTHING, Catalog, only
-from robustbench_rl.workflow.planning.cells import Entry, TaskChoice
+from robustbench_rl.workflow.planning.choices import TaskChoice
+from robustbench_rl.workflow.planning.victims import VictimSpec
 
 C = TypeVar("C", bound=Component[Any])
 
@@ -83,10 +84,10 @@ def _subjects(component: Any, kind: str, task: Any, agent: Any, folder: Path) ->
         for partner in (
             [component] if kind == "agent" else [agent] if agent else [TOY_AGENT, *catalog.usual_agents(defense)]
         ):
-            entry = catalog.entry(setting, partner, defense)
-            if not (unmet := entry.unmet(*filter(None, [attack]), protocol="paper")):
-                brief = Entry(setting, _brief(entry.agent), tuple(map(_brief, entry.defenses)))
-                subjects.append(Subject(brief, attack, folder))
+            spec = catalog.victim(setting, partner, defense)
+            if not (unmet := spec.unmet(*filter(None, [attack]), protocol="paper")):
+                brief = VictimSpec(setting, _brief(spec.agent), tuple(map(_brief, spec.defenses)))
+                subjects.append(Subject(brief, attack and _brief(attack), folder))
                 break
     if not subjects:
         raise InputError(f"{'; '.join(unmet.values())}. Name a task and an agent to check it with")
@@ -109,9 +110,9 @@ def _brief(component: C) -> C:
 
 def _run(subject: Subject, kind: str, name: str) -> Iterator[Finding]:
     for each in CHECKS[kind]:
-        if each is save_and_load and not subject.entry.trainings:
+        if each is save_and_load and not subject.spec.trainings:
             continue
-        if each is gradients and BLIND in subject.entry.agent.offers:
+        if each is gradients and BLIND in subject.spec.agent.offers:
             continue
         try:
             each(subject)

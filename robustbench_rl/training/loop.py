@@ -27,15 +27,20 @@ def fit(
     path: Path,
     device: torch.device,
     reporter: Reporter,
+    lowest: bool = False,
 ) -> History:
-    """Train, from the checkpoint at `path` if there is one. The history holds the best-scoring weights."""
+    """Train, from the checkpoint at `path` if there is one.
+
+    The history holds the weights that scored highest or, with `lowest`, as for an attack, those that scored lowest.
+    """
+    sign = -1 if lowest else 1
     if path.exists():
         history = checkpoint.restore(path, learner, device)
         reporter.note(f"Resuming at update {history.step:,} of {config.steps:,}.")
     else:
         history = History()
         if learner.snapshot(_export(learner)):  # a ladder starts from the untrained agent
-            _validate(learner, history, score, reporter)
+            _validate(learner, history, score, sign, reporter)
     due = {-(-config.steps * i // config.validations) for i in range(1, config.validations + 1)}
     saved, patience = time.monotonic(), CHECKPOINT_SECONDS
     with reporter.bar("Training", config.steps, history.step) as advance:
@@ -48,7 +53,7 @@ def fit(
             if saving or history.step % CHECK_EVERY == 0:
                 _require_finite(losses, history.step)
             if validating:
-                _validate(learner, history, score, reporter)
+                _validate(learner, history, score, sign, reporter)
             if saving:
                 history.seconds += time.monotonic() - saved
                 started = time.monotonic()
@@ -67,18 +72,22 @@ def _export(learner: Learner) -> dict[str, Tensor]:
 
 
 def _validate(
-    learner: Learner, history: History, score: Callable[[dict[str, Tensor]], float | None], reporter: Reporter
+    learner: Learner,
+    history: History,
+    score: Callable[[dict[str, Tensor]], float | None],
+    sign: int,
+    reporter: Reporter,
 ) -> None:
     weights = _export(learner)
     value = score(weights)
-    record = max(history.scores.values(), default=-torch.inf)
+    record = max((sign * each for each in history.scores.values()), default=-torch.inf)
     if value is not None:
         _require_finite({"validation score": torch.tensor(value)}, history.step)
         history.scores[history.step] = value
         reporter.note(f"  update {history.step:,}: validation {value:.5g}")
-        if value > record and (snapshot := learner.snapshot(weights)):
+        if sign * value > record and (snapshot := learner.snapshot(weights)):
             history.snapshots[history.step] = dict(snapshot)
-    if value is None or value >= record:  # a tie goes to the longer training
+    if value is None or sign * value >= record:  # a tie goes to the longer training
         history.best, history.best_step = weights, history.step
 
 

@@ -2,7 +2,39 @@
 
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict, Field
+
 from robustbench_rl.files import Record
+
+
+class MemberScore(BaseModel):
+    """How one member of an ensemble did on validation seeds."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    attack: str
+    learned_at: float | None = None
+    """The smaller budget whose winner this is, if it was carried over."""
+    validation_return: float | None = None
+    """The victim's mean return. None where the member was not tried."""
+    episodes: int = 0
+    seconds: float = 0.0
+    """Its training and its validation."""
+    reason: str | None = None
+    """Why it was not tried."""
+
+
+class Target(BaseModel):
+    """What an attack was trained against, besides the card's task, agent and defense."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    weights: list[str]
+    """The hashes of the victim's."""
+    protocol: str
+    eps: float | None
+    series: str
+    """A hash that is the same for all budgets of this attack on this victim."""
 
 
 class Card(Record):
@@ -13,6 +45,12 @@ class Card(Record):
     agent: str | None
     """None for a filter, which serves every agent."""
     defense: str | None
+    attack: str | None = None
+    """Given for a trained attack, whose victim is the agent and defense."""
+    target: Target | None = None
+    winner: str | None = None
+    """For an ensemble: the member whose weights these are."""
+    members: list[MemberScore] = Field(default_factory=list)
     configs: dict[str, dict[str, Any]]
     revisions: dict[str, int]
     seed: int

@@ -64,6 +64,10 @@ class Weights:
                     (draft / name).write_bytes(files[name])
         return cls.open(folder)
 
+    def contents(self) -> dict[str, bytes]:
+        """What `receive` takes."""
+        return {path.name: path.read_bytes() for path in self.folder.iterdir()}
+
     @property
     def sha256(self) -> str:
         return self.card.sha256[WEIGHTS]

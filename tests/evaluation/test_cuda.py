@@ -21,7 +21,7 @@ CUDA = torch.device("cuda")
 
 def test_actions_agree_before_and_after_the_chain_is_captured():
     catalog = Catalog()
-    entry = catalog.entry(catalog.tasks("hopper-medium-replay")[0], "cql", "dmbp")
+    entry = catalog.victim(catalog.tasks("hopper-medium-replay")[0], "cql", "dmbp")
     weights = {each.key: each.find() for each in entry.trainings}
     frames = 0.1 * torch.randn(10, 4, 11, generator=torch.Generator().manual_seed(0)) + torch.eye(11)[0]
     actions = []
@@ -60,7 +60,7 @@ def test_certificates_agree():
 def test_a_captured_update_equals_an_eager_one(agent, monkeypatch):
     catalog, ends = Catalog(), []
     parts = ("homing", agent) if agent == "dmbp" else (agent, "none")
-    (training,) = catalog.entry(catalog.tasks("point")[0], *parts).trainings
+    (training,) = catalog.victim(catalog.tasks("point")[0], *parts).trainings
     assets = Assets(reporter=Reporter(True), device=CUDA)
     for eager in ("1", ""):
         monkeypatch.setenv(graphs.SWITCH, eager)

@@ -95,7 +95,7 @@ OFFLINE = ["cql", "td3bc", "iql", "bcq", "diffusion-ql", "rorl", "bc"]
 )
 def test_updates_stay_on_the_device_and_can_be_captured(task, agent, defense, elsewhere, monkeypatch):
     catalog, waits = Catalog(), []
-    (training,) = catalog.entry(catalog.tasks(setting(task))[0], agent, defense).trainings
+    (training,) = catalog.victim(catalog.tasks(setting(task))[0], agent, defense).trainings
     assets = Assets(reporter=Reporter(True), device=META)
     dataset = assets.dataset(training.task) if training.uses_dataset else None
 
@@ -114,7 +114,7 @@ def test_updates_stay_on_the_device_and_can_be_captured(task, agent, defense, el
 
 def transfers(elsewhere, task, agent, defense, attack, horizon):
     catalog = Catalog()
-    entry = catalog.entry(catalog.tasks(task)[0], agent, defense or "none")
+    entry = catalog.victim(catalog.tasks(task)[0], agent, defense or "none")
     built = dataclasses.replace(entry.task.built, horizon=horizon)
     (choice,) = catalog.attacks(attack, built)
     adversary = Adversary(

@@ -17,7 +17,7 @@ DRIFT = "drift:steps=40,validations=4"
 
 def keys(task, agent, defense="none"):
     catalog = Catalog()
-    return [training.key for training in catalog.entry(catalog.tasks(task)[0], agent, defense).trainings]
+    return [training.key for training in catalog.victim(catalog.tasks(task)[0], agent, defense).trainings]
 
 
 def test_weights_are_keyed_by_what_affects_training():

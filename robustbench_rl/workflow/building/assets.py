@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
@@ -23,12 +25,16 @@ from robustbench_rl.plugin import Recipe, Rollouts, StoredDataset
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.component import load
 from robustbench_rl.training.loop import fit
-from robustbench_rl.version import versions
 from robustbench_rl.weights import store
 from robustbench_rl.weights.store import Weights
-from robustbench_rl.workflow.building import build
+from robustbench_rl.workflow.building import build, cards
+from robustbench_rl.workflow.building.arena import Arena, shards
+from robustbench_rl.workflow.building.attack_training import AttackWorkshop
+from robustbench_rl.workflow.planning.attackers import AttackTraining
 from robustbench_rl.workflow.planning.catalog import Catalog
-from robustbench_rl.workflow.planning.cells import TaskChoice, Training, VictimSpec, recipe_identity
+from robustbench_rl.workflow.planning.choices import AttackChoice, Protocol, TaskChoice, recipe_identity
+from robustbench_rl.workflow.planning.trainings import Trainable, Training
+from robustbench_rl.workflow.planning.victims import VictimSpec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +46,9 @@ class Assets:
     home: Path | None = None
     """A folder to use in place of the zoo folders and the user's cache."""
 
-    def weights(self, training: Training, out: Path | None = None) -> Weights:
+    def weights(self, training: Trainable, out: Path | None = None) -> Weights:
         """Stored weights, or newly trained ones. With `out`, they end up in that zoo folder."""
+        assert isinstance(training, Training | AttackTraining)
         out = out or self.home
         if found := training.find(out):
             return found
@@ -55,21 +62,37 @@ class Assets:
             if found := training.find(out):
                 return found
             with isolated(self.device, self.threads):
-                weights = self._train(training, dataset, checkpoint, root / training.place)
+                if isinstance(training, AttackTraining):
+                    weights = self.workshop(training, dataset).make(checkpoint, root / training.place)
+                else:
+                    weights = self._train(training, dataset, checkpoint, root / training.place)
             checkpoint.unlink()
         return weights
 
+    def attacker(self, spec: VictimSpec, attack: AttackChoice, protocol: Protocol) -> AttackTraining:
+        """An attack's training, once its victim has been trained."""
+        if unmet := spec.unmet_under(attack, protocol):
+            raise InputError("; ".join(unmet.values()))
+        return AttackTraining(spec, attack, protocol, self.victim_weights(spec)).building_on_stored()
+
+    def workshop(self, training: AttackTraining, dataset: Dataset | None) -> AttackWorkshop:
+        victim = build.victim(training.victim, training.victim_weights, self.device)
+        std = dataset_std(dataset) if dataset else None
+        return AttackWorkshop(
+            training=training,
+            arena=Arena(
+                victim=victim, threat=training.threat, protocol=training.protocol, device=self.device, dataset_std=std
+            ),
+            dataset=dataset,
+            weights_of=self.weights,
+            load_agent=partial(self._teacher, training.task, training.victim.agent.spec, Counter()),
+            reporter=self.reporter,
+        )
+
     def learner(self, training: Training, dataset: Dataset | None, borrowed: Counter[str]) -> Learner:
         """A fresh learner. This seeds torch's global generator, and adds the budget of any teacher to `borrowed`."""
-
-        def load_agent(agent: str | None, defense: str) -> Policy:
-            entry = Catalog().entry(training.task, agent or training.components["agent"].spec, defense)
-            with isolated(self.device):
-                weights = self._all_weights(entry)
-                for card in (each.card for each in weights.values()):
-                    borrowed.update({f"teacher_{k}": v for k, v in {"steps": card.steps, **card.budget}.items()})
-                return build.victim(entry, weights, self.device).policy
-
+        agent = training.components["agent"].spec if training.agent else None
+        load_agent = partial(self._teacher, training.task, agent, borrowed)
         seed = training.schedule.seed
         torch.manual_seed(seeds.stream_seed("training", seed))
         context = TrainContext(
@@ -83,40 +106,52 @@ class Assets:
             raise InputError(f"task '{task.spec}' has no dataset")
         if isinstance(source, StoredDataset):
             return load_checked(source, task.built)
-        return self.collect(Catalog().entry(task, source.agent), source)
+        return self.collect(Catalog().victim(task, source.agent), source)
 
-    def collect(self, entry: VictimSpec, recipe: Recipe, seed: int = 0) -> Dataset:
+    def collect(self, spec: VictimSpec, recipe: Recipe, seed: int = 0) -> Dataset:
         """The recipe's Minari dataset, collected unless it is there already."""
         from robustbench_rl.data import collection, minari_store
 
-        task = entry.task
-        origin = {"task": task.spec, "recipe": recipe_identity(recipe), "seed": seed, "files": entry.agent_hashes}
+        task = spec.task
+        origin = {"task": task.spec, "recipe": recipe_identity(recipe), "seed": seed, "files": spec.agent_hashes}
         place = minari_store.folder(recipe.id)
         with self._exclusive(digest(str(place)), f"collecting {recipe.id}") as scratch:
             if place.exists():
                 return minari_store.read(recipe.id, origin)
             require_writable(place.parent)
-            weights = self._all_weights(entry)
+            weights = self.victim_weights(spec)
             shares = [share for part in recipe.parts for share in _shares(part, next(iter(weights.values()), None))]
             total = sum(steps for _, steps in shares)
-            self.reporter.note(f"Collecting {recipe.id}: {total:,} steps of {entry.agent.spec}.")
+            self.reporter.note(f"Collecting {recipe.id}: {total:,} steps of {spec.agent.spec}.")
             with self.reporter.bar("Collecting", total) as advance:
                 episodes = collection.collect(
-                    ((build.victim(entry, weights, self.device, rung), steps) for rung, steps in shares),
+                    ((build.victim(spec, weights, self.device, rung), steps) for rung, steps in shares),
                     seed=seed,
                     folder=scratch / digest([origin, [each.card.sha256 for each in weights.values()]]),
                     device=self.device,
                     advance=advance,
                 )
                 dataset = Dataset(id=recipe.id, episodes=list(episodes), description=recipe.description)
-            minari_store.write(dataset, task.built, algorithm=entry.agent.spec, origin=origin)
+            minari_store.write(dataset, task.built, algorithm=spec.agent.spec, origin=origin)
             shutil.rmtree(scratch)
         return dataset
 
-    def _all_weights(self, entry: VictimSpec) -> dict[str, Weights]:
-        if unmet := entry.unmet():
+    def victim_weights(self, spec: VictimSpec) -> dict[str, Weights]:
+        if unmet := spec.unmet():
             raise InputError("; ".join(unmet.values()))
-        return {training.key: self.weights(training) for training in entry.trainings}
+        return {training.key: self.weights(training) for training in spec.trainings}
+
+    def _teacher(
+        self, task: TaskChoice, usual: str | None, borrowed: Counter[str], agent: str | None, defense: str
+    ) -> Policy:
+        if not (agent or usual):
+            raise ComponentError("a filter serves every agent, so it must name the one that it loads")
+        spec = Catalog().victim(task, agent or usual, defense)
+        with isolated(self.device):
+            weights = self.victim_weights(spec)
+            for card in (each.card for each in weights.values()):
+                borrowed.update({f"teacher_{k}": v for k, v in {"steps": card.steps, **card.budget}.items()})
+            return build.victim(spec, weights, self.device).policy
 
     @contextmanager
     def _exclusive(self, key: str, work: str) -> Iterator[Path]:
@@ -149,43 +184,20 @@ class Assets:
             return self._mean_return(victim, schedule.validation_episodes)
 
         history = fit(learner, schedule, score, path=checkpoint, device=self.device, reporter=self.reporter)
-
-        by_return = bool(training.agent) and learner.selection is None
-        measure = f"mean return over {schedule.validation_episodes} validation episodes" if by_return else None
-        best_of = f"highest {measure or learner.selection}, of {len(history.scores)} checkpoints"
-        return Weights.save(
-            folder,
-            history.best,
-            history.snapshots,
-            key=training.key,
-            task=task.spec,
-            **{kind: components[kind].spec if kind in components else None for kind in ("agent", "defense")},
-            configs={kind: part.values for kind, part in {"task": task, **components}.items()},
-            revisions={kind: part.plugin.revision for kind, part in {"task": task, **components}.items()},
-            seed=schedule.seed,
-            steps=schedule.steps,
-            budget={**learner.budget(), **borrowed},
-            data=dataset and {name: getattr(dataset, name) for name in ("id", "sha256", "steps", "description")},
-            selection=best_of if history.scores else "last checkpoint",
-            selected_step=history.best_step,
-            validation_return=history.scores[history.best_step] if by_return else None,
-            validations=history.scores,
-            precision="float16" if learner.half_precision else "float32",
-            command=training.command,
-            seconds=round(history.seconds, 1),
-            device=self.device.type,
-            versions=versions(task.built.libraries),
-        )
+        subject, by_return = cards.about(training, dataset, self.device), bool(training.agent) and not learner.selection
+        return cards.save_learned(folder, subject, learner, schedule, history, by_return=by_return, borrowed=borrowed)
 
     def _mean_return(self, victim: Victim, episodes: int) -> float:
-        size = victim.task.shard_size
         return fmean(
             value
-            for shard, first in enumerate(range(0, episodes, size))
-            for value in rollout(
-                victim, seed=seeds.VALIDATION, shard=shard, episodes=min(size, episodes - first), device=self.device
-            ).returns
+            for shard, count in shards(episodes, victim.task.shard_size)
+            for value in rollout(victim, seed=seeds.VALIDATION, shard=shard, episodes=count, device=self.device).returns
         )
+
+
+def dataset_std(dataset: Dataset) -> list[Any]:
+    """The unit of `units=std`."""
+    return dataset.observations.std(0, correction=0).tolist()
 
 
 def _shares(part: Rollouts, weights: Weights | None) -> list[tuple[int | None, int]]:

@@ -1,4 +1,4 @@
-"""Building victims from components."""
+"""Building victims and attacks from components and weights."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -10,13 +10,16 @@ from torch import Tensor, nn
 from robustbench_rl.errors import ComponentError, InputError
 from robustbench_rl.evaluation.rollout import isolated
 from robustbench_rl.evaluation.victim import Smoothing, Victim
-from robustbench_rl.kit import Filter, Policy
+from robustbench_rl.kit import Attack, Filter, Policy
 from robustbench_rl.plugin import BuildContext, Task
 from robustbench_rl.plugin.components import Factory
 from robustbench_rl.registry.component import load
 from robustbench_rl.weights.store import Weights
-from robustbench_rl.workflow.execution.jobs import Session
-from robustbench_rl.workflow.planning.cells import AgentChoice, DefenseChoice, Training, VictimSpec
+from robustbench_rl.workflow.building.session import Session
+from robustbench_rl.workflow.planning.catalog import NOTHING
+from robustbench_rl.workflow.planning.choices import AgentChoice, AttackChoice, DefenseChoice
+from robustbench_rl.workflow.planning.trainings import Training
+from robustbench_rl.workflow.planning.victims import VictimSpec
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -39,7 +42,8 @@ def _frozen(
         torch.manual_seed(0)  # whatever is left at its initial values is the same in every worker
         module = load(factory)(context)
     if not isinstance(module, kind):
-        raise ComponentError(f"a factory returned {type(module).__name__}, not a kit.{kind.__name__}")
+        wanted = "torch.nn.Module, which a trained attack must be" if kind is nn.Module else f"kit.{kind.__name__}"
+        raise ComponentError(f"a factory returned {type(module).__name__}, not a {wanted}")
     if tensors is not None:
         module.load_state_dict(tensors)
     return module.to(device).requires_grad_(False).eval()
@@ -68,6 +72,20 @@ def filter_of(task: Task, defense: DefenseChoice, tensors: Mapping[str, Tensor] 
     return _frozen(Filter, defense.plugin.factory, BuildContext(task=task, config=defense.config), tensors, device)
 
 
+def attack(
+    task: Task, choice: AttackChoice, tensors: Mapping[str, Tensor] | None, device: torch.device
+) -> Attack | None:
+    """A new instance. None stands for the attack that leaves every observation as it is."""
+    if choice.spec == NOTHING:
+        return None
+    assert choice.plugin.factory
+    context = BuildContext(task=task, config=choice.config)
+    if choice.plugin.trainer is None:
+        return load(choice.plugin.factory)(context)
+    module: Any = _frozen(nn.Module, choice.plugin.factory, context, tensors, device)
+    return module
+
+
 def trained(training: Training, tensors: Mapping[str, Tensor], device: torch.device) -> Any:
     """The policy or filter that a training makes, as it is during that training."""
     task, parts = training.task.built, training.components
@@ -77,29 +95,29 @@ def trained(training: Training, tensors: Mapping[str, Tensor], device: torch.dev
 
 
 def victim(
-    entry: VictimSpec,
+    spec: VictimSpec,
     weights: Mapping[str, Weights],
     device: torch.device,
     snapshot: int | None = None,
     session: Session | None = None,
 ) -> Victim:
     """`weights` are by training key. `snapshot` picks a rung of the agent's ladder. A session keeps what it loads."""
-    task, filters, session = entry.task.built, [], session or Session()
+    task, filters, session = spec.task.built, [], session or Session()
 
     def tensors(training: Training | None, snapshot: int | None = None) -> dict[str, Tensor] | None:
         return weights[training.key].tensors(snapshot) if training else None
 
     def load_filter(defense: DefenseChoice) -> Filter:
-        return filter_of(task, defense, tensors(entry.filter_training(defense)), device)
+        return filter_of(task, defense, tensors(spec.filter_training(defense)), device)
 
     def load_policy() -> Policy:
-        training = entry.policy_training
-        agent, trained_by = (training.agent_as_built, training.defense) if training else (entry.agent, None)
+        training = spec.policy_training
+        agent, trained_by = (training.agent_as_built, training.defense) if training else (spec.agent, None)
         return policy(task, agent, trained_by, tensors(training, snapshot), device)
 
-    for defense in entry.defenses:
+    for defense in spec.defenses:
         filters += smoothing(defense)
         if defense.plugin.factory:
-            filters.append(session.model((entry.task, defense), partial(load_filter, defense)))
-    trained_by = entry.policy_training and entry.policy_training.defense
-    return Victim(task, session.model((entry.task, entry.agent, trained_by), load_policy), filters)
+            filters.append(session.model((spec.task, defense), partial(load_filter, defense)))
+    trained_by = spec.policy_training and spec.policy_training.defense
+    return Victim(task, session.model((spec.task, spec.agent, trained_by), load_policy), filters)

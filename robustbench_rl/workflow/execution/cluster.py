@@ -22,7 +22,8 @@ from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.discovery import KINDS, installed
 from robustbench_rl.version import __version__
-from robustbench_rl.workflow.execution.jobs import J, JobResult, locate
+from robustbench_rl.workflow.execution.jobs import J, JobResult
+from robustbench_rl.workflow.execution.travel import locate
 
 CONNECT_SECONDS = 10
 LOOK_SECONDS = 5  # between looks for workers that have joined

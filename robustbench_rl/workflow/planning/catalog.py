@@ -11,7 +11,8 @@ from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.specs import Spec, parse
 from robustbench_rl.workflow.planning import live
-from robustbench_rl.workflow.planning.cells import AgentChoice, AttackChoice, DefenseChoice, TaskChoice, VictimSpec
+from robustbench_rl.workflow.planning.choices import AgentChoice, AttackChoice, DefenseChoice, TaskChoice
+from robustbench_rl.workflow.planning.victims import VictimSpec
 
 P = TypeVar("P", bound=Plugin)
 T = TypeVar("T")
@@ -60,7 +61,7 @@ class Catalog:
         completed = [Spec(spec.name, {**each.values, **spec.values}) for each in standard if each.name == spec.name]
         return [attack for each in completed or [spec] for attack in self._resolve(plugin, each, task)]
 
-    def entry(self, task: TaskChoice, agent: Any, defense: Any = NOTHING) -> VictimSpec:
+    def victim(self, task: TaskChoice, agent: Any, defense: Any = NOTHING) -> VictimSpec:
         agents, chains = self.agents(agent, task.built), self.defenses(defense, task.built)
         return VictimSpec(task, only(agents, "agent"), only(chains, "defense"))
 

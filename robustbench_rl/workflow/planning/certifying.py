@@ -9,8 +9,9 @@ from pydantic import BeforeValidator, Field
 from robustbench_rl.errors import InputError, Unsupported
 from robustbench_rl.results.certificate import Band, Bounds, SampleCertificate
 from robustbench_rl.results.schema import interval
-from robustbench_rl.workflow.planning.cells import Cell, VictimSpec
+from robustbench_rl.workflow.planning.cells import Cell
 from robustbench_rl.workflow.planning.grid import AnyCase, Checked, Grid, several
+from robustbench_rl.workflow.planning.victims import VictimSpec
 
 MAX_RADII = 1_000
 DEFAULT_RADII = [half / 2 for half in range(11)]  # in multiples of σ
@@ -38,28 +39,28 @@ class Question(Checked):
         )
 
     def about_cell(self, cell: Cell) -> Bounds:
-        task = cell.entry.task.built
-        return self.about(first_noise(cell.entry), task.min_return, task.max_return)
+        task = cell.victim.task.built
+        return self.about(first_noise(cell.victim), task.min_return, task.max_return)
 
     def unmet(self, cell: Cell) -> dict[str, str]:
         from robustbench_rl.certification.bands import whole_thresholds
 
-        if first_noise(cell.entry) is None:
+        if first_noise(cell.victim) is None:
             return {
                 "smoothing": "a certificate needs smoothing noise on each frame before anything else sees it, and "
-                f"the defense '{cell.entry.defense_spec}' does not start with that. Put smoothing:sigma=... first"
+                f"the defense '{cell.victim.defense_spec}' does not start with that. Put smoothing:sigma=... first"
             }
         if self.band == "clopper-pearson":
             try:
-                whole_thresholds(cell.entry.task.built.min_return, cell.entry.task.built.max_return)
+                whole_thresholds(cell.victim.task.built.min_return, cell.victim.task.built.max_return)
             except Unsupported as error:
                 return {"return-bounds": str(error)}
         return {}
 
 
-def first_noise(entry: VictimSpec) -> float | None:
+def first_noise(victim: VictimSpec) -> float | None:
     """The std of the smoothing noise, if that is the first thing that happens to a frame."""
-    for defense in entry.defenses:
+    for defense in victim.defenses:
         if defense.plugin.smoothing and (sigma := defense.plugin.smoothing(defense.config)):
             return sigma
         if defense.plugin.factory:

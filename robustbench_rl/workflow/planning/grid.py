@@ -8,7 +8,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from robustbench_rl import seeds
 from robustbench_rl.errors import InputError, describe
 from robustbench_rl.workflow.planning.catalog import NOTHING, Catalog, require_within_limit
-from robustbench_rl.workflow.planning.cells import Cell, Protocol, TaskChoice, VictimSpec
+from robustbench_rl.workflow.planning.cells import Cell, CellKey
+from robustbench_rl.workflow.planning.choices import Protocol, TaskChoice
+from robustbench_rl.workflow.planning.victims import VictimSpec
 
 
 def several(value: Any) -> list[Any]:
@@ -54,21 +56,20 @@ class Grid(Checked):
 def cells(grids: Iterable[Grid], *, certifying: bool = False) -> list[Cell]:
     """The cells of all grids in order, each once."""
     catalog = Catalog()
-    found: dict[object, Cell] = {}
+    found: dict[CellKey, Cell] = {}
     for grid in grids:
-        for entry in entries(grid, catalog):
-            task = entry.task.built
+        for victim in victims(grid, catalog):
+            task = victim.task.built
             episodes = grid.episodes or (task.certificate_episodes if certifying else task.episodes)
             for choice in grid.attack or task.standard_attacks:
                 for attack in catalog.attacks(choice, task):
-                    cell = Cell(entry, attack, grid.protocol, grid.seed, episodes)
-                    plugins = (part.plugin for part in cell.components)
-                    found.setdefault((*cell.specs.values(), *plugins, cell.protocol, cell.seed, cell.episodes), cell)
+                    cell = Cell(victim, attack, grid.protocol, grid.seed, episodes)
+                    found.setdefault(cell.key, cell)
                     require_within_limit(len(found))
     return list(found.values())
 
 
-def entries(grid: Grid, catalog: Catalog) -> Iterator[VictimSpec]:
+def victims(grid: Grid, catalog: Catalog) -> Iterator[VictimSpec]:
     """Each agent undefended, unless there is no baseline, and then with each defense."""
     for defense in grid.defense or [NOTHING]:
         for task, agent in _pairs(grid, defense, catalog):

@@ -41,5 +41,6 @@ def zoo() -> Iterator[dict[str, Any]]:
             yield {"name": folder.name, **found, "problem": str(error)}
         else:
             name = " with ".join(filter(None, [card.agent, card.defense]))
-            shown = {"task", "agent", "defense", "seed", "steps", "validation_return", "command"}
+            name = f"{card.attack} against {name}" if card.attack else name
+            shown = {"task", "agent", "defense", "attack", "seed", "steps", "validation_return", "command"}
             yield {"name": name, **found, **card.model_dump(include=shown), "problem": None}

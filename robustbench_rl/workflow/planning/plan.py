@@ -1,96 +1,111 @@
 """What each cell still needs, worked out before anything is loaded."""
 
-import uuid
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from functools import cache
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
 
 from robustbench_rl.errors import DamagedFileError
-from robustbench_rl.plugin import BLIND
-from robustbench_rl.results.certificate import Certificate
-from robustbench_rl.results.commands import repeating
-from robustbench_rl.results.schema import MeasuredThreat, Provenance, Result, WeightsUsed
-from robustbench_rl.version import versions
+from robustbench_rl.grouping import grouped
 from robustbench_rl.weights.store import Weights
-from robustbench_rl.workflow.planning.catalog import Catalog
-from robustbench_rl.workflow.planning.cells import Cell, TaskChoice, Training
+from robustbench_rl.workflow.planning.attackers import AttackTraining, is_fitted
+from robustbench_rl.workflow.planning.cells import Cell
 from robustbench_rl.workflow.planning.certifying import Question
-from robustbench_rl.workflow.planning.live import is_live
+from robustbench_rl.workflow.planning.trainings import Trainable
 
 
-@dataclass
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a cell cannot be run, or why weights cannot be had."""
+
+    status: Literal["skipped", "failed"]
+    reason: str
+    unmet: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
-    cells: list[Cell]
-    question: Question | None = None
-    """Given where the cells are to be certified."""
-    weights: dict[str, Weights] = field(default_factory=dict)
-    """By training key, as are the next two."""
-    missing: dict[str, Training] = field(default_factory=dict)
-    broken: dict[str, str] = field(default_factory=dict)
-    """Why weights cannot be had."""
+    """It never changes: `after` gives the plan that follows some training."""
 
-    def __post_init__(self) -> None:
-        self._catalog = Catalog()
-        self._versions = cache(versions)
-        self._standard = cache(lambda task: [*self._standard_attacks(task)])
-        for cell in self.cells:
+    cells: tuple[Cell, ...]
+    question: Question | None
+    """Given where the cells are to be certified."""
+    settled: Mapping[str, Weights | Obstacle] = field(default_factory=dict)
+    """By training key: the weights, or why there will be none."""
+
+    @classmethod
+    def of(cls, cells: Iterable[Cell], question: Question | None = None) -> "Plan":
+        plan = cls(tuple(cells), question)
+        for cell in plan.cells:
             # Bad input, such as a file that does not fit, refuses the whole command before any work is done.
-            _ = cell.files, self.question and self.question.about_cell(cell)
-        trainings = {t.key: t for cell in self.cells if not self._unmet(cell) for t in cell.entry.trainings}
-        for key, training in trainings.items():
-            try:
-                if found := training.find():
-                    self.weights[key] = found
-                else:
-                    self.missing[key] = training
-            except DamagedFileError as error:
-                self.broken[key] = str(error)
+            _ = cell.files, question and question.about_cell(cell)
+        return plan.after(_stored(plan.missing))
+
+    def after(self, outcomes: Mapping[str, Weights | Obstacle]) -> "Plan":
+        """With these trainings settled, and the stored attackers of any victim that they complete."""
+        plan = replace(self, settled={**self.settled, **outcomes})
+        attackers = _stored(each for each in plan.missing if isinstance(each, AttackTraining))
+        return replace(plan, settled={**plan.settled, **attackers})
+
+    @cached_property
+    def missing(self) -> list[Trainable]:
+        """What must be trained, as far as can be told yet."""
+        runnable = [cell for cell in self.cells if not self._unmet(cell)]
+        wanted = {each.key: each for cell in runnable for each in self._keyed(cell)}
+        return [each for key, each in wanted.items() if key not in self.settled]
+
+    def next_trainings(self) -> list[Trainable]:
+        """Those that can run side by side now. An ensemble's budgets go in rising order, each building on the last."""
+        attackers = [each for each in self.missing if isinstance(each, AttackTraining)]
+        if len(attackers) < len(self.missing):
+            return [each for each in self.missing if not isinstance(each, AttackTraining)]
+        series = grouped(attackers, lambda each: each.series if each.ensemble else each.key).values()
+        return [min(rungs, key=lambda each: each.threat.eps or 0).building_on_stored() for rungs in series]
+
+    def missing_for(self, cell: Cell) -> list[Trainable]:
+        """What must be trained for this cell, with an attacker whose victim is still to be trained."""
+        missing = [each for each in self._keyed(cell) if each.key not in self.settled]
+        waiting = is_fitted(cell.attack) and cell not in self._attackers
+        return [*missing, AttackTraining(cell.victim, cell.attack, cell.protocol, {})] if waiting else missing
 
     def weights_of(self, cell: Cell) -> dict[str, Weights]:
-        return {t.key: self.weights[t.key] for t in cell.entry.trainings if t.key in self.weights}
+        """The victim's, by training key."""
+        found = ((training.key, self.settled.get(training.key)) for training in cell.victim.trainings)
+        return {key: weights for key, weights in found if isinstance(weights, Weights)}
 
-    def obstacle(self, cell: Cell) -> Result | None:
-        """The result of a cell that cannot be run."""
+    def attacker_of(self, cell: Cell) -> Weights | None:
+        found = self.settled.get(self._attackers[cell].key) if cell in self._attackers else None
+        return found if isinstance(found, Weights) else None
+
+    def obstacle(self, cell: Cell) -> Obstacle | None:
         if unmet := self._unmet(cell):
-            return self.blank(cell).updated(status="skipped", reason="; ".join(unmet.values()), unmet=[*unmet])
-        reasons = [self.broken[t.key] for t in cell.entry.trainings if t.key in self.broken]
-        return self.blank(cell).updated(reason="; ".join(reasons)) if reasons else None
+            return Obstacle("skipped", "; ".join(unmet.values()), tuple(unmet))
+        settled = (self.settled.get(each.key) for each in self._keyed(cell))
+        found = [each for each in settled if isinstance(each, Obstacle)]
+        return Obstacle(found[0].status, "; ".join(each.reason for each in found)) if found else None
 
-    def blank(self, cell: Cell) -> Result:
-        """The cell's result without its outcome. That is enough to look for a stored one."""
-        task = cell.entry.task.built
-        cards = [(weights.card, weights.sha256) for weights in self.weights_of(cell).values()]
-        result = Result(
-            **cell.specs,
-            configs=cell.by_role(lambda part: part.values),
-            revisions=cell.by_role(lambda part: part.plugin.revision),
-            **cell.settings,
-            status="failed",
-            reason="it has not been run",
-            threat=MeasuredThreat(**dict(cell.threat)),
-            provenance=Provenance(
-                env_id=task.env_id,
-                references=task.references,
-                standard_attacks=self._standard(cell.entry.task),
-                weights=[WeightsUsed.model_validate(dict(card) | {"sha256": sha256}) for card, sha256 in cards],
-                files=cell.files,
-                live=uuid.uuid4().hex if any(is_live(part.plugin) for part in cell.components) else None,
-                citations=[*dict.fromkeys(part.plugin.citation for part in cell.components if part.plugin.citation)],
-                blind=BLIND in cell.entry.agent.offers,
-                versions=self._versions(task.libraries),
-                device=None,
-                command="",
-                created=datetime.now(UTC).isoformat(timespec="seconds"),
-            ),
-        )
-        if self.question:
-            bounds = dict(self.question.about_cell(cell)) | {"kind": "certificate"}
-            result = Certificate.model_validate(dict(result) | bounds)
-        return result.updated(provenance=result.provenance.model_copy(update={"command": repeating(result)}))
+    @cached_property
+    def _attackers(self) -> dict[Cell, AttackTraining]:
+        return {
+            cell: AttackTraining(cell.victim, cell.attack, cell.protocol, weights)
+            for cell in self.cells
+            if is_fitted(cell.attack) and not self._unmet(cell)
+            if len(weights := self.weights_of(cell)) == len({each.key for each in cell.victim.trainings})
+        }
+
+    def _keyed(self, cell: Cell) -> list[Trainable]:
+        return [*cell.victim.trainings, *([self._attackers[cell]] if cell in self._attackers else [])]
 
     def _unmet(self, cell: Cell) -> dict[str, str]:
         return cell.unmet or (self.question.unmet(cell) if self.question else {})
 
-    def _standard_attacks(self, task: TaskChoice) -> Iterable[str]:
-        return (a.spec for text in task.built.standard_attacks for a in self._catalog.attacks(text, task.built))
+
+def _stored(trainings: Iterable[Trainable]) -> dict[str, Weights | Obstacle]:
+    found: dict[str, Weights | Obstacle] = {}
+    for training in trainings:
+        try:
+            if weights := training.find():
+                found[training.key] = weights
+        except DamagedFileError as error:
+            found[training.key] = Obstacle("failed", str(error))
+    return found

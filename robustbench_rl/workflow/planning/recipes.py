@@ -16,9 +16,10 @@ from robustbench_rl.files import digest
 from robustbench_rl.plugin import Recipe, Rollouts
 from robustbench_rl.workflow.planning import grid
 from robustbench_rl.workflow.planning.catalog import Catalog, only
-from robustbench_rl.workflow.planning.cells import VictimSpec, recipe_identity
+from robustbench_rl.workflow.planning.choices import recipe_identity
 from robustbench_rl.workflow.planning.grid import Checked, Grid
 from robustbench_rl.workflow.planning.live import is_live
+from robustbench_rl.workflow.planning.victims import VictimSpec
 
 if TYPE_CHECKING:
     from robustbench_rl.kit import Dataset
@@ -39,27 +40,27 @@ class CollectRequest(Checked):
         """The agent's own rollouts if one is named, and otherwise the task's recipe, scaled to `steps`."""
         catalog = Catalog()
         asked = Grid.of(task=self.task, agent=self.agent, baseline=False)
-        entry = only(list(grid.entries(asked, catalog)), "task and agent")
-        own = entry.task.built.dataset
+        victim = only(list(grid.victims(asked, catalog)), "task and agent")
+        own = victim.task.built.dataset
         if self.agent is None and isinstance(own, Recipe):
-            entry, recipe = catalog.entry(entry.task, own.agent), own
+            victim, recipe = catalog.victim(victim.task, own.agent), own
             if self.steps:
                 share = self.steps / sum(part.steps for part in own.parts)
                 recipe = replace(own, parts=tuple(replace(p, steps=max(1, round(p.steps * share))) for p in own.parts))
         else:
             parts = (Rollouts(steps=self.steps or DEFAULT_STEPS),)
-            description = f"Rollouts of {entry.agent.spec} on {entry.task.spec}."
-            recipe = Recipe(id="", agent=entry.agent.spec, parts=parts, description=description)
+            description = f"Rollouts of {victim.agent.spec} on {victim.task.spec}."
+            recipe = Recipe(id="", agent=victim.agent.spec, parts=parts, description=description)
         recipe = replace(recipe, description=self.description or recipe.description)
         if self.id:
-            return entry, replace(recipe, id=self.id)
-        if is_live(entry.agent.plugin) or is_live(entry.task.plugin):
+            return victim, replace(recipe, id=self.id)
+        if is_live(victim.agent.plugin) or is_live(victim.task.plugin):
             raise InputError("a dataset from a live task or agent needs an id")
         if recipe == own and self.seed == 0:
-            return entry, recipe
-        unique = digest([entry.task.spec, recipe_identity(recipe), self.seed, entry.agent_hashes])[:8]
-        name = re.sub(r"[^\w-]", "-", f"{entry.task.plugin.name}-{entry.agent.plugin.name}-{unique}")
-        return entry, replace(recipe, id=f"robustbench-rl/custom/{name}-v0")
+            return victim, recipe
+        unique = digest([victim.task.spec, recipe_identity(recipe), self.seed, victim.agent_hashes])[:8]
+        name = re.sub(r"[^\w-]", "-", f"{victim.task.plugin.name}-{victim.agent.plugin.name}-{unique}")
+        return victim, replace(recipe, id=f"robustbench-rl/custom/{name}-v0")
 
 
 @dataclass(frozen=True, kw_only=True)

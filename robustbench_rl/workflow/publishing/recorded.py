@@ -8,7 +8,8 @@ from robustbench_rl.registry.component import Component
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import Result, interval
 from robustbench_rl.workflow.planning.catalog import Catalog, only
-from robustbench_rl.workflow.planning.cells import Cell, TaskChoice
+from robustbench_rl.workflow.planning.cells import Cell
+from robustbench_rl.workflow.planning.choices import TaskChoice
 from robustbench_rl.workflow.planning.grid import Grid
 
 C = TypeVar("C", bound=Component[Any])
@@ -30,9 +31,9 @@ def recorded_cell(result: Result, catalog: Catalog, *, trust: bool, episodes: in
         raise InputError("it was scored from a live object, which no spec can rebuild")
     Grid.of(seed=result.seed, episodes=result.episodes)
     task = recorded_task(result, catalog, trust=trust)
-    entry = catalog.entry(task, result.agent, result.defense)
+    victim = catalog.victim(task, result.agent, result.defense)
     attack = only(catalog.attacks(result.attack, task.built), "attack")
-    cell = Cell(entry, attack, result.protocol, result.seed, min(result.episodes, episodes or result.episodes))
+    cell = Cell(victim, attack, result.protocol, result.seed, min(result.episodes, episodes or result.episodes))
     for part in cell.components:
         _cleared(part, trust)
     if (revisions := cell.by_role(lambda part: part.plugin.revision)) != result.revisions:

@@ -13,6 +13,7 @@ from robustbench_rl.results.store import ResultStore, read_all
 from robustbench_rl.workflow.planning.catalog import Catalog
 from robustbench_rl.workflow.planning.certifying import Question
 from robustbench_rl.workflow.planning.plan import Plan
+from robustbench_rl.workflow.planning.records import Records
 from robustbench_rl.workflow.publishing.recorded import NamesCode, differences, recorded_cell, recorded_task, unsound
 
 SEED = 0
@@ -39,12 +40,12 @@ def submit(places: Sequence[Path], to: Path, *, dry_run: bool) -> Submission:
     store, catalog = ResultStore(to, problems.append), Catalog()
     same_folder = [place.resolve() for place in places] == [to.resolve()]
     existing = results if same_folder else list(read_all([to], problems.append)) if to.is_dir() else []
-    taken = {store.path(result, scored=result.status == "ok"): result for result in existing}
+    taken = {store.path(result.cell_identity, scored=result.status == "ok"): result for result in existing}
     new: dict[Path, Result] = {}
     for result in results:
         if problem := _problem(result, catalog):
             problems.append(f"{result.label}: {problem}")
-        path = store.path(result, scored=result.status == "ok")
+        path = store.path(result.cell_identity, scored=result.status == "ok")
         if (there := taken.get(path, new.get(path))) is None:
             new[path] = result
         elif there.returns != result.returns:
@@ -75,7 +76,7 @@ def _problem(result: Result, catalog: Catalog) -> str | None:
         enough = min(ENOUGH_EPISODES[result.kind], task.episodes if result.kind == "run" else task.certificate_episodes)
         cell = recorded_cell(result, catalog, trust=False)
         asked = Question(band=result.band, confidence=result.confidence) if isinstance(result, Certificate) else None
-        if problem := differences(result, Plan([cell], asked).blank(cell)):
+        if problem := differences(result, Records(Plan.of([cell], asked)).unscored(cell)):
             return problem
         if result.unmet != [*cell.unmet] and not asked:
             return f"it says that {result.unmet or 'nothing'} is lacking, and that should be {[*cell.unmet]}"

@@ -17,7 +17,8 @@ from robustbench_rl.progress import Reporter
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import Result
 from robustbench_rl.seeds import MAX_EPISODES
-from robustbench_rl.workflow.execution.runner import Resources, Runner
+from robustbench_rl.workflow.execution.resources import Resources
+from robustbench_rl.workflow.execution.runner import Runner
 from robustbench_rl.workflow.planning.catalog import Catalog
 from robustbench_rl.workflow.planning.cells import Cell
 from robustbench_rl.workflow.planning.certifying import Question
@@ -69,14 +70,16 @@ class Verification(Checked):
                 verdicts[place] = Verdict(result=result, status="unverified", reason=str(error))
         with tempfile.TemporaryDirectory() as folder:
             for question, places in grouped(cells, lambda place: _question(chosen[place])).items():
-                plan = Plan([cells[p] for p in places], question and Question(band=question[0], confidence=question[1]))
+                plan = Plan.of(
+                    [cells[p] for p in places], question and Question(band=question[0], confidence=question[1])
+                )
                 for place, fresh in zip(places, Runner(plan, Path(folder), resources, reporter).run(), strict=True):
                     verdicts[place] = _compare(chosen[place], fresh, LEVEL / len(cells))
         return [verdicts[place] for place in range(len(chosen))]
 
     def _cell(self, result: Result, catalog: Catalog, may_train: bool) -> Cell:
         cell = recorded_cell(result, catalog, trust=self.trust, episodes=self.episodes)
-        if missing := not may_train and next(iter(Plan([cell]).missing.values()), None):
+        if missing := not may_train and next(iter(Plan.of([cell]).missing), None):
             raise InputError(f"there are no weights for {missing.label}. Install them, or train them with --train")
         return cell
 

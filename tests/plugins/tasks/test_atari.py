@@ -136,7 +136,7 @@ def test_distilling_widens_the_teachers_gaps_and_its_rate_decays_in_full(monkeyp
     few = {"envs": 2, "capacity": 1000}  # emulators are slow to start
     monkeypatch.setattr(method, "Experience", lambda context, **given: kit.Experience(context, **given | few))
     catalog = Catalog()
-    training = catalog.entry(catalog.tasks("freeway")[0], "dqn", "camp:distill_share=0.001").trainings[-1]
+    training = catalog.victim(catalog.tasks("freeway")[0], "dqn", "camp:distill_share=0.001").trainings[-1]
     learner = Assets(reporter=Reporter(True), device=torch.device("cpu")).learner(training, None, Counter())
     learner.config = learner.config.model_copy(update={"envs": 2, "warmup": 100, "persistence": 1})
     for step in range(training.schedule.steps):
@@ -149,7 +149,7 @@ def test_distilling_widens_the_teachers_gaps_and_its_rate_decays_in_full(monkeyp
 
 def test_the_buffer_keeps_clean_bytes_and_noise_comes_with_sampling():
     catalog = Catalog()
-    (training,) = catalog.entry(catalog.tasks(LIGHTS)[0], AGENT, "gaussian-aug:sigma=0.05").trainings
+    (training,) = catalog.victim(catalog.tasks(LIGHTS)[0], AGENT, "gaussian-aug:sigma=0.05").trainings
     learner = Assets(reporter=Reporter(True), device=torch.device("cpu")).learner(training, None, Counter())
     learner.update(0)
     stored = learner.experience.state_dict()["buffer"]["columns"]["observation"]

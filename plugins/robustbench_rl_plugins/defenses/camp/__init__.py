@@ -34,6 +34,10 @@ def share(context: BuildContext[CampConfig]) -> float:
     return context.config.distill_share if context.config.distill else 1.0
 
 
+def teachers(context: BuildContext[CampConfig]) -> list[dict[str, str]]:
+    return [{"defense": "gaussian-aug"}] if context.config.distill else []
+
+
 @hookimpl
 def register_defenses() -> list[DefensePlugin]:
     return [
@@ -45,7 +49,10 @@ def register_defenses() -> list[DefensePlugin]:
             config=CampConfig,
             needs=["discrete-actions", dqn.TRAINS_AS_DQN],
             agent_trainer=Trainer(
-                learner=f"{__name__}.method:Camp", seconds=lambda c: 1.6 * share(c) * dqn.seconds(c), share=share
+                learner=f"{__name__}.method:Camp",
+                seconds=lambda c: 1.6 * share(c) * dqn.seconds(c),
+                share=share,
+                teachers=teachers,
             ),
             smoothing=CampConfig.test_sigma,
             usual_agent="dqn",

@@ -1,0 +1,71 @@
+"""What an attack has at hand while it trains against one victim."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from torch import Tensor
+
+from robustbench_rl.kit.attack import Attack, Response
+from robustbench_rl.kit.learner import TrainContext
+from robustbench_rl.kit.policy import Policy, State
+from robustbench_rl.plugin import Config, Task, Threat
+
+C = TypeVar("C", bound=Config, covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trajectories:
+    """Episodes that began together. After an episode's end, its rewards and actions are zero."""
+
+    rewards: Tensor
+    """The victim's, of shape (steps, episodes)."""
+    actions: Tensor
+    """The victim's, of shape (steps, episodes, ...). Discrete actions are indices."""
+    lengths: Tensor
+    """The number of steps in each episode."""
+    terminated: Tensor
+    """True where an episode's last step ended the task, and False where it was only cut short."""
+
+    @property
+    def returns(self) -> Tensor:
+        return self.rewards.sum(0)
+
+
+class FrozenVictim(Protocol):
+    """An agent behind its defenses, with its weights fixed."""
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def policy(self) -> Policy: ...
+
+    def step(self, observation: Any, memory: State = None) -> tuple[Response, State]:
+        """The response to one frame or a batch of frames, and the memory to pass with the next.
+
+        `memory` is None at an episode's start. Any noise comes from torch's global generator.
+        """
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackTrainContext(TrainContext[C], Generic[C]):
+    """The argument of the `learner` of an attack's trainer."""
+
+    victim: FrozenVictim
+    threat: Threat
+    _rollout: Callable[[Attack | None, int, int | None, int], Trajectories]
+    _load_attack: Callable[[str], Any]
+
+    def rollout(
+        self, attack: Attack | None, episodes: int, *, horizon: int | None = None, stragglers: int = 0
+    ) -> Trajectories:
+        """Play one batch of new training episodes against the victim, with the attack held to the threat.
+
+        The batch is cut after `horizon` steps, or once no more than `stragglers` episodes are still running.
+        """
+        return self._rollout(attack, episodes, horizon, stragglers)
+
+    def load_attack(self, spec: str) -> Any:
+        """Another attack on this victim, within this threat, such as one to start from. It is trained if need be."""
+        return self._load_attack(spec)

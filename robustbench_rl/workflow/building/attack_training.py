@@ -1,0 +1,99 @@
+"""Training an attack, or choosing among an ensemble's, against one frozen victim."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robustbench_rl import seeds
+from robustbench_rl.errors import Unsupported
+from robustbench_rl.evaluation.rollout import isolated
+from robustbench_rl.kit import Attack, AttackTrainContext, Dataset, Learner, Trajectories
+from robustbench_rl.progress import Reporter
+from robustbench_rl.registry.component import load
+from robustbench_rl.training.loop import fit
+from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow.building import cards
+from robustbench_rl.workflow.building.arena import Arena
+from robustbench_rl.workflow.building.ensemble import Contest
+from robustbench_rl.workflow.planning.attackers import AttackTraining, is_fitted
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackWorkshop:
+    training: AttackTraining
+    arena: Arena
+    dataset: Dataset | None
+    weights_of: Callable[[AttackTraining], Weights]
+    """Finds or trains another attack's weights."""
+    load_agent: Callable[[str | None, str], Any]
+    reporter: Reporter
+
+    def make(self, checkpoint: Path, folder: Path) -> Weights:
+        training, arena = self.training, self.arena
+        subject = cards.about(training, self.dataset, arena.device)
+        if training.ensemble:
+            contest = Contest(training, arena, self.weights_of, checkpoint, self.reporter)
+            return cards.save_chosen(folder, subject, contest.choose())
+        spent = _Spent()
+        learner, schedule, attack = self.learner(spent), training.schedule, training.attack.as_trained
+        learner.env_steps_played = spent.env_steps  # type: ignore[attr-defined]  # so that checkpoints hold the count
+        by_return = learner.selection is None
+
+        def score(tensors: dict[str, Tensor]) -> float | None:
+            if by_return:
+                return fmean(arena.validate(lambda: arena.armed(attack, tensors), schedule.validation_episodes))
+            with isolated(arena.device):
+                return learner.validate(arena.armed(attack, tensors).attack)
+
+        settings: Mapping[str, Any] = {"device": arena.device, "reporter": self.reporter, "lowest": by_return}
+        history = fit(learner, schedule, score, path=checkpoint, **settings)
+        borrowed = {"env_steps": int(spent.env_steps), **spent.teachers}
+        return cards.save_learned(
+            folder, subject, learner, schedule, history, by_return=by_return, lowest=by_return, borrowed=borrowed
+        )
+
+    def learner(self, spent: "_Spent | None" = None) -> Learner:
+        """A fresh one. This seeds torch's global generator."""
+        training, arena, counts = self.training, self.arena, spent or _Spent()
+        assert training.attack.plugin.trainer
+
+        def play(attack: Attack | None, episodes: int, horizon: int | None, stragglers: int) -> Trajectories:
+            played = arena.practise(attack, episodes, horizon, stragglers)
+            counts.env_steps += played.lengths.sum().cpu()
+            return played
+
+        def load_attack(spec: str) -> Attack | None:
+            other = training.sibling(spec)
+            if reason := training.misfit(other):
+                raise Unsupported(f"{training.attack.plugin.name} cannot use {other.attack.spec}: {reason}")
+            with isolated(arena.device):
+                weights = self.weights_of(other) if is_fitted(other.attack) else None
+                counts.teachers.update({f"teacher_{k}": v for k, v in weights.card.budget.items()} if weights else {})
+                return arena.adversary(other.attack, weights).attack
+
+        seed = training.schedule.seed
+        torch.manual_seed(seeds.stream_seed("training", seed))
+        context = AttackTrainContext(
+            **vars(training.context),
+            device=arena.device,
+            seed=seed,
+            victim=arena.victim,
+            threat=arena.threat,
+            _dataset=self.dataset,
+            _load_agent=self.load_agent,
+            _rollout=play,
+            _load_attack=load_attack,
+        )
+        return load(training.attack.plugin.trainer.learner)(context)
+
+
+class _Spent:
+    def __init__(self) -> None:
+        self.env_steps = torch.zeros((), dtype=torch.long)
+        self.teachers: Counter[str] = Counter()

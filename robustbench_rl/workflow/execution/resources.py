@@ -1,0 +1,37 @@
+"""How work is done, and where."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from robustbench_rl.progress import Reporter
+from robustbench_rl.workflow.planning.grid import AnyCase, Checked
+
+if TYPE_CHECKING:
+    from robustbench_rl.workflow.building.assets import Assets
+
+MAX_JOBS = 256
+
+
+def _cores() -> int:
+    return min(MAX_JOBS, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+class Resources(Checked):
+    """How work is done. On one device, none of this changes a score."""
+
+    device: Annotated[Literal["auto", "cpu", "cuda"], AnyCase] = "auto"
+    jobs: int = Field(default_factory=_cores, ge=1, le=MAX_JOBS)
+    threads: int = Field(default=1, ge=1, le=MAX_JOBS)
+    train: bool = True
+    cluster: str | None = Field(default=None, min_length=1)
+
+    def assets(self, reporter: Reporter) -> Assets:
+        """This imports torch, and refuses a device that is not there."""
+        from robustbench_rl.workflow.building.assets import Assets
+        from robustbench_rl.workflow.building.build import find_device
+
+        return Assets(reporter=reporter, device=find_device(self.device), may_train=self.train, threads=self.threads)

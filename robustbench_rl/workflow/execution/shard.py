@@ -1,0 +1,56 @@
+"""The job of scoring one batch of a cell's episodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robustbench_rl.errors import ComponentError
+from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow.execution.jobs import Job, JobResult
+from robustbench_rl.workflow.execution.travel import Parcel, arrived, paths
+from robustbench_rl.workflow.planning.cells import Cell
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard(Job):
+    cell: Cell
+    index: int
+    weights: Mapping[str, Weights]
+    """The victim's."""
+    attacker: Weights | None
+    dataset_std: list[Any] | None
+    files: Mapping[str, str]
+    """The hashes of the user's files, under which the result will be stored."""
+    trace: bool = False
+
+    @property
+    def supplies(self) -> list[Path]:
+        return paths(self.cell.components, [*self.weights.values(), self.attacker])
+
+    def _perform(self) -> JobResult:
+        from robustbench_rl.workflow.building import build
+        from robustbench_rl.workflow.building.arena import Arena
+        from robustbench_rl.workflow.execution.scoring import score
+
+        cell, device = self.cell, build.find_device(self.device)
+        victim, agent = build.victim(cell.victim, self.weights, device, session=self.session), cell.victim.agent
+        if cell.files != self.files or agent.hash_files() != agent.files:
+            raise ComponentError(f"a file of {cell.label} changed while it was being scored, or differs on its worker")
+        arena = Arena(
+            victim=victim, threat=cell.threat, protocol=cell.protocol, device=device, dataset_std=self.dataset_std
+        )
+        return score(arena, cell, self.attacker, self.index, threads=self.threads, trace=self.trace)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, (vars(self) | {"cell": Parcel.of(self.cell.components)}, self.cell.settings)
+
+
+def _unpacked(fields: dict[str, Any], settings: dict[str, Any]) -> Shard:
+    victim, attack = fields["cell"].pairing(fields["session"].catalog)
+    fields.update(
+        cell=Cell(victim, attack, **settings),
+        weights={key: arrived(each) for key, each in fields["weights"].items()},
+        attacker=fields["attacker"] and arrived(fields["attacker"]),
+    )
+    return Shard(**fields)

@@ -1,0 +1,72 @@
+"""How a job gets to its worker: as specs, which the worker resolves through its own plugins."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from robustbench_rl.errors import ComponentError
+from robustbench_rl.registry.component import Component
+from robustbench_rl.registry.specs import spell
+from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow.planning.catalog import Catalog, only
+from robustbench_rl.workflow.planning.choices import AttackChoice, TaskChoice
+from robustbench_rl.workflow.planning.victims import VictimSpec
+
+locate: ContextVar[Callable[[Path], Path]] = ContextVar("locate", default=Path)
+"""From the path of a file where a job was made to its path where the job runs."""
+
+
+def paths(parts: Iterable[Component[Any]], weights: Iterable[Weights | None] = ()) -> list[Path]:
+    """The files and folders that must travel too."""
+    files = [value for part in parts for _, value in part.config if isinstance(value, Path)]
+    return [*(each.folder for each in weights if each), *files]
+
+
+def arrived(weights: Weights) -> Weights:
+    return replace(weights, folder=locate.get()(weights.folder))
+
+
+class _Packed(NamedTuple):
+    kind: str
+    name: str
+    revision: int
+    chosen: Mapping[str, Any]
+    files: Mapping[str, Path]
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Components as plain data."""
+
+    parts: list[_Packed]
+
+    @classmethod
+    def of(cls, parts: Iterable[Component[Any]]) -> "Parcel":
+        def pack(part: Component[Any]) -> _Packed:
+            files = {key: value for key, value in part.config if isinstance(value, Path)}
+            return _Packed(part.plugin.kind, part.plugin.name, part.plugin.revision, part.chosen, files)
+
+        return cls([*map(pack, parts)])
+
+    def spec(self, kind: str) -> str:
+        return "+".join(
+            spell(part.name, {**part.chosen, **{key: str(locate.get()(path)) for key, path in part.files.items()}})
+            for part in self.parts
+            if part.kind == kind
+        )
+
+    def task(self, catalog: Catalog) -> TaskChoice:
+        return only(catalog.tasks(self.spec("task")), "task")
+
+    def pairing(self, catalog: Catalog) -> tuple[VictimSpec, AttackChoice]:
+        victim = catalog.victim(self.task(catalog), self.spec("agent"), self.spec("defense"))
+        attack = only(catalog.attacks(self.spec("attack"), victim.task.built), "attack")
+        self.require_same([*victim.parts, attack])
+        return victim, attack
+
+    def require_same(self, parts: Iterable[Component[Any]]) -> None:
+        for sent, part in zip(self.parts, parts, strict=True):
+            if (found := part.plugin.revision) != sent.revision:
+                raise ComponentError(f"a worker has revision {found} of {sent.kind} '{sent.name}', not {sent.revision}")

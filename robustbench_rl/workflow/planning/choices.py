@@ -1,0 +1,54 @@
+"""Components as a request chooses them."""
+
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Literal
+
+from robustbench_rl.errors import InputError, describe
+from robustbench_rl.plugin import (
+    AgentPlugin,
+    AttackPlugin,
+    DefensePlugin,
+    Recipe,
+    Task,
+    TaskPlugin,
+)
+from robustbench_rl.plugin.components import Plugin
+from robustbench_rl.registry.component import Component, load
+
+Protocol = Literal["strict", "paper"]
+AgentChoice = Component[AgentPlugin]
+DefenseChoice = Component[DefensePlugin]
+AttackChoice = Component[AttackPlugin]
+
+
+class TaskChoice(Component[TaskPlugin]):
+    @cached_property
+    def built(self) -> Task:
+        try:
+            return load(self.plugin.factory)(self.config)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"task '{self.spec}' cannot be built: {describe(error)}") from error
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        return self.hash_files() | dict(self.built.hashes)
+
+    @cached_property
+    def dataset_identity(self) -> dict[str, Any] | None:
+        """What stands for the dataset in keys, without its being present."""
+        source = self.built.dataset
+        if isinstance(source, Recipe):
+            return recipe_identity(source)
+        return {"id": source.id} if source else None
+
+    def lacks(self, component: Component[Plugin], *others: Component[Plugin]) -> list[str]:
+        """What the component needs, and neither this task nor the others offer."""
+        return sorted(component.needs.difference(self.built.offers, self.offers, *(c.offers for c in others)))
+
+
+def recipe_identity(recipe: Recipe) -> dict[str, Any]:
+    parts = [{key: value for key, value in asdict(part).items() if value} for part in recipe.parts]
+    return {"id": recipe.id, "agent": recipe.agent, "parts": parts}

@@ -1,0 +1,184 @@
+"""Sets of weights to find or to train."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from robustbench_rl.errors import InputError
+from robustbench_rl.files import digest, slug
+from robustbench_rl.plugin import (
+    BuildContext,
+    TrainConfig,
+    Trainer,
+)
+from robustbench_rl.progress import roughly
+from robustbench_rl.registry.component import Component
+from robustbench_rl.registry.discovery import KINDS, installed
+from robustbench_rl.registry.specs import parse
+from robustbench_rl.results.commands import command
+from robustbench_rl.weights import store
+from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow.planning.choices import AgentChoice, DefenseChoice, TaskChoice
+from robustbench_rl.workflow.planning.live import live_token
+
+
+class Trainable(ABC):
+    """One set of weights, which may not exist yet."""
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """A hash of all that the weights depend on."""
+
+    @property
+    @abstractmethod
+    def place(self) -> Path:
+        """The weights' folder within a zoo."""
+
+    @property
+    @abstractmethod
+    def parts(self) -> list[Component[Any]]:
+        """The components, as they were asked for."""
+
+    @property
+    @abstractmethod
+    def roles(self) -> dict[str, Component[Any]]:
+        """The components that the weights depend on, by their names on the card."""
+
+    @property
+    @abstractmethod
+    def uses_dataset(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def label(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def command(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def cost(self) -> str:
+        """What training takes, in words."""
+
+    def find(self, root: Path | None = None) -> Weights | None:
+        """The stored weights: under `root` alone, or else in the zoo folders and then the user's cache."""
+        return store.find([root] if root else [*installed().zoos, store.cache()], self.place)
+
+    def refusal(self) -> InputError:
+        return InputError(f"there are no weights for {self.label}, and training is off. Make them with: {self.command}")
+
+
+def cost_of(trainer: Trainer, schedule: TrainConfig, context: BuildContext[Any]) -> str:
+    updates = f"{schedule.steps:,} updates"
+    if trainer.seconds is None:
+        return f"{updates} (the progress bar estimates the time)"
+    return f"{updates}, {roughly(trainer.seconds(context))} on one CPU core"
+
+
+def raised_teachers(trainer: Trainer, context: BuildContext[Any]) -> dict[str, int]:
+    """The revisions of a trainer's teachers. Those at 1 are left out, so that declaring a teacher changes no key."""
+    plugins = (
+        installed().find(KINDS[f"{kind}s"], link.name)
+        for teacher in (trainer.teachers(context) if trainer.teachers else ())
+        for kind, spec in teacher.items()
+        for link in parse(spec, chain=True)
+    )
+    return {f"{plugin.kind} {plugin.name}": plugin.revision for plugin in plugins if plugin.revision != 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Training(Trainable):
+    """One set of weights: an agent's, a filter's, or those of an agent that a defense trains."""
+
+    task: TaskChoice
+    agent: AgentChoice | None
+    defense: DefenseChoice | None
+
+    @property
+    def parts(self) -> list[Component[Any]]:
+        return [part for part in (self.task, self.agent, self.defense) if part]
+
+    @cached_property
+    def components(self) -> dict[str, Component[Any]]:
+        """As they are trained: without test-time keys, and with a defense's preset and seed on its agent."""
+        parts: dict[str, Component[Any]] = {p.plugin.kind: p.as_trained for p in (self.agent, self.defense) if p}
+        if self.agent and self.defense:
+            parts["agent"] = self.agent_as_built.as_trained
+            parts["defense"] = parts["defense"].without("seed")
+        return parts
+
+    @property
+    def roles(self) -> dict[str, Component[Any]]:
+        return {"task": self.task, **self.components}
+
+    @cached_property
+    def agent_as_built(self) -> AgentChoice:
+        assert self.agent
+        chosen = self.defense.chosen if self.defense else {}
+        passed = {key: chosen[key] for key in ("preset", "seed") if key in chosen}
+        if both := sorted(passed.keys() & self.agent.chosen.keys()):
+            raise InputError(f"set {both[0]} on the agent or on the defense that trains it, not on both")
+        return self.agent.resolve(self.agent.plugin, self.agent.chosen | passed, self.agent.task)
+
+    @property
+    def label(self) -> str:
+        return f"{' with '.join(part.spec for part in self.components.values())} on {self.task.spec}"
+
+    @property
+    def trainer(self) -> Trainer:
+        owner = self.defense or self.agent
+        assert owner
+        trainer = self.defense.plugin.agent_trainer if self.agent and self.defense else owner.plugin.trainer
+        assert trainer
+        return trainer
+
+    @property
+    def context(self) -> BuildContext[Any]:
+        """The trainer's view: its owner's config, and the agent's too where the owner is a defense."""
+        *agent, owner = (part.config for part in self.components.values())
+        return BuildContext(task=self.task.built, config=owner, agent_config=agent[0] if agent else None)
+
+    @property
+    def schedule(self) -> TrainConfig:
+        """The config that sets updates and validation: the agent's, so that its defenses share one budget."""
+        config = next(iter(self.components.values())).config
+        assert isinstance(config, TrainConfig)
+        if self.trainer.share:
+            return config.model_copy(update={"steps": max(1, round(config.steps * self.trainer.share(self.context)))})
+        return config
+
+    @property
+    def cost(self) -> str:
+        return cost_of(self.trainer, self.schedule, self.context)
+
+    @property
+    def uses_dataset(self) -> bool:
+        return any("dataset" in part.needs for part in self.components.values())
+
+    @cached_property
+    def key(self) -> str:
+        task, parts = self.task, self.components
+        tokens = [token for part in (task, *parts.values()) if (token := live_token(part.plugin))]
+        return digest(
+            {
+                "task": [task.built.family or task.as_trained.pathless, task.plugin.revision, task.files],
+                "dataset": task.dataset_identity if self.uses_dataset else None,
+                **{kind: [part.pathless, part.plugin.revision, part.files] for kind, part in parts.items()},
+                **({"live": tokens} if tokens else {}),
+                **({"teachers": raised} if (raised := raised_teachers(self.trainer, self.context)) else {}),
+            }
+        )
+
+    @property
+    def place(self) -> Path:
+        family = None if self.uses_dataset else self.task.built.family
+        names = "+".join(part.pathless for part in self.components.values())
+        return Path(slug(family or self.task.as_trained.pathless), f"{slug(names)}-{self.key}")
+
+    @property
+    def command(self) -> str:
+        return command("train", task=self.task.spec, **{kind: c.spec for kind, c in self.components.items()})

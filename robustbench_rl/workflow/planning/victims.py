@@ -1,0 +1,88 @@
+"""A victim as it is planned: its components, the weights that they need, and whether they suit each other."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from robustbench_rl.plugin import (
+    Task,
+)
+from robustbench_rl.plugin.components import Plugin
+from robustbench_rl.registry.component import Component
+from robustbench_rl.workflow.planning.choices import AgentChoice, AttackChoice, DefenseChoice, TaskChoice
+from robustbench_rl.workflow.planning.trainings import Training
+
+
+@lru_cache(maxsize=256)
+def _inspected(agent: AgentChoice, task: Task) -> dict[str, str]:
+    if agent.plugin.inspect is None:
+        return {}
+    from robustbench_rl.workflow.planning.inspection import inspect
+
+    return inspect(agent, task)
+
+
+@dataclass(frozen=True, eq=False)
+class VictimSpec:
+    """An agent behind its defenses, on a task."""
+
+    task: TaskChoice
+    agent: AgentChoice
+    defenses: tuple[DefenseChoice, ...]
+
+    @property
+    def parts(self) -> list[Component[Any]]:
+        return [self.task, self.agent, *self.defenses]
+
+    @property
+    def specs(self) -> dict[str, str]:
+        return {"task": self.task.spec, "agent": self.agent.spec, "defense": self.defense_spec}
+
+    @property
+    def defense_spec(self) -> str:
+        return "+".join(defense.spec for defense in self.defenses)
+
+    @cached_property
+    def policy_training(self) -> Training | None:
+        if self.agent.plugin.trainer is None:
+            return None
+        return Training(self.task, self.agent, next((d for d in self.defenses if d.plugin.agent_trainer), None))
+
+    @cached_property
+    def agent_hashes(self) -> dict[str, str]:
+        """Of the user's files behind the agent, once they have passed its inspection."""
+        return self.agent.files | _inspected(self.agent, self.task.built)
+
+    def hashes(self, part: Component[Any]) -> dict[str, str]:
+        """Of everything of the user's that one of its parts reads."""
+        return self.agent_hashes if part is self.agent else part.files
+
+    def filter_training(self, defense: DefenseChoice) -> Training | None:
+        return Training(self.task, None, defense) if defense.plugin.trainer else None
+
+    @cached_property
+    def trainings(self) -> list[Training]:
+        return [each for each in (self.policy_training, *map(self.filter_training, self.defenses)) if each]
+
+    def unmet(self, *more: Component[Plugin], protocol: str = "strict") -> dict[str, str]:
+        """Each need that nothing here offers, with the reason in words."""
+        parts = [self.agent, *self.defenses]
+        unmet = {
+            need: f"{part.plugin.kind} '{part.spec}' needs '{need}', which {self.agent.plugin.name} "
+            f"on {self.task.plugin.name} under the {protocol} protocol does not offer"
+            for part in [*parts, *more]
+            for need in self.task.lacks(part, *parts)
+            if need != f"{protocol}-protocol"
+        }
+        trainers = [defense.plugin.name for defense in self.defenses if defense.plugin.agent_trainer]
+        if trainers and self.agent.plugin.trainer is None:
+            unmet["training"] = f"defense '{trainers[0]}' changes training, and {self.agent.plugin.name} has none"
+        if len(trainers) > 1:
+            unmet["training"] = f"only one defense can train the agent, not {' and '.join(trainers)}"
+        return unmet
+
+    def unmet_under(self, attack: AttackChoice, protocol: str) -> dict[str, str]:
+        unmet = self.unmet(attack, protocol=protocol)
+        if attack.plugin.threat(attack.config).units == "std" and self.task.built.dataset is None:
+            unmet["dataset"] = f"units=std needs a dataset, and {self.task.plugin.name} has none"
+        return unmet
