@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 
+from robustbench_rl.estimates import Estimate, within_noise
 from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard import certified, sources
-from robustbench_rl.leaderboard.estimates import Estimate, within_noise
 from robustbench_rl.leaderboard.ranking import standings
 from robustbench_rl.leaderboard.tables import digits, number
 from robustbench_rl.results.rounding import rounded_down

@@ -7,8 +7,8 @@ import numpy as np
 import streamlit as st
 
 from robustbench_rl.errors import printable
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.leaderboard.curves import COLOURS, Figure, Point
-from robustbench_rl.leaderboard.estimates import Estimate
 
 BINS = 24
 LEGEND = {

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import streamlit as st
 
 from robustbench_rl.dashboard import charts, page
+from robustbench_rl.estimates import margins
 from robustbench_rl.leaderboard import details
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Figure, Point, Series
 from robustbench_rl.leaderboard.entries import Entry, Score
-from robustbench_rl.leaderboard.estimates import margins
 from robustbench_rl.leaderboard.ranking import flags, standings
 from robustbench_rl.leaderboard.tables import digits, number
 from robustbench_rl.results.commands import repeating

@@ -7,10 +7,10 @@ import streamlit as st
 
 from robustbench_rl.dashboard import charts, page
 from robustbench_rl.errors import printable
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.leaderboard import certified, curves, reported, tables
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Point
-from robustbench_rl.leaderboard.estimates import Estimate
 from robustbench_rl.leaderboard.ranking import clean_column, standings
 
 MAX_ROWS = 100

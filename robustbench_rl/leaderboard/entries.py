@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard.estimates import Estimate
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import Result
 
@@ -39,6 +39,10 @@ class Score:
     estimate: Estimate | None = None
     reason: str | None = None
     waived: bool = False
+
+    @property
+    def mean(self) -> float | None:
+        return self.estimate.mean if self.estimate else None
 
 
 @dataclass(eq=False)

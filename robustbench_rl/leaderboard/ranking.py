@@ -1,4 +1,4 @@
-"""The one ranking: by the lowest mean over the task's standard attacks, `none` included."""
+"""The one ranking: a board's entries, by their worst case."""
 
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -6,9 +6,10 @@ from statistics import fmean
 
 import numpy as np
 
+from robustbench_rl.estimates import Estimate, within_noise
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.entries import Entry, Score
-from robustbench_rl.leaderboard.estimates import Estimate, within_noise
+from robustbench_rl.results.worst_case import worst_case
 
 NOT_LEARNED = "does-not-beat-baselines"
 WAIVER = "waiver"
@@ -66,11 +67,11 @@ def _standing(board: Board, entry: Entry) -> Standing:
     scored = [cell for cell in cells if cell.estimate]
     clean = next((cell.estimate for cell in scored if cell.results[0].threat.kind == "none"), None)
     standing = Standing(entry, clean, flags=sorted({flag for cell in scored for flag in flags(board, cell)}))
-    if scored and all(cell.estimate or cell.waived for cell in cells):
-        standing.worst = min((cell.estimate for cell in scored), key=_mean)
+    if worst := worst_case(cells, blind=entry.blind):
+        standing.worst = worst.lowest.estimate
         attacked = [_mean(cell.estimate) for cell in scored if cell.estimate is not clean]
         standing.average = fmean(attacked) if attacked else None
-        if len(scored) < len(cells) and not entry.blind:
+        if worst.waiver:
             standing.flags.append(WAIVER)
     return standing
 

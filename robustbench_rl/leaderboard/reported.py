@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.entries import Entry
-from robustbench_rl.leaderboard.estimates import Estimate
 from robustbench_rl.leaderboard.ranking import clean_column
 from robustbench_rl.leaderboard.sources import published
 from robustbench_rl.leaderboard.tables import Item, Table, names, number

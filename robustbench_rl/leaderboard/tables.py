@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Figure
 from robustbench_rl.leaderboard.entries import Entry, Score
-from robustbench_rl.leaderboard.estimates import Estimate
 from robustbench_rl.leaderboard.ranking import NOT_LEARNED, WAIVER, Standing, flags, standings
 from robustbench_rl.results.rounding import decimals
 

@@ -3,18 +3,15 @@
 Each is a one-sided test. Their level is shared out, so that a sound table raises any doubt at most 5% of the time.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
+from robustbench_rl.estimates import LEVEL, Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.registry.specs import without
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.rounding import rounded_down
 from robustbench_rl.results.schema import Result
-
-LEVEL = 0.05
 
 
 @dataclass(frozen=True)
@@ -29,10 +26,10 @@ def doubts(results: Sequence[Result]) -> list[Doubt]:
     scored = (result for result in results if result.returns and len(result.returns) > 1)
     victims = grouped(scored, lambda result: (result.task, result.protocol, result.victim))
     tests = [test for group in victims.values() for test in _tests(group)]
-    return [doubt for doubt, excess in tests if _significant(excess, LEVEL / len(tests))]
+    return [doubt for doubt, excess in tests if excess.is_positive(LEVEL / len(tests))]
 
 
-def _tests(results: list[Result]) -> Iterator[tuple[Doubt, list[float]]]:
+def _tests(results: list[Result]) -> Iterator[tuple[Doubt, Estimate]]:
     """Each possible doubt, with per-episode values whose mean is positive if it is real."""
     runs = [result for result in results if not isinstance(result, Certificate)]
     # Two live objects of one name need not be the same object.
@@ -42,7 +39,7 @@ def _tests(results: list[Result]) -> Iterator[tuple[Doubt, list[float]]]:
         for one in covered:
             if (bound := curve.mean(one.threat.eps or 0)) is not None:
                 detail = f"its mean lies below the certified {rounded_down(bound)}, which points to a bug"
-                yield Doubt(one, "below-certificate", detail), [bound - value for value in one.returns or []]
+                yield Doubt(one, "below-certificate", detail), Estimate([bound - value for value in one.returns or []])
 
     sized = [result for result in runs if result.threat.eps is not None]
     for rivals in grouped(sized, lambda r: (r.seed, r.threat.model, r.threat.eps)).values():
@@ -60,16 +57,5 @@ def _tests(results: list[Result]) -> Iterator[tuple[Doubt, list[float]]]:
             lowest = min(lowest, one, key=lambda result: result.mean or 0)
 
 
-def _paired(one: Result, other: Result) -> list[float]:
-    return [a - b for a, b in zip(one.returns or [], other.returns or [], strict=False)]
-
-
-def _significant(values: list[float], level: float) -> bool:
-    mean, count = fmean(values), len(values)
-    if mean <= 0:
-        return False
-    from scipy.special import stdtrit
-
-    return bool(
-        mean > stdtrit(count - 1, 1 - level) * math.dist(values, [mean] * count) / math.sqrt(count * (count - 1))
-    )
+def _paired(one: Result, other: Result) -> Estimate:
+    return Estimate(one.returns or []).minus(Estimate(other.returns or []))

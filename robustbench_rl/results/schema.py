@@ -1,11 +1,12 @@
 """Format 1 of a result: one cell, as one file of strict JSON."""
 
 import math
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.files import Record, digest
 from robustbench_rl.plugin import References, Threat
 
@@ -181,18 +182,8 @@ class Result(Record):
 
     def scored(self, returns: list[float], **changes: Any) -> Self:
         mean = fmean(returns)
-        scores = {"returns": returns, "mean": mean, "ci95": interval(returns), "score": self.normalized(mean)}
+        scores = {"returns": returns, "mean": mean, "ci95": Estimate(returns).interval, "score": self.normalized(mean)}
         return self.updated(status="ok", reason=None, **scores, **changes)
-
-
-def interval(values: list[float]) -> tuple[float, float] | None:
-    """Student's 95% interval for the mean. One value gives none."""
-    from scipy.special import stdtrit
-
-    if len(values) < 2:
-        return None
-    mean, half = (fmean(values), float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values)))
-    return mean - half, mean + half
 
 
 def _close(stored: float | None, computed: float | None) -> bool:

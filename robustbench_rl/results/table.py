@@ -12,6 +12,7 @@ from robustbench_rl.grouping import grouped
 from robustbench_rl.results.doubts import doubts
 from robustbench_rl.results.rounding import decimals, with_interval
 from robustbench_rl.results.schema import Result
+from robustbench_rl.results.worst_case import worst_case
 
 MAX_COLUMNS = 3
 
@@ -68,12 +69,9 @@ def _table(group: Sequence[Result], defenses: Sequence[str]) -> Table:
 
 
 def _worst(results: Sequence[Result | None]) -> str:
-    """A gap that is not waived leaves no worst case."""
-    counted = [result for result in results if result is None or not result.waived]
-    scored = [result for result in counted if result and result.mean is not None]
-    if not scored or len(scored) < len(counted):
+    if not (worst := worst_case(results, blind=any(result.provenance.blind for result in results if result))):
         return "incomplete"
-    return brief(min(scored, key=lambda result: result.mean or 0)) + (" (waiver)" if counted != results else "")
+    return brief(worst.lowest) + (" (waiver)" if worst.waiver else "")
 
 
 def _notes(group: Sequence[Result]) -> Iterator[Text]:

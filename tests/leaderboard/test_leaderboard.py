@@ -13,9 +13,9 @@ from scipy import stats
 import robustbench_rl
 from helpers import cli, refusal
 from made_up import HOSTILE, certificate, entry, result, stored
+from robustbench_rl.estimates import Estimate, margins
 from robustbench_rl.leaderboard import certified, curves, reported, sources, tables
 from robustbench_rl.leaderboard.boards import boards
-from robustbench_rl.leaderboard.estimates import Estimate, margins
 from robustbench_rl.leaderboard.ranking import standings
 
 

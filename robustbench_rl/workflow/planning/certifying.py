@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from robustbench_rl.errors import InputError, Unsupported
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.results.certificate import Band, Bounds, SampleCertificate
-from robustbench_rl.results.schema import interval
 from robustbench_rl.workflow.planning.cells import Cell, VictimSpec
 from robustbench_rl.workflow.planning.grid import AnyCase, Checked, Grid, several
 
@@ -106,6 +106,6 @@ class Sample(Checked):
             source=str(source) if source else None,
             episodes=len(returns),
             mean=fmean(returns),
-            ci95=interval(returns),
+            ci95=Estimate(returns).interval,
             returns=returns,
         )

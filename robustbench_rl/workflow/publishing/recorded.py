@@ -4,9 +4,10 @@ import math
 from typing import Any, TypeVar
 
 from robustbench_rl.errors import InputError
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.registry.component import Component
 from robustbench_rl.results.certificate import Certificate
-from robustbench_rl.results.schema import Result, interval
+from robustbench_rl.results.schema import Result
 from robustbench_rl.workflow.planning.catalog import Catalog, only
 from robustbench_rl.workflow.planning.cells import Cell, TaskChoice
 from robustbench_rl.workflow.planning.grid import Grid
@@ -50,7 +51,7 @@ def unsound(result: Result) -> str | None:
     """What is wrong with a scored result, as far as the file alone shows."""
     assert result.returns
     threat = result.threat
-    if not _same(result.ci95, interval(result.returns)):
+    if not _same(result.ci95, Estimate(result.returns).interval):
         return "its interval does not follow from its returns"
     if threat.kind in ("bounded", "mask", "none"):
         limit = threat.size + ROUNDING * (1 + threat.size) * (1 if threat.units == "raw" else 100)

@@ -11,8 +11,8 @@ from typing import Literal
 from pydantic import Field
 
 from robustbench_rl.errors import InputError
+from robustbench_rl.estimates import LEVEL, Estimate, critical
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard.estimates import LEVEL, Estimate, critical
 from robustbench_rl.progress import Reporter
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import Result

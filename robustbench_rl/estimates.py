@@ -1,13 +1,20 @@
-"""Means with their intervals, and which differences between them are more than noise."""
+"""Means with their intervals, and which differences between them are more than noise.
+
+Every command imports this, so NumPy and SciPy are imported only where they are used.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from statistics import fmean
+from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 LEVEL = 0.05
 
@@ -38,22 +45,37 @@ class Estimate:
         return math.dist(self.values, [self.mean] * count) / math.sqrt(count * (count - 1)) if count > 1 else math.inf
 
     @property
+    def freedom(self) -> int:
+        return len(self.values) - 1
+
+    @property
     def margin(self) -> float | None:
         """Half of the 95% interval."""
-        return critical(len(self.values) - 1) * self.error if len(self.values) > 1 else None
+        return critical(self.freedom) * self.error if self.freedom else None
 
-    def pairs_with(self, other: "Estimate") -> bool:
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Student's 95% interval for the mean. One value gives none."""
+        return None if (margin := self.margin) is None else (self.mean - margin, self.mean + margin)
+
+    def is_positive(self, level: float = LEVEL) -> bool:
+        """Whether a one-sided t-test finds the mean above zero."""
+        return self.mean > 0 and self.mean > critical(self.freedom, 2 * level) * self.error
+
+    def pairs_with(self, other: Estimate) -> bool:
         return self.pairing is not None and self.pairing == other.pairing
 
-    def minus(self, other: "Estimate") -> "Estimate":
-        """The differences, episode by episode."""
-        return Estimate([one - another for one, another in zip(self.values, other.values, strict=True)])
+    def minus(self, other: Estimate) -> Estimate:
+        """The differences, episode by episode, as far as both go."""
+        return Estimate([one - another for one, another in zip(self.values, other.values, strict=False)])
 
 
 def margins(estimates: Sequence[Estimate]) -> NDArray[np.float64]:
     """For every two estimates, half of the 95% interval of their difference: paired if they pair, else Welch's."""
+    import numpy as np
+
     variance = np.array([each.error for each in estimates]) ** 2
-    freedom = np.array([len(each.values) - 1 for each in estimates])
+    freedom = np.array([each.freedom for each in estimates])
     total = variance[:, None] + variance
     with np.errstate(all="ignore"):
         share = variance**2 / freedom
@@ -71,5 +93,7 @@ def margins(estimates: Sequence[Estimate]) -> NDArray[np.float64]:
 
 def within_noise(estimates: Sequence[Estimate]) -> NDArray[np.bool_]:
     """For every two estimates, whether that interval holds zero. No allowance is made for the number of pairs."""
+    import numpy as np
+
     means = np.array([each.mean for each in estimates])
     return np.abs(means[:, None] - means) <= margins(estimates) + 1e-9
