@@ -42,7 +42,7 @@ class Trainer:
     share: Callable[[BuildContext[Any]], float] | None = None
     """For a defense that only finishes an agent off: the share of the agent's `steps` that it takes."""
     teachers: Callable[[BuildContext[Any]], Sequence[Mapping[str, str]]] | None = None
-    """What the learner loads, each as `{"agent": spec, "defense": spec}` (either may be left out) or `{"attack": spec}`.
+    """What the learner loads, as specs by kind, such as `[{"defense": "gaussian-aug"}]` or `[{"attack": "offset"}]`.
 
     When a teacher's revision rises, these weights are trained again.
     """

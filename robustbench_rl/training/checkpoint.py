@@ -18,6 +18,7 @@ class History:
 
     step: int = 0
     seconds: float = 0.0
+    env_steps: int = 0
     scores: dict[int, float] = field(default_factory=dict)
     best_step: int = 0
     best: dict[str, Tensor] = field(default_factory=dict)

@@ -28,14 +28,17 @@ def fit(
     device: torch.device,
     reporter: Reporter,
     lowest: bool = False,
+    played: Callable[[], int] = int,
 ) -> History:
     """Train, from the checkpoint at `path` if there is one.
 
     The history holds the weights that scored highest or, with `lowest`, as for an attack, those that scored lowest.
+    `played` gives the environment steps that the core has played for the learner since it was last called.
     """
     sign = -1 if lowest else 1
     if path.exists():
         history = checkpoint.restore(path, learner, device)
+        played()  # the history has counted what a new learner plays
         reporter.note(f"Resuming at update {history.step:,} of {config.steps:,}.")
     else:
         history = History()
@@ -47,6 +50,7 @@ def fit(
         while history.step < config.steps:
             losses = learner.update(history.step)
             history.step += 1
+            history.env_steps += played()
             advance(1)
             validating = history.step in due
             saving = validating or time.monotonic() - saved > patience

@@ -211,6 +211,52 @@ class Shift(kit.Attack):
         return observation + self.by
 
 
+class BiasConfig(plugin.TrainConfig):
+    eps: float = 0.1
+    steps: int = 6
+    validations: int = 2
+    validation_episodes: int = 4
+    pause: float = 0.0
+
+
+class Bias(kit.Attack, torch.nn.Module):
+    """A constant error, or while it trains another one in each episode."""
+
+    def __init__(self, context):
+        super().__init__()
+        self.offset = torch.nn.Parameter(torch.zeros(context.task.observation_space.shape))
+        self.trials = None
+
+    def perturb(self, observation, context):
+        offset = self.offset if self.trials is None else self.trials[context.rows]
+        return context.ball.project(observation + offset * context.ball.radius[:, None])
+
+
+class BiasLearner(kit.Learner):
+    """Moves towards the most harmful of some random errors."""
+
+    def __init__(self, context):
+        self.model, self.context = Bias(context), context
+
+    def update(self, step):
+        time.sleep(self.context.config.pause)
+        model = self.model
+        model.trials = (model.offset.detach() + torch.randn(32, *model.offset.shape)).clamp(-1, 1)
+        returns = self.context.rollout(model, 32).returns
+        model.offset.data = model.trials[returns.argmin()]
+        model.trials = None
+        return {"return": returns.mean()}
+
+
+class BestConfig(plugin.Config):
+    eps: float = 0.1
+    members: str = "uniform bias minq"
+
+
+def within(config):
+    return plugin.Threat(kind="bounded", norm="linf", eps=config.eps, adaptive=True)
+
+
 @plugin.hookimpl
 def register_tasks():
     return [
@@ -232,4 +278,13 @@ def register_agents():
 @plugin.hookimpl
 def register_attacks():
     threat = plugin.Threat(kind="bounded", norm="linf", eps=0.1)
-    return [plugin.AttackPlugin(name="shift", factory=Shift, config=ShiftConfig, threat=lambda config: threat)]
+    trainer = plugin.Trainer(learner=BiasLearner)
+
+    def ensemble(context):
+        return plugin.Ensemble(members=context.config.members.split(), episodes=8)
+
+    return [
+        plugin.AttackPlugin(name="shift", factory=Shift, config=ShiftConfig, threat=lambda config: threat),
+        plugin.AttackPlugin(name="bias", factory=Bias, config=BiasConfig, threat=within, trainer=trainer),
+        plugin.AttackPlugin(name="best", config=BestConfig, threat=within, ensemble=ensemble),
+    ]

@@ -1,7 +1,7 @@
 """Training an attack, or choosing among an ensemble's, against one frozen victim."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -24,6 +24,18 @@ from robustbench_rl.workflow.building.ensemble import Contest
 from robustbench_rl.workflow.planning.attackers import AttackTraining, is_fitted
 
 
+class _Spent:
+    """What a learner has used through its context."""
+
+    def __init__(self) -> None:
+        self.env_steps = 0
+        self.teachers: Counter[str] = Counter()
+
+    def take_steps(self) -> int:
+        steps, self.env_steps = self.env_steps, 0
+        return steps
+
+
 @dataclass(frozen=True, kw_only=True)
 class AttackWorkshop:
     training: AttackTraining
@@ -42,7 +54,6 @@ class AttackWorkshop:
             return cards.save_chosen(folder, subject, contest.choose())
         spent = _Spent()
         learner, schedule, attack = self.learner(spent), training.schedule, training.attack.as_trained
-        learner.env_steps_played = spent.env_steps  # type: ignore[attr-defined]  # so that checkpoints hold the count
         by_return = learner.selection is None
 
         def score(tensors: dict[str, Tensor]) -> float | None:
@@ -51,21 +62,29 @@ class AttackWorkshop:
             with isolated(arena.device):
                 return learner.validate(arena.armed(attack, tensors).attack)
 
-        settings: Mapping[str, Any] = {"device": arena.device, "reporter": self.reporter, "lowest": by_return}
-        history = fit(learner, schedule, score, path=checkpoint, **settings)
-        borrowed = {"env_steps": int(spent.env_steps), **spent.teachers}
+        history = fit(
+            learner,
+            schedule,
+            score,
+            path=checkpoint,
+            device=arena.device,
+            reporter=self.reporter,
+            lowest=by_return,
+            played=spent.take_steps,
+        )
+        borrowed = {"env_steps": history.env_steps, **spent.teachers}
         return cards.save_learned(
             folder, subject, learner, schedule, history, by_return=by_return, lowest=by_return, borrowed=borrowed
         )
 
-    def learner(self, spent: "_Spent | None" = None) -> Learner:
+    def learner(self, spent: _Spent | None = None) -> Learner:
         """A fresh one. This seeds torch's global generator."""
         training, arena, counts = self.training, self.arena, spent or _Spent()
         assert training.attack.plugin.trainer
 
         def play(attack: Attack | None, episodes: int, horizon: int | None, stragglers: int) -> Trajectories:
             played = arena.practise(attack, episodes, horizon, stragglers)
-            counts.env_steps += played.lengths.sum().cpu()
+            counts.env_steps += int(played.lengths.sum())
             return played
 
         def load_attack(spec: str) -> Attack | None:
@@ -91,9 +110,3 @@ class AttackWorkshop:
             _load_attack=load_attack,
         )
         return load(training.attack.plugin.trainer.learner)(context)
-
-
-class _Spent:
-    def __init__(self) -> None:
-        self.env_steps = torch.zeros((), dtype=torch.long)
-        self.teachers: Counter[str] = Counter()

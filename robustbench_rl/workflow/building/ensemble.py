@@ -1,5 +1,6 @@
 """Choosing an ensemble's strongest member for one victim. Only validation seeds are played here."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -64,7 +65,7 @@ class _Trials(Record):
     """What has been measured so far, by name, so that a killed run carries on."""
 
     format: int = 1
-    trials: dict[str, _Trial] = {}
+    trials: dict[str, _Trial]
 
 
 class Contest:
@@ -127,21 +128,16 @@ class Contest:
 
     def _floor(self) -> float:
         task = self._arena.victim.task
-        lows = [
-            low for low in (task.min_return, task.references and task.references.low) if isinstance(low, int | float)
-        ]
-        if not lows:
-            return float("-inf")
+        low = task.references.low if task.references else task.min_return
+        if low is None:
+            return -math.inf
         clean = self._trials.setdefault("", _Trial())
         if not clean.stages:
             start = time.monotonic()
             clean.stages.append(self._arena.validate(lambda: None, self._episodes))
             clean.seconds = time.monotonic() - start
-        # Below the reference, a victim may still have far to fall.
-        kept = fmean(clean.returns) - max(lows)
-        return (
-            max(lows) + FLOOR_SHARE * kept if kept > 0 else min(lows) if task.min_return is not None else float("-inf")
-        )
+        kept = fmean(clean.returns) - low
+        return low + FLOOR_SHARE * kept if kept >= 0 else -math.inf  # below the reference, there may be far to fall
 
     def _play(self, candidate: _Candidate, stage: int) -> None:
         trial, attack = self._trials[candidate.name], candidate.training.attack

@@ -23,7 +23,7 @@ from robustbench_rl.workflow.planning.live import live_token
 from robustbench_rl.workflow.planning.trainings import Trainable, cost_of, raised_teachers
 from robustbench_rl.workflow.planning.victims import VictimSpec
 
-THREAT_KEYS = ("eps", "norm", "per", "units")
+THREAT_KEYS = {"eps", "norm", "per", "units"}
 
 
 def is_fitted(attack: AttackChoice) -> bool:
@@ -37,11 +37,7 @@ def beside(attack: AttackChoice, spec: str) -> AttackChoice:
     if parsed.size != 1:
         raise InputError(f"{attack.plugin.name} cannot use '{spec}', which is several attacks")
     plugin, threat = installed().find(AttackPlugin, parsed.name), attack.plugin.threat(attack.config)
-    shared = {
-        key: value
-        for key in THREAT_KEYS
-        if key in plugin.config.model_fields and (value := getattr(threat, key)) is not None
-    }
+    shared = threat.model_dump(include=THREAT_KEYS & plugin.config.model_fields.keys(), exclude_none=True)
     return Component.resolve(plugin, shared | next(parsed.sweep()), attack.task)
 
 
