@@ -77,6 +77,8 @@ def _worst(results: Sequence[Result | None]) -> str:
 def _notes(group: Sequence[Result]) -> Iterator[Text]:
     notes: defaultdict[str, list[str]] = defaultdict(list)
     for result in group:
+        if (attacker := result.provenance.attacker) and attacker.winner:
+            notes[f"strongest member: {attacker.winner}"].append(f"{result.defense} under {result.attack}")
         for note in [f"{result.status}: {result.reason}"] if result.reason else [f"! {f}" for f in result.flags]:
             notes[note].append(f"{result.defense} under {result.attack}")
     for note, cells in notes.items():

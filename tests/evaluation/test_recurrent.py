@@ -17,7 +17,7 @@ from robustbench_rl import kit
 class Gru(kit.RecurrentPolicy):
     def __init__(self, observations, actions):
         super().__init__()
-        self.cell, self.head = torch.nn.GRUCell(observations, 8), torch.nn.Linear(8, actions)
+        self.cell, self.head = torch.nn.GRUCell(observations, 8, bias=False), torch.nn.Linear(8, actions, bias=False)
 
     def step(self, observation, state, context):
         state = self.cell(4 * observation, state)
