@@ -1,0 +1,118 @@
+"""Record what a release promises, by running it, in a new folder under tests/stored/.
+
+Usage, where that release is the installed one: python tests/promises/record_release.py NAME
+
+The tests beside this file then hold every later version to it. A recording is never edited or made again.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import public_surface
+import released_program
+from typer.testing import CliRunner
+
+import robustbench_rl
+from robustbench_rl.cli import app
+
+SITE = Path(__file__).resolve().parent / "site"
+STORED = SITE.parents[1] / "stored"
+
+HERE = "--device cpu --jobs 1"
+TINY = "steps=20,validations=1,validation_episodes=1"
+PENDULUM = "minari:id=released/pendulum-v0"
+MAKING = [
+    "collect --task gym:id=Pendulum-v1,horizon=10 --agent random --steps 20 --id released/pendulum-v0 --device cpu",
+    "collect --task slide --device cpu",
+    f"train --task {PENDULUM} --agent bc:hidden=8,{TINY} --device cpu",
+    "train --task slide --agent mimic --device cpu",
+    "train --task slide --defense blend --device cpu",
+    "train --task slide --defense jitter --device cpu",
+]
+BUNDLED = [
+    f"run --task cartpole-1 --defense camp --attack none --attack pgd:eps=0.2 --episodes 2 {HERE}",
+    f"run --task hopper-medium-replay --agent cql --defense dmbp --attack mad --no-baseline --episodes 1 {HERE}",
+    f"run --task {PENDULUM} --agent bc:hidden=8,{TINY} --attack mask:dims=1 --attack minq:eps=0.1 --episodes 2 --trace "
+    f"--protocol paper --seed 1 {HERE}",
+    f"certify --task cartpole-1 --defense camp --episodes 20 --radius 0.2 --target 100 {HERE}",
+]
+THIRD_PARTY = f"run --task slide --defense blend --defense jitter {HERE}"
+UNFINISHED = "train --task slide --agent mimic:seed=1 --device cpu"
+READING = [
+    f"{THIRD_PARTY} --dry-run",
+    f"certify --task cartpole-1 --defense camp --dry-run {HERE}",
+    "list attacks",
+    "list zoo",
+    "submit results/slide --dry-run",
+    f"verify results/slide --sample 1 --seed 0 {HERE}",
+    "check nudge:eps=0.1 --task slide --agent mimic",
+]
+REPORTS = {
+    "scores": "report results --format csv --view scores",
+    "certificates": "report results --format csv --view certificates",
+    "paper": "report results --published --format csv --view paper",
+}
+
+
+def invoke(line, status=0):
+    result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    assert result.exit_code == status, f"{line}\n{result.output}"
+    return result
+
+
+def printed(line):
+    return json.loads(invoke(f"{line} --json").stdout)
+
+
+@contextmanager
+def new_folder():
+    """Work in an empty folder, which also holds the cache and Minari's datasets."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), patch.dict(os.environ):
+        os.environ.update(ROBUSTBENCH_RL_HOME=f"{folder}/home", MINARI_DATASETS_PATH=f"{folder}/minari")
+        yield
+
+
+def outputs():
+    """Run every command that prints JSON, and return the keys that it prints."""
+    return {line: public_surface.keys(printed(line)) for line in [*MAKING, *BUNDLED, THIRD_PARTY, *READING]}
+
+
+def record(folder):
+    found = {part: getattr(public_surface, part)() for part in ("names", "commands", "components", "tasks")}
+    with new_folder():
+        found["program"] = released_program.main()
+    with new_folder():
+        found["outputs"] = outputs()
+        found["reports"] = {view: invoke(line).stdout.splitlines() for view, line in REPORTS.items()}
+        del found["reports"]["paper"][1:]  # its rows are the published results, which grow
+        found["resumed"] = printed(f"{UNFINISHED} --out whole")["validations"]
+        with patch.dict(os.environ, MIMIC_STOP="30"):
+            invoke(UNFINISHED, status=130)
+        for name in ("results", "home", "minari"):
+            shutil.copytree(name, folder / name, ignore=shutil.ignore_patterns("*.lock"))
+    for part, value in found.items():
+        (folder / f"{part}.json").write_text(_lines(value), encoding="utf-8")
+
+
+def _lines(value):
+    """JSON with one line for each entry at the second level, so that a search finds a whole name or component."""
+
+    def block(entries, inner):
+        return "{\n" + ",\n".join(f"{json.dumps(key)}: {inner(each)}" for key, each in entries.items()) + "\n}"
+
+    return block(value, lambda each: block(each, json.dumps) if isinstance(each, dict) else json.dumps(each)) + "\n"
+
+
+if __name__ == "__main__":
+    (name,) = sys.argv[1:]
+    sys.path.append(str(SITE))
+    print(f"Recording {Path(robustbench_rl.__file__).parent} as release {name}")
+    (STORED / f"release-{name}").mkdir()
+    record(STORED / f"release-{name}")
