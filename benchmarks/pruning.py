@@ -26,16 +26,16 @@ def main(task: str, defense: str, attack: str, episodes: int, steps: int) -> Non
     victim = build.victim(cell.victim, Plan.of([cell]).weights_of(cell), CPU)
     victim = replace(victim, task=replace(victim.task, shard_size=episodes, horizon=steps))
     attacker = load(cell.attack.plugin.factory)(BuildContext(task=victim.task, config=cell.attack.config))
-    search, searched = attacker.force, []
+    search, searched = attacker.strategy.force, []
 
     def force(rows, targets, context):
         points, flipped = search(rows, targets, context)
         if len(rows):
             distinct, places = rows.unique(return_inverse=True)
-            searched.append((attacker.linear_costs(distinct, context)[places, targets], flipped))
+            searched.append((attacker.strategy.linear_costs(distinct, context)[places, targets], flipped))
         return points, flipped
 
-    attacker.force = force
+    attacker.strategy.force = force
     adversary = Adversary(attack=attacker, threat=cell.threat)
     outcome = rollout(victim, adversary, seed=seeds.VALIDATION, shard=0, episodes=episodes, device=CPU)
     costs, flipped = map(torch.cat, zip(*searched, strict=True))

@@ -1,9 +1,13 @@
 """Two ways to climb a gain inside a ball. Every tensor has one row for each problem, and no row affects another."""
 
+from typing import Self
+
 import torch
 from torch import Tensor
 
-from robustbench_rl.kit import Ball
+from robustbench_rl.kit import Ball, Rng
+
+STRIDE = 0.01
 
 
 def where(rows: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
@@ -17,6 +21,16 @@ class Ascent:
         self.ball, self.size = ball, size
         self.point = self.best = start
         self.best_gain = torch.full_like(size, -torch.inf)
+
+    @classmethod
+    def from_random_start(cls, ball: Ball, rng: Rng, steps: int) -> Self:
+        """From anywhere in the ball, with steps of 2.5·ε / steps."""
+        return cls(ball, ball.sample(rng)[0], 2.5 * ball.radius / steps, steps)
+
+    @staticmethod
+    def small_step(left: Tensor) -> Tensor:
+        """The step of CAMP's version, when this much of an episode's budget is left."""
+        return torch.full_like(left, STRIDE)
 
     def observe(self, gain: Tensor) -> Tensor:
         """Take the gain at the present point, and return where it is the best so far."""
@@ -49,6 +63,15 @@ class AutoAscent(Ascent):
         self.last_gain = self.checked_gain = self.best_gain
         self.rises = torch.zeros_like(size)
         self.halved = torch.ones_like(size, dtype=torch.bool)
+
+    @classmethod
+    def from_random_start(cls, ball: Ball, rng: Rng, steps: int) -> Self:
+        """From the ball's surface, with a first step of 2ε."""
+        return cls(ball, ball.sample(rng, surface=True)[0], 2 * ball.radius, steps)
+
+    @staticmethod
+    def small_step(left: Tensor) -> Tensor:
+        return STRIDE * left
 
     def advance(self, gain: Tensor, gradient: Tensor) -> None:
         self.best_gradient = where(self.observe(gain), gradient, self.best_gradient)
