@@ -1,5 +1,8 @@
 """Random searches, as in section 5.1 of the DMBP paper. Each candidate goes through the whole victim."""
 
+import math
+from collections.abc import Iterable, Iterator
+
 import torch
 from torch import Tensor
 
@@ -7,10 +10,33 @@ from robustbench_rl.kit import Attack, AttackContext
 from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.attacks import MinQConfig, SearchConfig
 
+CHUNK_NUMBERS = 2**25  # 128 MB in one tensor
+LAYER_WIDTH = 256  # a small observation takes far less memory than the layers that it goes through
 
-def best_of(candidates: Tensor, gains: Tensor) -> Tensor:
-    """Each episode's own best, from candidates and gains that both lead with (candidates, batch)."""
-    return candidates[gains.argmax(0), torch.arange(candidates.shape[1], device=candidates.device)]
+
+def chunks(count: int, context: AttackContext, first: Tensor | None = None) -> Iterator[Tensor]:
+    """`count` random candidates, after `first` if it is given, in parts that are small enough to probe at once.
+
+    The parts are sized by the whole shard, so that no episode's draws depend on which others are running. They come in
+    multiples of 16, at which torch's CPU generator gives the same noise as in one draw.
+    """
+    numbers = context.task.shard_size * max(math.prod(context.task.input_shape), LAYER_WIDTH)
+    size = max(CHUNK_NUMBERS // numbers // 16, 2) * 16
+    if first is not None:
+        yield torch.cat([first[None], context.ball.sample(context.rng, min(count, size - 1))])
+    for start in range(0 if first is None else size - 1, count, size):
+        yield context.ball.sample(context.rng, min(size, count - start))
+
+
+def best_of(scored: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+    """Each episode's own best, from chunks of candidates and their gains, which both lead with (candidates, batch)."""
+    kept: list[Tensor] = []
+    for candidates, gains in scored:
+        if kept:
+            candidates, gains = torch.cat([kept[0], candidates]), torch.cat([kept[1], gains])
+        best = gains.argmax(0, keepdim=True), torch.arange(gains.shape[1], device=gains.device)
+        kept = [candidates[best], gains[best]]
+    return kept[0][0]
 
 
 def margin(scores: Tensor, action: Tensor) -> Tensor:
@@ -26,11 +52,16 @@ class Mad(Attack):
         self.count = context.config.candidates
 
     def perturb(self, observation: Tensor, context: AttackContext) -> Tensor:
-        candidates = context.ball.sample(context.rng, self.count)
-        response = context.victim(torch.cat([observation[None], candidates]))
-        clean, outputs = response.action[0], response.output[1:]
-        gains = margin(outputs, clean) if context.task.discrete else (outputs - clean).square().sum(-1)
-        return best_of(candidates, gains)
+        return best_of(self.scored(observation, context))
+
+    def scored(self, observation: Tensor, context: AttackContext) -> Iterator[tuple[Tensor, Tensor]]:
+        clean = None
+        for candidates in chunks(self.count, context, observation):
+            response = context.victim(candidates)
+            outputs = response.output
+            if clean is None:
+                clean, candidates, outputs = response.action[0], candidates[1:], outputs[1:]
+            yield candidates, margin(outputs, clean) if context.task.discrete else (outputs - clean).square().sum(-1)
 
 
 class MinQ(Attack):
@@ -40,9 +71,11 @@ class MinQ(Attack):
         self.config = context.config
 
     def perturb(self, observation: Tensor, context: AttackContext) -> Tensor:
-        victim, candidates = context.victim, context.ball.sample(context.rng, self.config.candidates)
+        tried = chunks(self.config.candidates, context, observation if self.config.state == "true" else None)
+        return best_of((candidates, -self.value(candidates, context)) for candidates in tried)
+
+    def value(self, candidates: Tensor, context: AttackContext) -> Tensor:
+        response = context.victim(candidates)
         if self.config.state == "true":
-            candidates = torch.cat([observation[None], candidates])
-            return best_of(candidates, -victim.q(context.true_input, victim(candidates).action).mean(-1))
-        response = victim(candidates)
-        return best_of(candidates, -victim.q(response.policy_input, response.action).amin(-1))
+            return context.victim.q(context.true_input, response.action).mean(-1)
+        return context.victim.q(response.policy_input, response.action).amin(-1)
