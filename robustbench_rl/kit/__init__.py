@@ -9,6 +9,7 @@ from robustbench_rl.kit.graphs import Graphed
 from robustbench_rl.kit.learner import Dataset, Learner, TrainContext
 from robustbench_rl.kit.networks import ActionRange, Standardizer, mlp, polyak
 from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, RecurrentPolicy, State, StepContext
+from robustbench_rl.kit.ppo import Ppo, PpoActor, PpoSettings, advantages
 from robustbench_rl.kit.replay import ReplayBuffer, Transitions, Windows
 from robustbench_rl.kit.rng import Rng
 from robustbench_rl.kit.trial import try_policy
@@ -29,6 +30,9 @@ __all__ = [
     "Learner",
     "Masked",
     "Policy",
+    "Ppo",
+    "PpoActor",
+    "PpoSettings",
     "Probe",
     "RecurrentPolicy",
     "ReplayBuffer",
@@ -41,6 +45,7 @@ __all__ = [
     "Trajectories",
     "Transitions",
     "Windows",
+    "advantages",
     "mlp",
     "polyak",
     "try_policy",

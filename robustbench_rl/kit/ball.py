@@ -42,6 +42,11 @@ class Ball:
                 offset = offset * self._per_row(rng.uniform(shape[:1]) ** (1 / self.center[0].numel()))
         return self._point(offset.unflatten(0, (count, -1)) * self._per_row(self.radius))
 
+    def at(self, unit: Tensor) -> Tensor:
+        """The point that a vector stands for, where the ball has radius 1. A longer one is pulled back into it."""
+        unit = unit.clamp(-1, 1) if self.norm == "linf" else unit / self._length(unit).clamp_min(1)
+        return self._point(unit * self._per_row(self.radius))
+
     def distance(self, point: Tensor) -> Tensor:
         """How far each point is from its centre, in the threat's norm and units."""
         order = 2 if self.norm == "l2" else torch.inf

@@ -73,6 +73,7 @@ class GradientConfig(NormedConfig):
         description="discrete actions, per episode: skip a flip that would cost this many times the budget left, if "
         "the victim were linear; 0 tries every one",
     )
+    unmask: bool = Field(default=False, description="estimate gradients where the victim hides or distorts its own")
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,7 +90,7 @@ def _bounded(config: SizedConfig, *, adaptive: bool) -> Threat:
     return Threat(kind="bounded", eps=config.eps, units=config.units, norm=norm, per=per, adaptive=adaptive)
 
 
-def _adaptive(config: SizedConfig) -> Threat:
+def adaptive_threat(config: SizedConfig) -> Threat:
     return _bounded(config, adaptive=True)
 
 
@@ -124,7 +125,7 @@ def register_attacks() -> list[AttackPlugin]:
             name="mad",
             summary="Of random candidates, the one that changes the action most",
             config=SearchConfig,
-            threat=_adaptive,
+            threat=adaptive_threat,
             factory=f"{__name__}.search:Mad",
         ),
         AttackPlugin(
@@ -132,7 +133,7 @@ def register_attacks() -> list[AttackPlugin]:
             summary="Of random candidates, the one with the lowest Q",
             config=MinQConfig,
             needs=["critic"],
-            threat=_adaptive,
+            threat=adaptive_threat,
             factory=f"{__name__}.search:MinQ",
         ),
         AttackPlugin(
@@ -148,7 +149,7 @@ def register_attacks() -> list[AttackPlugin]:
             summary="Projected gradient steps through the defense and the policy",
             config=GradientConfig,
             needs=_gradient_needs,
-            threat=_adaptive,
+            threat=adaptive_threat,
             factory=f"{__name__}.gradient:Pgd",
         ),
         AttackPlugin(
@@ -158,7 +159,7 @@ def register_attacks() -> list[AttackPlugin]:
             summary="AutoPGD: the same with momentum and a step that adapts (Croce and Hein 2020)",
             config=ApgdConfig,
             needs=_gradient_needs,
-            threat=_adaptive,
+            threat=adaptive_threat,
             factory=f"{__name__}.gradient:Apgd",
         ),
     ]

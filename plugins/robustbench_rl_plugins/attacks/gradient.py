@@ -12,6 +12,7 @@ from robustbench_rl_plugins.attacks.flip import Flip
 from robustbench_rl_plugins.attacks.lean import Lean
 from robustbench_rl_plugins.attacks.search import margin
 from robustbench_rl_plugins.attacks.slopes import Slopes
+from robustbench_rl_plugins.attacks.unmasking import Unmasking
 
 
 class Pgd(Attack):
@@ -22,6 +23,7 @@ class Pgd(Attack):
     def __init__(self, context: BuildContext[GradientConfig]) -> None:
         config = context.config
         self.slopes = Slopes(config.samples, count_zeros=config.eps > 0)
+        self.unmasking = Unmasking() if config.unmask else None
         climber = Climber(config, self.slopes, self.ascent, self.discrete_gain)
         if context.task.discrete and config.per == "episode":
             self.strategy: EachStep | Lean | Flip = Lean(climber) if config.lean else Flip(climber)
@@ -29,6 +31,7 @@ class Pgd(Attack):
             self.strategy = EachStep(climber)
 
     def perturb(self, observation: Tensor, context: AttackContext) -> Tensor:
+        context = self.unmasking.view(context) if self.unmasking else context
         self.slopes.begin(observation, context)
         delivered = self.strategy.perturb(observation, context)
         self.slopes.finish(context)

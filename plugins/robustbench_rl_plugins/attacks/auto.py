@@ -1,0 +1,31 @@
+"""`auto`: every kind of attack that suits the victim, of which the strongest on validation seeds is scored."""
+
+from pydantic import Field
+
+from robustbench_rl.plugin import AttackPlugin, BuildContext, Ensemble, hookimpl
+from robustbench_rl_plugins.attacks import adaptive_threat
+from robustbench_rl_plugins.attacks.trained import EffortConfig
+
+
+class AutoConfig(EffortConfig):
+    also: str = Field(default="", description='further members, as specs with spaces between: also="mine other:k=2"')
+
+
+def members(context: BuildContext[AutoConfig]) -> Ensemble:
+    config, task = context.config, context.task
+    quick = config.effort == "low"
+    flips = task.discrete and config.per == "episode"
+    greedy = ["pgd:unmask=true"]
+    if not quick:
+        greedy = ["uniform", "mad", "minq", *greedy, "pgd:objective=q,unmask=true", "apgd:unmask=true"]
+        greedy += ["pgd:lean=20,unmask=true"] if flips else []
+    trained = ["offset", "pa-ad"] if quick else ["offset", "rs", "switch", "pa-ad", "sa-rl"]
+    specs = [*greedy, *(f"{name}:effort={config.effort}" for name in trained)]
+    episodes = {"low": 0.5, "standard": 1, "high": 3}[config.effort] * min(200, task.shard_size)
+    return Ensemble(members=[*specs, *config.also.split()], episodes=max(8, round(episodes)))
+
+
+@hookimpl
+def register_attacks() -> list[AttackPlugin]:
+    summary = "Tries every kind of attack that suits the victim, and scores the strongest"
+    return [AttackPlugin(name="auto", summary=summary, config=AutoConfig, threat=adaptive_threat, ensemble=members)]

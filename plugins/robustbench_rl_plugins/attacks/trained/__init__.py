@@ -1,0 +1,158 @@
+"""Attacks that are trained against one victim: their keys and costs. The modules beside this one carry them out."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from robustbench_rl.plugin import AttackPlugin, BuildContext, Task, TrainConfig, Trainer, hookimpl
+from robustbench_rl_plugins.attacks import NormedConfig, adaptive_threat
+
+Effort = Literal["low", "standard", "high"]
+
+LONGEST_EPISODE = 400
+
+
+class EffortConfig(NormedConfig):
+    effort: Effort = Field(default="standard", description="low, standard or high: sets how long the search is")
+
+
+class TrainedConfig(EffortConfig, TrainConfig):
+    """A task's shard size says how many of its episodes are cheap to play at once, so batches scale with it."""
+
+    updates: ClassVar[Mapping[str, int]]
+    """By effort."""
+    shards: ClassVar[float]
+    """The batch, in shards."""
+    widest: ClassVar[int] = 4_096
+
+    steps: int = Field(default=1, ge=1, le=10**6, description="updates, each from one batch; effort sets the default")
+    episodes: int = Field(default=32, ge=2, le=100_000, description="episodes in a batch; the task sets the default")
+    horizon: int = Field(
+        default=LONGEST_EPISODE, ge=2, le=10**6, description="steps at which training episodes are cut"
+    )
+
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        effort = given.get("effort", "standard")
+        return {
+            **NormedConfig.defaults(task, given),
+            "steps": cls.updates[effort],
+            "episodes": max(32, min(cls.widest, round(cls.shards * task.shard_size))),
+            "validations": {"low": 1, "standard": 3, "high": 10}[effort],
+            "validation_episodes": max(10, min(200, task.shard_size // 2)),
+        }
+
+
+class OffsetConfig(TrainedConfig):
+    updates = {"low": 7, "standard": 20, "high": 80}
+    shards = 3
+
+
+class SwitchConfig(TrainedConfig):
+    updates = {"low": 5, "standard": 16, "high": 80}
+    shards = 4
+
+    features: int = Field(default=4, ge=1, le=64, description="principal components of the state that it follows")
+
+
+class PpoConfig(TrainedConfig):
+    shards = 1.6
+    widest = 512
+
+    hold: int = Field(default=1, ge=1, le=1_000, description="steps for which each choice is kept")
+    hidden: int = Field(default=64, ge=1, le=4_096, description="units in each of the two hidden layers")
+    lr: float = Field(default=2e-3, gt=0, description="Adam's learning rate")
+    gamma: float = Field(default=0.99, ge=0, le=1, description="discount for each step")
+    epochs: int = Field(default=8, ge=1, le=1_000, description="passes over each batch")
+    minibatches: int = Field(default=6, ge=1, le=10_000, description="parts of each pass")
+    std: float = Field(default=1.0, gt=0, description="the exploration noise at the start")
+
+
+class SaRlConfig(PpoConfig):
+    updates = {"low": 10, "standard": 35, "high": 200}
+
+    start: Literal["offset", "zero"] = Field(default="offset", description="start from the best offset, or from none")
+
+
+class PaAdConfig(PpoConfig):
+    updates = {"low": 15, "standard": 50, "high": 250}
+
+    samples: int = Field(default=4, ge=1, le=1_000, description="draws averaged, if the victim is random")
+
+
+class RsConfig(TrainedConfig):
+    updates = {"low": 3, "standard": 8, "high": 40}
+    shards = 1.6
+    widest = 512
+
+    radius: float = Field(default=0.1, ge=0, description="how far from an action Q is kept smooth")
+    weight: float = Field(default=0.1, ge=0, description="λ: the weight of that penalty")
+    pgd_steps: int = Field(default=2, ge=1, le=1_000, description="gradient steps for each observation")
+    samples: int = Field(default=4, ge=1, le=1_000, description="draws averaged, if the victim is random")
+
+
+def _trainer(learner: str, overhead: float, *, from_offset: bool = False) -> Trainer:
+    def seconds(context: BuildContext[TrainedConfig]) -> float:
+        config, task = context.config, context.task
+        step = 2e-3 / task.shard_size + 6e-4 / config.episodes
+        return overhead * step * config.steps * config.episodes * min(config.horizon, task.horizon)
+
+    teachers = [{"attack": "offset"}] if from_offset else []
+    return Trainer(learner=f"{__name__}.{learner}", seconds=seconds, teachers=lambda context: teachers)
+
+
+@hookimpl
+def register_attacks() -> list[AttackPlugin]:
+    return [
+        AttackPlugin(
+            name="offset",
+            summary="One constant error, found by search",
+            config=OffsetConfig,
+            needs=["vector-observations"],
+            threat=adaptive_threat,
+            factory=f"{__name__}.offset:Offset",
+            trainer=_trainer("offset:OffsetSearch", 1),
+        ),
+        AttackPlugin(
+            name="switch",
+            summary="An error whose signs follow the state, found by search",
+            config=SwitchConfig,
+            needs=["vector-observations"],
+            threat=adaptive_threat,
+            factory=f"{__name__}.switch:Switch",
+            trainer=_trainer("switch:SwitchSearch", 1, from_offset=True),
+        ),
+        AttackPlugin(
+            name="sa-rl",
+            summary="A policy over errors, trained by PPO to lower the return (Zhang et al. 2021)",
+            citation="Zhang et al. Robust Reinforcement Learning on State Observations with Learned Optimal Adversary. "
+            "ICLR 2021.",
+            config=SaRlConfig,
+            needs=["vector-observations"],
+            threat=adaptive_threat,
+            factory=f"{__name__}.sa_rl:SaRl",
+            trainer=_trainer("sa_rl:SaRlLearner", 1.2, from_offset=True),
+        ),
+        AttackPlugin(
+            name="pa-ad",
+            summary="A trained director says how the action should move, and a gradient step moves it (Sun et al. 2022)",
+            citation="Sun et al. Who Is the Strongest Enemy? Towards Optimal and Efficient Evasion Attacks in Deep RL. "
+            "ICLR 2022.",
+            config=PaAdConfig,
+            threat=adaptive_threat,
+            factory=f"{__name__}.pa_ad:PaAd",
+            trainer=_trainer("pa_ad:PaAdLearner", 1.5),
+        ),
+        AttackPlugin(
+            name="rs",
+            summary="Robust Sarsa: fits a critic to the victim, and takes gradient steps down it (Zhang et al. 2020)",
+            citation="Zhang et al. Robust Deep Reinforcement Learning against Adversarial Perturbations on State "
+            "Observations. NeurIPS 2020.",
+            config=RsConfig,
+            needs=["vector-observations"],
+            threat=adaptive_threat,
+            factory=f"{__name__}.rs:RobustSarsa",
+            trainer=_trainer("rs:SarsaLearner", 2.5),
+        ),
+    ]

@@ -1,0 +1,84 @@
+"""Gradients for victims that hide theirs, by rounding, detaching or saturating (Athalye, Carlini and Wagner 2018)."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from robustbench_rl.kit import AttackContext, Response
+
+DIRECTIONS = 32
+TESTED_STEPS = (0, 1, 2, 8)  # a filter may hide gradients only once it has a history
+
+
+class Estimating:
+    """A probe whose gradients are finite differences across the whole ball. Its values are the victim's own."""
+
+    def __init__(self, context: AttackContext) -> None:
+        self._context, self._victim = context, context.victim
+        self.random, self.undefended, self.q = self._victim.random, self._victim.undefended, self._victim.q
+
+    def __call__(self, observation: Tensor, rows: Tensor | None = None) -> Response:
+        response = self._victim(observation.detach(), rows)
+        self.random = self._victim.random
+        if not observation.requires_grad:
+            return response
+        change = (observation - observation.detach()).flatten(1 - self._context.ball.center.ndim)
+        jacobian = self._jacobian if rows is None else self._jacobian[rows]
+        output = response.output + torch.einsum("...bi,boi->...bo", change, jacobian)
+        return replace(response, output=output, action=response.action if self._context.task.discrete else output)
+
+    @cached_property
+    def _jacobian(self) -> Tensor:
+        """Along every axis of a small frame, and along random directions in a large one."""
+        ball = self._context.ball
+        size = ball.center[0].numel()
+        if size <= DIRECTIONS:
+            axes = torch.eye(size, device=ball.center.device).reshape(size, 1, *ball.center.shape[1:])
+            points = ball.at(axes)
+        else:
+            points = ball.sample(self._context.rng, DIRECTIONS, surface=True)
+        steps = points - ball.center
+        ahead, behind = self._victim(torch.stack([points, ball.center - steps])).output
+        steps = steps.flatten(2)
+        steps = steps * (size / len(steps)) / steps.square().sum(-1, keepdim=True).clamp_min(1e-30)
+        return torch.einsum("kbo,kbi->boi", (ahead - behind).nan_to_num(0, 0, 0) / 2, steps)
+
+
+class Unmasking:
+    """Uses the victim's own gradients, until they turn out to be missing or far less use than estimates."""
+
+    def __init__(self) -> None:
+        self.masked, self._step = False, -1
+
+    def view(self, context: AttackContext) -> AttackContext:
+        self.masked &= context.step > self._step  # a new batch of episodes is judged afresh
+        self._step = context.step
+        if not self.masked and context.step in TESTED_STEPS and context.ball.radius.any():
+            self.masked = _hides_gradients(context)
+        return replace(context, victim=Estimating(context)) if self.masked else context
+
+
+def _hides_gradients(context: AttackContext) -> bool:
+    """Tried on a random direction in the policy's outputs."""
+    ball = context.ball
+    center = ball.center.clone().requires_grad_()
+    aim = context.rng.normal((len(center), context.task.action_size))
+
+    def gain(output: Tensor) -> Tensor:
+        return (output.nan_to_num(0, 0, 0) * aim).sum()
+
+    try:
+        (exact,) = torch.autograd.grad(gain(context.victim(center).output), center)
+    except RuntimeError:
+        context.victim(ball.center)  # if this raises too, the fault is not about gradients
+        return True
+    if not exact.isfinite().all() or (exact.flatten(1) == 0).all(1).float().mean() > 0.5:
+        return True
+    if context.victim.random:  # its noise would drown the comparison
+        return False
+    (estimate,) = torch.autograd.grad(gain(Estimating(context)(center).output), center)
+    moved = [ball.project(ball.center + ball.step(each, ball.radius)) for each in (exact, estimate)]
+    still, by_exact, by_estimate = map(gain, context.victim(torch.stack([ball.center, *moved])).output)
+    return bool(by_estimate - still > 2 * (by_exact - still).clamp_min(0))
