@@ -26,6 +26,7 @@ SITE = Path(__file__).resolve().parent / "site"
 STORED = SITE.parents[1] / "stored"
 
 HERE = "--device cpu --jobs 1"
+READY = f"{HERE} --no-train"  # so that weights which are no longer found fail a test at once
 TINY = "steps=20,validations=1,validation_episodes=1"
 PENDULUM = "minari:id=released/pendulum-v0"
 MAKING = [
@@ -37,11 +38,11 @@ MAKING = [
     "train --task slide --defense jitter --device cpu",
 ]
 BUNDLED = [
-    f"run --task cartpole-1 --defense camp --attack none --attack pgd:eps=0.2 --episodes 2 {HERE}",
-    f"run --task hopper-medium-replay --agent cql --defense dmbp --attack mad --no-baseline --episodes 1 {HERE}",
+    f"run --task cartpole-1 --defense camp --attack none --attack pgd:eps=0.2 --episodes 2 {READY}",
+    f"run --task hopper-medium-replay --agent cql --defense dmbp --attack mad --no-baseline --episodes 1 {READY}",
     f"run --task {PENDULUM} --agent bc:hidden=8,{TINY} --attack mask:dims=1 --attack minq:eps=0.1 --episodes 2 --trace "
-    f"--protocol paper --seed 1 {HERE}",
-    f"certify --task cartpole-1 --defense camp --episodes 20 --radius 0.2 --target 100 {HERE}",
+    f"--protocol paper --seed 1 {READY}",
+    f"certify --task cartpole-1 --defense camp --episodes 20 --radius 0.2 --target 100 {READY}",
 ]
 THIRD_PARTY = f"run --task slide --defense blend --defense jitter {HERE}"
 UNFINISHED = "train --task slide --agent mimic:seed=1 --device cpu"

@@ -104,7 +104,7 @@ def test_stored_results_open_whole(stored):
 @pytest.mark.parametrize("line", BUNDLED, ids=lambda line: "-".join(line.split()[:3:2]))
 def test_stored_results_of_bundled_components_are_reused(stored, line):
     before = files("home/weights", "minari"), files("results")
-    scored = [each for each in printed(f"{line} --no-train") if each["status"] == "ok"]
+    scored = [each for each in printed(line) if each["status"] == "ok"]
     assert {cell["action"] for cell in printed(f"{line} --dry-run")} - {"skip"} == {"reuse"}
     originals = {each["provenance"]["command"]: each for each in map(read, (stored / "results").rglob("*.json"))}
     for each in scored:
