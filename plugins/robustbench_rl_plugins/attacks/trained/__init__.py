@@ -10,8 +10,6 @@ from robustbench_rl_plugins.attacks import NormedConfig, adaptive_threat
 
 Effort = Literal["low", "standard", "high"]
 
-LONGEST_EPISODE = 400
-
 
 class EffortConfig(NormedConfig):
     effort: Effort = Field(default="standard", description="low, standard or high: sets how long the search is")
@@ -29,7 +27,7 @@ class TrainedConfig(EffortConfig, TrainConfig):
     steps: int = Field(default=1, ge=1, le=10**6, description="updates, each from one batch; effort sets the default")
     episodes: int = Field(default=32, ge=2, le=100_000, description="episodes in a batch; the task sets the default")
     horizon: int = Field(
-        default=LONGEST_EPISODE, ge=2, le=10**6, description="steps at which training episodes are cut"
+        default=1_000, ge=2, le=10**6, description="steps at which training episodes are cut"
     )
 
     @classmethod
@@ -45,13 +43,13 @@ class TrainedConfig(EffortConfig, TrainConfig):
 
 
 class OffsetConfig(TrainedConfig):
-    updates = {"low": 7, "standard": 20, "high": 80}
-    shards = 3
+    updates: ClassVar[Mapping[str, int]] = {"low": 5, "standard": 14, "high": 60}
+    shards = 2.4
 
 
 class SwitchConfig(TrainedConfig):
-    updates = {"low": 5, "standard": 16, "high": 80}
-    shards = 4
+    updates: ClassVar[Mapping[str, int]] = {"low": 5, "standard": 16, "high": 80}
+    shards = 3.2
 
     features: int = Field(default=4, ge=1, le=64, description="principal components of the state that it follows")
 
@@ -60,7 +58,8 @@ class PpoConfig(TrainedConfig):
     shards = 1.6
     widest = 512
 
-    hold: int = Field(default=1, ge=1, le=1_000, description="steps for which each choice is kept")
+    horizon: int = Field(default=500, ge=2, le=10**6, description="steps at which training episodes are cut")
+    hold: int = Field(default=4, ge=1, le=1_000, description="steps for which a choice is kept; fewer in short tasks")
     hidden: int = Field(default=64, ge=1, le=4_096, description="units in each of the two hidden layers")
     lr: float = Field(default=2e-3, gt=0, description="Adam's learning rate")
     gamma: float = Field(default=0.99, ge=0, le=1, description="discount for each step")
@@ -68,24 +67,29 @@ class PpoConfig(TrainedConfig):
     minibatches: int = Field(default=6, ge=1, le=10_000, description="parts of each pass")
     std: float = Field(default=1.0, gt=0, description="the exploration noise at the start")
 
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().defaults(task, given) | {"hold": max(1, min(4, task.horizon // 50))}
+
 
 class SaRlConfig(PpoConfig):
-    updates = {"low": 10, "standard": 35, "high": 200}
+    updates: ClassVar[Mapping[str, int]] = {"low": 10, "standard": 25, "high": 200}
 
     start: Literal["offset", "zero"] = Field(default="offset", description="start from the best offset, or from none")
 
 
 class PaAdConfig(PpoConfig):
-    updates = {"low": 15, "standard": 50, "high": 250}
+    updates: ClassVar[Mapping[str, int]] = {"low": 15, "standard": 35, "high": 200}
 
     samples: int = Field(default=4, ge=1, le=1_000, description="draws averaged, if the victim is random")
 
 
 class RsConfig(TrainedConfig):
-    updates = {"low": 3, "standard": 8, "high": 40}
+    updates: ClassVar[Mapping[str, int]] = {"low": 3, "standard": 8, "high": 40}
     shards = 1.6
     widest = 512
 
+    horizon: int = Field(default=500, ge=2, le=10**6, description="steps at which training episodes are cut")
     radius: float = Field(default=0.1, ge=0, description="how far from an action Q is kept smooth")
     weight: float = Field(default=0.1, ge=0, description="λ: the weight of that penalty")
     pgd_steps: int = Field(default=2, ge=1, le=1_000, description="gradient steps for each observation")
@@ -136,7 +140,7 @@ def register_attacks() -> list[AttackPlugin]:
         ),
         AttackPlugin(
             name="pa-ad",
-            summary="A trained director says how the action should move, and a gradient step moves it (Sun et al. 2022)",
+            summary="A trained director aims the action, and a gradient step moves it (Sun et al. 2022)",
             citation="Sun et al. Who Is the Strongest Enemy? Towards Optimal and Efficient Evasion Attacks in Deep RL. "
             "ICLR 2022.",
             config=PaAdConfig,

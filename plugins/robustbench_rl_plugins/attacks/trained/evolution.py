@@ -7,11 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from robustbench_rl.kit import Attack, AttackContext, AttackTrainContext, Learner
+from robustbench_rl_plugins.attacks.trained.watching import finished
 
-ELITE = 1 / 6
-RATE = 0.6
-"""How far the distribution moves to that of the elite. One episode is a noisy judge, so not all the way."""
 LEAST_STD = 0.15
+STD_INERTIA = 8.0  # the candidates that the old spread counts for
 
 
 class Evolved(Attack, nn.Module):
@@ -38,23 +37,24 @@ class Evolution(Learner):
 
     def update(self, step: int) -> Mapping[str, Tensor]:
         model, config = self.model, self.context.config
-        count, kept = config.episodes, max(1, round(ELITE * config.episodes))
+        count = config.episodes
         population = model.population = model.genes + self.std * torch.randn(
             count, len(self.std), device=self.std.device
         )
-        # Where the victim is paid for lasting, the worst candidates need not be played out.
-        lasting = step > 0 and bool(self.paid_to_last)
-        played = self.context.rollout(model, count, horizon=config.horizon, stragglers=count // 2 if lasting else 0)
+        # Where the victim is paid for lasting, the candidates that it outlasts need not be played out.
+        stragglers = count // 2 if self.paid_to_last else 0
+        played = self.context.rollout(model, count, horizon=config.horizon, stragglers=stragglers)
         model.population = None
-        returns = played.returns
-        if step == 0:
-            self.paid_to_last.fill_(bool((played.rewards >= 0).float().mean() > 0.9))
-        if returns.min() < returns.max():
-            # Ties, as where the victim survived, say nothing about which way to go.
-            order = returns.argsort(stable=True)[:kept]
-            elite = population[order[returns[order] < returns.max()]]
-            weight = RATE * min(1, 2 * len(elite) / kept)
-            spread = (elite - model.genes).square().mean(0).sqrt().lerp(elite.std(0, correction=0), 0.5)
-            self.std.lerp_(spread, weight * len(elite) / kept).clamp_min_(LEAST_STD)
-            model.genes.lerp_(elite.mean(0), weight)
+        self.paid_to_last.fill_(bool((played.rewards[0] > 0).all() and (played.returns > 0).all()))
+        returns, ended = played.returns, finished(played, self.context)
+        if ended.any() and stragglers:  # a victim that was still going may be slow, but it has more to come
+            returns = returns.where(ended, returns.max())
+        # Weights by harm done lower the mean return. Weights by rank would favour a rare early fall over a likely one.
+        bar = returns.median() if returns.median() > returns.min() else returns.max()
+        if (harm := (bar - returns).clamp_min(0)).any():
+            weights = harm / harm.sum()
+            judged, mean = 1 / weights.square().sum(), weights @ population
+            spread = (weights @ (population - mean).square()).sqrt()
+            self.std.lerp_(spread, judged / (judged + STD_INERTIA)).clamp_min_(LEAST_STD)
+            model.genes.lerp_(mean, judged / (judged + 1))
         return {"return": returns.mean()}
