@@ -1,9 +1,12 @@
 """The errors that the package raises on purpose. Their messages are written for users."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 from pydantic import ValidationError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class RobustBenchError(Exception):
@@ -34,6 +37,9 @@ def describe(error: BaseException) -> str:
     """An error as one line, with its type where the message was not written for users."""
     if isinstance(error, RobustBenchError):
         return str(error)
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        place = f" to write {error.filename}" if error.filename else ""
+        return f"there is no room{place} ({error.strerror}). Free some space, and run the same command again"
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         message = first["msg"].removeprefix("Value error, ")
@@ -50,6 +56,15 @@ def printable(text: str) -> str:
 def hint(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid word, or else all of them."""
     choices = sorted(valid)
-    if nearest := difflib.get_close_matches(word[:100], choices, n=1, cutoff=0.5):
-        return f"Did you mean '{nearest[0]}'?"
+    word = word[:100].lower()
+    for near in difflib.get_close_matches(word, choices, n=len(choices) or 1, cutoff=0.5):
+        if _resembles(word, near):
+            return f"Did you mean '{near}'?"
     return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
+
+
+def _resembles(word: str, choice: str) -> bool:
+    """Whether one could be a slip for the other, or a part of it. A few scattered letters in common are not enough."""
+    if word in choice or choice in word or len(word) == len(choice) == 2:
+        return True
+    return difflib.SequenceMatcher(None, choice, word).ratio() >= 0.6

@@ -50,8 +50,11 @@ def _record(victim: Victim, seed: int, shard: int, device: torch.device, path: P
     order = np.argsort(rows, kind="stable")
     columns = {name: np.concatenate([vars(step)[name] for step in steps])[order] for name in vars(steps[0])}
     columns["rows"] = seeds.reset_seed(seed, shard * size) + columns["rows"]  # now each episode's seed
-    with atomic(path) as draft:
-        draft.write_bytes(save(columns))
+    try:
+        with atomic(path) as draft:
+            draft.write_bytes(save(columns))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def _read(path: Path) -> Iterator[Episode]:
