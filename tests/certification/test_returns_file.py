@@ -81,3 +81,77 @@ def test_errors_name_the_row_or_the_cause(text, message):
 def test_bad_arrays_are_refused(array):
     np.save("returns.npy", array)
     assert "returns.npy" in refusal(f"{LINE} returns.npy")
+
+
+FRAME = {"episode": [0, 1, 2, 3], "return": RETURNS}
+RECORDS = [{"episode": i, "return": value} for i, value in enumerate(RETURNS)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n".join(map(json.dumps, RECORDS)) + "\n\n",
+        "\r\n".join(map(json.dumps, RETURNS)),
+        json.dumps({name: dict(enumerate(values)) for name, values in FRAME.items()}),  # pandas, by each `orient`
+        json.dumps(dict(enumerate(RECORDS))),
+        json.dumps(dict(enumerate(RETURNS))),
+        json.dumps({"columns": [*FRAME], "index": [0, 1, 2, 3], "data": [*zip(*FRAME.values(), strict=True)]}),
+        json.dumps({"schema": {"fields": []}, "data": RECORDS}),
+    ],
+)
+@pytest.mark.parametrize("name", ["returns.json", "returns.JSONL"])
+def test_json_as_programs_save_it(text, name):
+    Path(name).write_text(text)
+    assert cli_json(f"{LINE} {name}")[0]["returns"] == RETURNS
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        {"episode_id": [0, 0, 1, 1], "reward": [1, 1, 1, 1]},
+        {"Episode": [0, 1, 0, 1, 0, 1], "t": [0, 0, 1, 1, 2, 2], "reward": [1] * 6},
+        {"step": [0, 1, 2, 0, 1, 2], "return": [1, 2, 3, 1, 2, 3]},
+        {"timestep": [1, 2, 3, 4], "reward": [1] * 4},
+        {"reward": [1] * 3, "done": [False, False, True]},
+    ],
+)
+def test_a_log_of_steps_is_refused_in_any_format(log):
+    rows = list(zip(*log.values(), strict=True))
+    Path("log.csv").write_text("\n".join(",".join(map(str, row)) for row in [log, *rows]))
+    Path("log.json").write_text(json.dumps(log))
+    Path("log.jsonl").write_text("\n".join(json.dumps(dict(zip(log, row, strict=True))) for row in rows))
+    np.savez("log.npz", **log)
+    for suffix in ("csv", "json", "jsonl", "npz"):
+        assert "Sum each episode's rewards" in refusal(f"{LINE} log.{suffix}")
+
+
+@pytest.mark.parametrize("header", ["step,return", "episode,step,reward", "seed,episode,steps,reward"])
+def test_episodes_with_counters_are_not_taken_for_steps(header):
+    counters = [f"{i}," * header.count(",") for i in range(4)]
+    Path("returns.csv").write_text("\n".join([header, *map("{}{}".format, counters, RETURNS)]))
+    assert cli_json(f"{LINE} returns.csv")[0]["returns"] == RETURNS
+
+
+def test_checkpoints_are_never_pooled():
+    np.savez("several.npz", timesteps=[500, 1000], results=[[0] * 4, RETURNS], ep_lengths=np.ones((2, 4)))
+    np.savez("one.npz", timesteps=[500], results=[RETURNS], ep_lengths=np.ones((1, 4)))
+    np.savez("plain.npz", RETURNS)
+    assert "2 checkpoints, at the timesteps 500, 1000" in refusal(f"{LINE} several.npz")
+    for source in ("several.npz --column 1000", "one.npz", "plain.npz"):
+        assert cli_json(f"{LINE} {source}")[0]["returns"] == RETURNS
+    Path("cut.npz").write_bytes(Path("one.npz").read_bytes()[:50])
+    assert "cut.npz" in refusal(f"{LINE} cut.npz")
+
+
+@pytest.mark.parametrize(
+    ("start", "each", "count", "message"),
+    [
+        ("[", "1,", 3_000, "2,000 values"),
+        ("", "1 ", 3_000, "2,000 values"),
+        ("", "[", 1_500, "deeply"),
+    ],
+)
+def test_too_much_is_refused_before_it_is_parsed(monkeypatch, start, each, count, message):
+    monkeypatch.setattr("robustbench_rl.certification.returns_file.MAX_CELLS", 2_000)
+    Path("returns.txt").write_text(start + each * count)
+    assert message in refusal(f"{LINE} returns.txt")

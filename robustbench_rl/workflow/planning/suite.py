@@ -1,5 +1,6 @@
 """Suite files: grids written down in TOML."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,10 @@ from robustbench_rl.errors import InputError, hint
 from robustbench_rl.workflow.planning.grid import Grid
 
 MAX_BYTES = 1_000_000
+# The parser's time and memory grow with the square of a dotted key's length.
+_KEY = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_DEEP_KEY = re.compile(r"(?m)(?:^|[\[{,])[ \t]*+(?:" + _KEY + r"[ \t]*+\.[ \t]*+){20}")
+_TOO_DEEP = "it is nested too deeply. A suite holds only [[run]] tables of plain values and lists"
 _SPEC_KEYS = ("task", "agent", "defense", "attack")
 
 
@@ -16,7 +21,9 @@ def read_suite(path: Path, overrides: Grid) -> list[Grid]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
-        shared = _keys(tomllib.loads(path.read_text(encoding="utf-8-sig")), "run")
+        if _DEEP_KEY.search(text := path.read_text(encoding="utf-8-sig")):
+            raise InputError(_TOO_DEEP)
+        shared = _keys(tomllib.loads(text), "run")
         runs = shared.pop("run", [{}])
         runs = [runs] if isinstance(runs, dict) else runs
         if not (isinstance(runs, list) and runs and all(isinstance(run, dict) for run in runs)):
@@ -29,6 +36,8 @@ def read_suite(path: Path, overrides: Grid) -> list[Grid]:
         raise InputError(f"the suite {path} is not UTF-8 text, as TOML must be") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"the suite {path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise InputError(f"the suite {path}: {_TOO_DEEP}") from None
     except InputError as error:
         raise InputError(f"the suite {path}: {error}") from None
 
