@@ -10,7 +10,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+from robustbench_rl.grouping import grouped
 
 if TYPE_CHECKING:
     import numpy as np
@@ -27,12 +29,38 @@ def critical(freedom: int, level: float = LEVEL) -> float:
     return float(stdtrit(freedom, 1 - level / 2)) if freedom > 0 else math.inf
 
 
+class Limits(NamedTuple):
+    """What no value can pass, where that is known."""
+
+    low: float | None = None
+    high: float | None = None
+
+    def holding(self, values: Sequence[float]) -> Limits:
+        """Without an end that these values show to be false."""
+        low, high = self
+        return Limits(
+            None if low is None or min(values, default=low) < low else low,
+            None if high is None or max(values, default=high) > high else high,
+        )
+
+    def clip(self, interval: tuple[float, float]) -> tuple[float, float]:
+        """The true mean is within the limits, so this loses no confidence."""
+        low, high = interval
+        return low if self.low is None else max(low, self.low), high if self.high is None else min(high, self.high)
+
+
+UNLIMITED = Limits()
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     values: Sequence[float]
-    """Independent draws: episodes' returns or, with several training seeds, each seed's mean."""
+    """Episodes' returns or, with several training seeds, each seed's mean."""
     pairing: Hashable = None
     """Two estimates with the same one, unless it is None, come from the same starts, in the same order."""
+    limits: Limits = UNLIMITED
+    sources: Sequence[Estimate] = ()
+    """Where the values are not independent: a sample for each source of chance in their mean."""
 
     @cached_property
     def mean(self) -> float:
@@ -41,22 +69,26 @@ class Estimate:
     @cached_property
     def error(self) -> float:
         """The mean's standard error. One value has an unknown one."""
+        if self.sources:
+            return math.hypot(*(source.error for source in self.sources))
         count = len(self.values)
         return math.dist(self.values, [self.mean] * count) / math.sqrt(count * (count - 1)) if count > 1 else math.inf
 
     @property
     def freedom(self) -> int:
-        return len(self.values) - 1
+        return min((source.freedom for source in self.sources), default=len(self.values) - 1)
 
     @property
     def margin(self) -> float | None:
-        """Half of the 95% interval."""
+        """Half of the 95% interval, before it is cut at the limits. Each source counts with its own t."""
+        if self.sources:
+            return math.hypot(*(source.margin or 0 for source in self.sources))
         return critical(self.freedom) * self.error if self.freedom else None
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """Student's 95% interval for the mean. One value gives none."""
-        return None if (margin := self.margin) is None else (self.mean - margin, self.mean + margin)
+        """Student's 95% interval for the mean, within the limits. One value gives none."""
+        return None if (margin := self.margin) is None else self.limits.clip((self.mean - margin, self.mean + margin))
 
     def is_positive(self, level: float = LEVEL) -> bool:
         """Whether a one-sided t-test finds the mean above zero."""
@@ -68,6 +100,23 @@ class Estimate:
     def minus(self, other: Estimate) -> Estimate:
         """The differences, episode by episode, as far as both go."""
         return Estimate([one - another for one, another in zip(self.values, other.values, strict=False)])
+
+
+def signed_rank_p(differences: Sequence[float]) -> float:
+    """Wilcoxon's two-sided p-value, for paired differences that are not zero."""
+    if not differences:
+        return 1.0
+    from scipy.stats import wilcoxon
+
+    # With ties, the exact distribution errs towards agreement.
+    return float(wilcoxon(differences, method="exact" if len(differences) <= 50 else "approx").pvalue)
+
+
+def clustered(values: Sequence[float], labels: Sequence[Hashable]) -> Estimate:
+    """One draw for each label, where values that share a label are not independent. Its error is cluster-robust."""
+    mean, groups = fmean(values), grouped(range(len(values)), labels.__getitem__).values()
+    weight = len(groups) / len(values)
+    return Estimate([mean + weight * sum(values[i] - mean for i in group) for group in groups])
 
 
 def margins(estimates: Sequence[Estimate]) -> NDArray[np.float64]:

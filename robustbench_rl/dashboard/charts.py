@@ -31,7 +31,7 @@ def _number(field: str, title: str | None, **more: Any) -> dict[str, Any]:
 
 
 def _row(name: str, point: Point) -> dict[str, Any]:
-    ends = {"low": point.y - (point.margin or 0), "high": point.y + (point.margin or 0)}
+    ends = dict(zip(("low", "high"), point.ends, strict=True))
     return {"name": name, "attack": printable(point.label), "x": point.x, "y": point.y, **ends}
 
 

@@ -36,6 +36,8 @@ def show(boards: Sequence[Board]) -> None:
         page.notice(f"There is no score: {cell.reason}")
         return
     over = f"{len(entry.attacked)} training seeds" if len(entry.attacked) > 1 else "episodes, for one training seed"
+    if entry.shares_weights:
+        over = "episodes, and the seeds of each part that has several, because its runs share weights"
     summary = f"{board.title}. {board.unit} {number(cell.estimate, digits(board))}; the 95% interval is over {over}."
     page.title(f"{entry.label} under {attack}", summary)
     if doubts := flags(board, cell):

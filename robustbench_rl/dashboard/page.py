@@ -124,7 +124,8 @@ def _heading(text: str, right: bool) -> str:
 
 
 def _cell(item: Item, right: bool) -> str:
-    margin = f"<small>&thinsp;±{item.margin}</small>" if item.margin else ""
+    spread = f"±{item.margin}" if item.margin else item.interval
+    margin = f"<small>&thinsp;{spread}</small>" if spread else ""
     mark = f'<sup class="{"doubt" * (item.mark == "!")}">{item.mark}</sup>' if item.mark else ""
     classes = f"{item.style} {'right' if right else 'short' * (len(item.text) <= SHORT)}"
     return f'<td class="{classes}" title="{_safe(item.hint)}">{_safe(item.text)}{margin}{mark}</td>'

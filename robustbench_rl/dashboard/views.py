@@ -7,7 +7,6 @@ import streamlit as st
 
 from robustbench_rl.dashboard import charts, page
 from robustbench_rl.errors import printable
-from robustbench_rl.estimates import Estimate
 from robustbench_rl.leaderboard import certified, curves, reported, tables
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Point
@@ -22,10 +21,6 @@ FIRST_SERIES = 8
 def _nothing(text: str, command: str) -> None:
     page.notice(text)
     st.code(command, "bash", wrap_lines=True)
-
-
-def _point(estimate: Estimate) -> Point:
-    return Point(0, estimate.mean, estimate.margin)
 
 
 def _several(label: str, options: Sequence[str], default: Sequence[str] = ()) -> list[str]:
@@ -55,7 +50,7 @@ def leaderboard(boards: Sequence[Board]) -> None:
     page.downloads("leaderboard", lambda: [tables.leaderboard(board, shown), *tables.other_attacks(board, shown)])
     kinds = ["Clean", "Worst case"]
     rows = [
-        (each.entry.label, kind, _point(estimate))
+        (each.entry.label, kind, Point.of(estimate))
         for each in shown[:MAX_CHART_ROWS]
         for kind, estimate in zip(kinds, (each.clean, each.worst), strict=True)
         if estimate
@@ -136,7 +131,7 @@ def paper(boards: Sequence[Board]) -> None:
     values = reported.table(board, shown)
     page.title(values.title, values.caption)
     kinds = ["Ours, with a 95% interval", reported.LABEL]
-    rows = [(each.entry.label, kinds[0], _point(each.ours)) for each in shown]
+    rows = [(each.entry.label, kinds[0], Point.of(each.ours)) for each in shown]
     charts.pairs(rows + [(each.entry.label, kinds[1], Point(0, each.score)) for each in shown], kinds, board.unit)
     page.table(values)
     page.downloads("against-the-paper", lambda: [reported.table(board, everything)])

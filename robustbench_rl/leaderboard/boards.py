@@ -81,7 +81,8 @@ class Board:
             recipe, seed = first.victim_identity.recipe, _seeds(first)
             if not (pool := next((each for each in pools if each[0] == recipe and seed not in each[1]), None)):
                 pools.append(pool := (recipe, {}, first))
-            self._fill(pool[1].setdefault(seed, Replicate()), runs)
+            parts = tuple(used.seed for used in first.provenance.weights)
+            self._fill(pool[1].setdefault(seed, Replicate(parts)), runs)
         pools = pools or [(None, {}, results[0])]
         specs = {(r.agent, r.defense): _seeds(r) for r in results if r.returns}
         for gap in (r for r in results if not r.returns and not isinstance(r, Certificate)):

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Figure, Point, Series
 from robustbench_rl.leaderboard.entries import Entry, Replicate
 from robustbench_rl.leaderboard.tables import Item, Table, digits
 from robustbench_rl.results.certificate import Certificate
+from robustbench_rl.results.limits import limits
 from robustbench_rl.results.rounding import rounded_down
 
 CURVE_POINTS = 41
@@ -61,10 +63,7 @@ class Certified:
             return [
                 Point(run.threat.size, sorted(run.returns or [])[run.episodes // 2], None, run.attack) for run in runs
             ]
-        return [
-            Point(run.threat.size, run.mean or 0, run.ci95 and run.ci95[1] - (run.mean or 0), run.attack)
-            for run in runs
-        ]
+        return [Point.of(Estimate(run.returns or [], limits=limits(run)), run.threat.size, run.attack) for run in runs]
 
 
 @lru_cache(maxsize=64)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+from robustbench_rl.estimates import UNLIMITED, Estimate, Limits
 from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.entries import Entry
@@ -23,6 +24,16 @@ class Point:
     y: float
     margin: float | None = None
     label: str = ""
+    limits: Limits = UNLIMITED
+
+    @classmethod
+    def of(cls, estimate: Estimate, x: float = 0, label: str = "") -> "Point":
+        return cls(x, estimate.mean, estimate.margin, label, estimate.limits)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Of its interval, as it is shown."""
+        return self.limits.clip((self.y - (self.margin or 0), self.y + (self.margin or 0)))
 
 
 @dataclass(frozen=True)
@@ -94,4 +105,4 @@ def _series(board: Board, columns: set[str]) -> Iterator[Series]:
 
 def _points(board: Board, entry: Entry, columns: set[str]) -> list[Point]:
     found = [(name, entry.cell(name).estimate) for name in columns]
-    return [Point(board.columns[name].threat.size, e.mean, e.margin, name) for name, e in found if e]
+    return [Point.of(e, board.columns[name].threat.size, name) for name, e in found if e]

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
-from robustbench_rl.estimates import Estimate
+from robustbench_rl.estimates import Estimate, clustered
 from robustbench_rl.grouping import grouped
 from robustbench_rl.results.certificate import Certificate
+from robustbench_rl.results.limits import score_limits
 from robustbench_rl.results.schema import Result
 
 NOT_RUN = "not run"
@@ -16,7 +17,10 @@ NOT_RUN = "not run"
 
 @dataclass(eq=False)
 class Replicate:
-    """One training seed."""
+    """One training seed or, where several parts are trained, one seed of each."""
+
+    seeds: tuple[int, ...] = ()
+    """One for each trained part."""
 
     runs: dict[str, list[Result]] = field(default_factory=dict)
     """By column, with skips and failures."""
@@ -69,6 +73,21 @@ class Entry:
         return [victim for victim in self.victims if victim.runs]
 
     @cached_property
+    def _parts(self) -> list[tuple[int, ...]]:
+        """For each trained part, which of its trainings each replicate has."""
+        return list(zip(*(victim.seeds for victim in self.attacked if victim.seeds), strict=False))
+
+    @property
+    def shares_weights(self) -> bool:
+        """Whether replicates have a part in common, as they do where an agent's seeds are crossed with a defense's."""
+        return any(len(set(part)) < len(part) for part in self._parts)
+
+    @property
+    def training_seeds(self) -> int:
+        """How many times the whole victim was trained independently."""
+        return min(len(set(part)) for part in self._parts) if self.shares_weights else len(self.attacked)
+
+    @cached_property
     def columns(self) -> set[str]:
         return {column for victim in self.victims for column in victim.runs}
 
@@ -83,9 +102,11 @@ class Entry:
         if found and all(found):
             results = [result for runs in found for result in runs]
             samples = [_in_unit(runs) for runs in found]
+            limits = score_limits(results[0]).holding([fmean(sample) for sample in samples])
             if len(found) > 1:
-                return Score(results, Estimate([fmean(sample) for sample in samples]))
-            return Score(results, Estimate(samples[0], tuple((run.seed, run.episodes) for run in results)))
+                means = [fmean(sample) for sample in samples]
+                return Score(results, Estimate(means, limits=limits, sources=self._sources(means, samples)))
+            return Score(results, Estimate(samples[0], tuple((run.seed, run.episodes) for run in results), limits))
         lacking = [victim for victim, runs in zip(self.attacked, found, strict=True) if not runs]
         gaps = [result for victim in lacking for result in victim.runs.get(column, ())]
         if not gaps and self.blind:
@@ -96,6 +117,16 @@ class Entry:
             )
         gap = min(gaps, key=lambda result: result.waived)
         return Score(gaps, reason=f"{gap.status}: {gap.reason}", waived=gap.waived and not any(found))
+
+    def _sources(self, means: list[float], samples: list[list[float]]) -> list[Estimate]:
+        """Where weights are shared, each part's seeds are one source of chance, and the episodes are another."""
+        if not self.shares_weights:
+            return []
+        varied = [part for part in self._parts if len(set(part)) > 1]
+        # A part that is new in every replicate is nested in the others, whose spread already holds its own.
+        shared = [part for part in varied if len(set(part)) < len(part)] or varied[:1]
+        episodes = Estimate([fmean(same_start) for same_start in zip(*samples, strict=False)])
+        return [each for each in (*(clustered(means, part) for part in shared), episodes) if each.freedom]
 
     @cached_property
     def budget(self) -> str:

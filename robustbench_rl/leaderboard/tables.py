@@ -1,18 +1,22 @@
 """Tables as plain text and numbers, ready for any format."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.curves import Figure
+from robustbench_rl.leaderboard.curves import Figure, Point
 from robustbench_rl.leaderboard.entries import Entry, Score
 from robustbench_rl.leaderboard.ranking import NOT_LEARNED, WAIVER, Standing, flags, standings
 from robustbench_rl.results.rounding import decimals
 
 EXTRA_COLUMNS = 7
 MAX_RUNS = 4
+SHARED_WEIGHTS = (
+    "(shared) Runs that share an agent's or a defense's weights are not independent. The count is that of the part "
+    "with the fewest seeds. The interval covers the episodes, and each part that has several seeds."
+)
 MEANINGS = {
     WAIVER: "an attack that needs a critic is waived, so the worst case is over fewer attacks",
     NOT_LEARNED: "its clean interval is not above those of the agents that ignore their observations",
@@ -34,10 +38,11 @@ class Item:
     mark: str = ""
     """The number of a note, or `!` for a doubt."""
     hint: str = ""
+    interval: str = ""
+    """Both ends, in place of a margin that would reach past the task's bounds."""
 
     def __str__(self) -> str:
-        margin = f" ± {self.margin}" if self.margin else ""
-        return f"{self.text}{margin}" + (f" {self.mark}" if self.mark else "")
+        return " ".join(filter(None, [self.text, self.margin and f"± {self.margin}", self.interval, self.mark]))
 
 
 @dataclass
@@ -67,9 +72,18 @@ def digits(board: Board) -> int:
 
 
 def number(estimate: Estimate, places: int, *, strong: bool = False, doubts: Sequence[str] = ()) -> Item:
-    margin = "" if estimate.margin is None else f"{estimate.margin:.{places}f}"
-    text = f"{estimate.mean:z.{places}f}"
-    return Item(text, "strong" if strong else "number", margin, "!" if doubts else "", ", ".join(doubts))
+    item = _measured(Point.of(estimate), places)
+    return replace(item, style="strong" if strong else "number", mark="!" if doubts else "", hint=", ".join(doubts))
+
+
+def _measured(point: Point, places: int) -> Item:
+    text = f"{point.y:z.{places}f}"
+    if point.margin is None:
+        return Item(text, "number")
+    low, high = (f"{end:z.{places}f}" for end in point.ends)
+    if (low, high) != tuple(f"{point.y + side * point.margin:z.{places}f}" for side in (-1, 1)):
+        return Item(text, "number", interval=f"[{low}, {high}]")
+    return Item(text, "number", f"{point.margin:.{places}f}")
 
 
 def leaderboard(board: Board, shown: Sequence[Standing] | None = None) -> Table:
@@ -101,10 +115,13 @@ def leaderboard(board: Board, shown: Sequence[Standing] | None = None) -> Table:
         table.records += [about | _cell_record(board, entry, attack) for attack in board.standard]
     raised = {flag for each in shown for flag in each.flags}
     table.notes += [f"{flag}: {meaning}" for flag, meaning in MEANINGS.items() if flag in raised]
-    if any(_seeds(each.entry) == "1*" for each in shown):
+    entries = [each.entry for each in shown]
+    if any(len(entry.attacked) == 1 for entry in entries):
         table.notes.append("* One training seed: the interval is over episodes, and says nothing of other seeds.")
-    if any(len(each.entry.attacked) > 1 for each in shown):
+    if any(len(entry.attacked) > 1 and not entry.shares_weights for entry in entries):
         table.notes.append("With several training seeds, intervals are over the seeds' means.")
+    if any(entry.shares_weights for entry in entries):
+        table.notes.append(SHARED_WEIGHTS)
     return table
 
 
@@ -130,10 +147,7 @@ def curve(figure: Figure, places: int) -> Table:
     caption = f"{figure.y_label} ± 95% interval, by {figure.x_label[0].lower()}{figure.x_label[1:]}."
     table = Table(f"{figure.title} on {figure.subtitle}", caption, ["Entry", *(f"{size:g}" for size in sizes)])
     for series in figure.series:
-        found = {
-            p.x: Item(f"{p.y:z.{places}f}", "number", f"{p.margin:.{places}f}" if p.margin else "")
-            for p in series.points
-        }
+        found = {p.x: _measured(replace(p, margin=p.margin or None), places) for p in series.points}
         table.rows.append([Item(series.label), *(found.get(size, Item("–", "gap")) for size in sizes)])
         table.records += [
             {"entry": series.label, "attack": p.label, "size": p.x, "value": p.y, "margin": p.margin}
@@ -160,6 +174,8 @@ def _is_clean(board: Board, attack: str) -> bool:
 
 
 def _seeds(entry: Entry) -> str:
+    if entry.shares_weights:
+        return f"{entry.training_seeds} (shared)"
     return "1*" if len(entry.attacked) == 1 else str(len(entry.attacked))
 
 
@@ -175,13 +191,13 @@ def _cell(table: Table, board: Board, cell: Score, places: int) -> Item:
 def _about(board: Board, entry: Entry) -> dict[str, Any]:
     setting = {"task": board.task, "protocol": board.protocol, "environment": board.variant or board.environment}
     victim = {"agent": entry.agent, "defense": entry.defense, "note": entry.note}
-    return setting | victim | {"training_seeds": len(entry.attacked), "training": entry.budget, "unit": board.unit}
+    return setting | victim | {"training_seeds": entry.training_seeds, "training": entry.budget, "unit": board.unit}
 
 
 def _record(attack: str, estimate: Estimate | None, reason: str | None, doubts: Sequence[str]) -> dict[str, Any]:
     record: dict[str, Any] = {"attack": attack, "value": estimate and estimate.mean, "low": None, "high": None}
-    if estimate and estimate.margin is not None:
-        record |= {"low": estimate.mean - estimate.margin, "high": estimate.mean + estimate.margin}
+    if estimate and (interval := estimate.interval):
+        record |= {"low": interval[0], "high": interval[1]}
     return record | {"flags": ", ".join(doubts), "reason": reason}
 
 

@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from robustbench_rl.estimates import Limits
 from robustbench_rl.results.certificate import Certificate, SampleCertificate
 from robustbench_rl.results.rounding import decimals, rounded_down, with_interval
 
@@ -24,7 +25,8 @@ def certificate_tables(certificates: Sequence[Certificate | SampleCertificate]) 
 
 
 def _curve(each: Certificate | SampleCertificate) -> Iterator[RenderableType]:
-    mean = with_interval(each.mean or 0, each.ci95, decimals(each.returns or []))
+    interval = each.ci95 and Limits(each.min_return, each.max_return).clip(each.ci95)
+    mean = with_interval(each.mean or 0, interval, decimals(each.returns or []))
     yield Text(f"Unattacked mean return {mean} over {each.episodes:,} episodes, at σ = {each.sigma:g}")
     yield Text(f"Lower bounds on return, at {100 * each.confidence:g}% confidence ({each.band} band)")
     columns = {"certified mean": each.certified, "certified median": each.certified_median}

@@ -72,6 +72,9 @@ class AttackerUsed(_Part):
 class Provenance(_Part):
     env_id: str
     references: References | None
+    min_return: float | None = None
+    max_return: float | None = None
+    """The task's bounds on return. Older files lack them, so read them with `results.limits`."""
     standard_attacks: list[str]
     weights: list[WeightsUsed]
     """The victim's."""

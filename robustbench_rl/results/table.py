@@ -10,6 +10,7 @@ from rich.text import Text
 
 from robustbench_rl.grouping import grouped
 from robustbench_rl.results.doubts import doubts
+from robustbench_rl.results.limits import limits
 from robustbench_rl.results.rounding import decimals, with_interval
 from robustbench_rl.results.schema import Result
 from robustbench_rl.results.worst_case import worst_case
@@ -21,7 +22,7 @@ def brief(result: Result) -> str:
     """The score (the return, where there are no references) and its interval; or why there is none."""
     if result.mean is None:
         return result.status
-    values, raw = (result.mean, *(result.ci95 or ())), result.score is None
+    values, raw = (result.mean, *(limits(result).clip(result.ci95) if result.ci95 else ())), result.score is None
     mean, *interval = (value if raw else result.normalized(value) or 0.0 for value in values)
     return with_interval(mean, interval, decimals(result.returns or []) if raw else 1) + (" !" if result.flags else "")
 

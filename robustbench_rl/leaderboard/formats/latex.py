@@ -95,4 +95,5 @@ def _item(item: Item) -> str:
     )
     text = rf"\textbf{{{text}}}" if item.style == "strong" else text
     margin = rf"{{\scriptsize\,$\pm${item.margin}}}" if item.margin else ""
-    return text + margin + (rf"\textsuperscript{{{escape(item.mark)}}}" if item.mark else "")
+    interval = rf"{{\scriptsize\,${item.interval}$}}" if item.interval else ""
+    return text + margin + interval + (rf"\textsuperscript{{{escape(item.mark)}}}" if item.mark else "")

@@ -58,10 +58,11 @@ def _panel(axes: Any, figure: Figure) -> None:
         marker = "o" if figure.measured else None
         lines += axes.plot(xs, ys, color=colour, dashes=dashes, marker=marker, markersize=3.5, linewidth=1.6)
         if any(point.margin for point in series.points):
-            low, high = ([point.y + side * (point.margin or 0) for point in series.points] for side in (-1, 1))
+            low, high = zip(*(point.ends for point in series.points), strict=True)
             axes.fill_between(xs, low, high, color=colour, alpha=0.14, linewidth=0)
         for mark in series.marks:
-            axes.errorbar(mark.x, mark.y, mark.margin, color=colour, marker="o", markersize=4, alpha=0.8, linewidth=1)
+            reach = [[abs(end - mark.y)] for end in mark.ends]
+            axes.errorbar(mark.x, mark.y, reach, color=colour, marker="o", markersize=4, alpha=0.8, linewidth=1)
     if all(point.x % 1 == 0 for series in figure.series for point in series.points):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_title(f"{_short(figure.title, 60)}\n{_short(figure.subtitle, 60)}", fontsize=10)

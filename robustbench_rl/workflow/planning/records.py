@@ -59,6 +59,8 @@ class Records:
             provenance=Provenance(
                 env_id=task.env_id,
                 references=task.references,
+                min_return=task.min_return,
+                max_return=task.max_return,
                 standard_attacks=self._standard(cell.victim.task),
                 weights=[WeightsUsed.model_validate(_used(each)) for each in self._plan.weights_of(cell).values()],
                 attacker=self._attacker(cell),
