@@ -4,8 +4,9 @@ import math
 from typing import Any, TypeVar
 
 from robustbench_rl.errors import InputError
-from robustbench_rl.estimates import Estimate
+from robustbench_rl.estimates import Estimate, Limits
 from robustbench_rl.registry.component import Component
+from robustbench_rl.registry.specs import parse, spell
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import Result
 from robustbench_rl.workflow.planning.catalog import Catalog, only
@@ -27,14 +28,14 @@ def recorded_task(result: Result, catalog: Catalog, *, trust: bool) -> TaskChoic
     return _cleared(only(catalog.tasks(result.task), "task"), trust)
 
 
-def recorded_cell(result: Result, catalog: Catalog, *, trust: bool, episodes: int | None = None) -> Cell:
+def recorded_cell(result: Result, catalog: Catalog, *, trust: bool) -> Cell:
     if result.provenance.live:
         raise InputError("it was scored from a live object, which no spec can rebuild")
     Grid.of(seed=result.seed, episodes=result.episodes)
     task = recorded_task(result, catalog, trust=trust)
     victim = catalog.victim(task, result.agent, result.defense)
     attack = only(catalog.attacks(result.attack, task.built), "attack")
-    cell = Cell(victim, attack, result.protocol, result.seed, min(result.episodes, episodes or result.episodes))
+    cell = Cell(victim, attack, result.protocol, result.seed, result.episodes)
     for part in cell.components:
         _cleared(part, trust)
     if (revisions := cell.by_role(lambda part: part.plugin.revision)) != result.revisions:
@@ -54,6 +55,8 @@ def unsound(result: Result) -> str | None:
     threat = result.threat
     if not _same(result.ci95, Estimate(result.returns).interval):
         return "its interval does not follow from its returns"
+    if problem := _against_specs(result):
+        return problem
     if threat.kind in ("bounded", "mask", "none"):
         limit = threat.size + ROUNDING * (1 + threat.size) * (1 if threat.units == "raw" else 100)
         if threat.max_used is None or threat.max_used > limit:
@@ -66,6 +69,54 @@ def unsound(result: Result) -> str | None:
     return None
 
 
+def _against_specs(result: Result) -> str | None:
+    """A key that a spec gives one value, and `configs` another. This needs no component, so it holds for any result."""
+    for role in ("task", "agent", "defense", "attack"):
+        spec, configs = getattr(result, role), _links(result, role)
+        try:
+            links = parse(spec, chain=role == "defense")
+        except InputError as error:
+            return str(error)
+        for link, config in zip(links, configs, strict=False):
+            for key, (written, *_) in link.values.items():
+                if key in config and spell("", {key: config[key]}) != spell("", {key: written}):
+                    return f"its configs give the {role} {key}={config[key]}, and its spec gives {written}"
+    return None
+
+
+def _against_components(stored: Result, expected: Result) -> str | None:
+    """A file may lack a key that a component has gained since."""
+    for role in expected.configs:
+        ours, theirs = _links(expected, role), _links(stored, role)
+        if len(ours) != len(theirs):
+            return f"its configs do not describe its {role}"
+        for right, claimed in zip(ours, theirs, strict=True):
+            if key := next((key for key in right if claimed.get(key, right[key]) != right[key]), None):
+                return f"its configs give the {role} {key}={claimed[key]}, and its spec gives {right[key]}"
+    return None
+
+
+def _links(result: Result, role: str) -> list[dict[str, Any]]:
+    configs = result.configs.get(role, [])
+    return configs if isinstance(configs, list) else [configs]
+
+
+def recorded_bounds(result: Result) -> Limits:
+    return Limits(result.provenance.min_return, result.provenance.max_return)
+
+
+def false_weights(stored: Result, expected: Result) -> str | None:
+    """What a result says about its weights, and their cards say otherwise."""
+    ours, theirs = expected.provenance.weights, stored.provenance.weights
+    if len(ours) != len(theirs):
+        return f"it names {len(theirs)} sets of weights, and its specs need {len(ours)}"
+    for card, claimed in zip(ours, theirs, strict=True):
+        for name in ("sha256", "seed", "steps", "budget"):
+            if (right := getattr(card, name)) != (wrong := getattr(claimed, name)):
+                return f"its weights' {name} should be {right}, not {wrong}. Run it again with those that are here"
+    return None
+
+
 def differences(stored: Result, expected: Result) -> str | None:
     """What a result says about its cell, and the installed components say otherwise."""
 
@@ -75,8 +126,11 @@ def differences(stored: Result, expected: Result) -> str | None:
         return rules | specs | {"threat": result.threat.model_dump(exclude={"scale", "max_used"})}
 
     ours, theirs = claims(expected), claims(stored)
-    name = next((name for name in ours if ours[name] != theirs[name]), None)
-    return name and f"its {name.replace('_', ' ')} should be {ours[name]}, not {theirs[name]}"
+    if name := next((name for name in ours if ours[name] != theirs[name]), None):
+        return f"its {name.replace('_', ' ')} should be {ours[name]}, not {theirs[name]}"
+    if recorded_bounds(stored) not in (Limits(), bounds := recorded_bounds(expected)):
+        return f"its bounds on return should be {tuple(bounds)}, not {tuple(recorded_bounds(stored))}"
+    return _against_components(stored, expected)
 
 
 def _same(stored: Any, computed: Any) -> bool:

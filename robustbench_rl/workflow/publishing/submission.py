@@ -5,16 +5,28 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robustbench_rl.errors import InputError
+from robustbench_rl.estimates import Limits
 from robustbench_rl.files import require_writable
+from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard.boards import boards
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import Result
 from robustbench_rl.results.store import ResultStore, read_all
 from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.workflow.planning.cells import Cell
 from robustbench_rl.workflow.planning.certifying import Question
 from robustbench_rl.workflow.planning.plan import Plan
 from robustbench_rl.workflow.planning.records import Records
-from robustbench_rl.workflow.publishing.recorded import NamesCode, differences, recorded_cell, recorded_task, unsound
+from robustbench_rl.workflow.publishing.plausibility import implausible, out_of_bounds, usual
+from robustbench_rl.workflow.publishing.recorded import (
+    NamesCode,
+    differences,
+    false_weights,
+    recorded_bounds,
+    recorded_cell,
+    recorded_task,
+    unsound,
+)
 
 SEED = 0
 # A task's own episode count is enough too, where it is lower.
@@ -42,8 +54,10 @@ def submit(places: Sequence[Path], to: Path, *, dry_run: bool) -> Submission:
     existing = results if same_folder else list(read_all([to], problems.append)) if to.is_dir() else []
     taken = {store.path(result.cell_identity, scored=result.status == "ok"): result for result in existing}
     new: dict[Path, Result] = {}
+    by_task = grouped([*existing, *results], lambda result: result.task)
+    seen = {task: [value for each in members for value in usual(each)] for task, members in by_task.items()}
     for result in results:
-        if problem := _problem(result, catalog):
+        if problem := _problem(result, catalog) or implausible(result, seen[result.task]):
             problems.append(f"{result.label}: {problem}")
         path = store.path(result.cell_identity, scored=result.status == "ok")
         if (there := taken.get(path, new.get(path))) is None:
@@ -68,15 +82,20 @@ def _problem(result: Result, catalog: Catalog) -> str | None:
         return f"it failed ({result.reason}). Run it again"
     if result.seed != SEED:
         return f"its evaluation seed is {result.seed}. Published results use {SEED}, so that none is a lucky one"
-    if result.returns and (problem := unsound(result)):
+    if result.returns and (problem := unsound(result) or out_of_bounds(result.returns, recorded_bounds(result))):
         return problem
     enough = ENOUGH_UNSEEN
     try:
         task = recorded_task(result, catalog, trust=False).built
         enough = min(ENOUGH_EPISODES[result.kind], task.episodes if result.kind == "run" else task.certificate_episodes)
+        if result.returns and (problem := out_of_bounds(result.returns, Limits(task.min_return, task.max_return))):
+            return problem
         cell = recorded_cell(result, catalog, trust=False)
         asked = Question(band=result.band, confidence=result.confidence) if isinstance(result, Certificate) else None
-        if problem := differences(result, Records(Plan.of([cell], asked)).unscored(cell)):
+        plan = Plan.of([cell], asked)
+        if problem := differences(result, expected := Records(plan).unscored(cell)):
+            return problem
+        if result.returns and (problem := _unchecked_weights(plan, cell) or false_weights(result, expected)):
             return problem
         if result.unmet != [*cell.unmet] and not asked:
             return f"it says that {result.unmet or 'nothing'} is lacking, and that should be {[*cell.unmet]}"
@@ -86,6 +105,14 @@ def _problem(result: Result, catalog: Catalog) -> str | None:
         return str(error)
     if result.returns and result.episodes < enough:
         return f"it has {result.episodes} episodes, and needs at least {enough}"
+    return None
+
+
+def _unchecked_weights(plan: Plan, cell: Cell) -> str | None:
+    if obstacle := plan.obstacle(cell):
+        return f"it has scores, but its cell cannot be run: {obstacle.reason}"
+    if missing := next((each for each in cell.victim.trainings if each.key not in plan.weights_of(cell)), None):
+        return f"the weights of {missing.label} are not here, so its hash cannot be checked. Put them in the zoo"
     return None
 
 

@@ -4,14 +4,15 @@ import math
 import random
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
 from robustbench_rl.errors import InputError
-from robustbench_rl.estimates import LEVEL, Estimate, critical
+from robustbench_rl.estimates import LEVEL, Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.progress import Reporter
 from robustbench_rl.results.certificate import Certificate
@@ -24,10 +25,11 @@ from robustbench_rl.workflow.planning.cells import Cell
 from robustbench_rl.workflow.planning.certifying import Question
 from robustbench_rl.workflow.planning.grid import Checked
 from robustbench_rl.workflow.planning.plan import Plan
-from robustbench_rl.workflow.publishing.recorded import differences, recorded_cell, unsound
+from robustbench_rl.workflow.publishing import agreement
+from robustbench_rl.workflow.publishing.plausibility import implausible, out_of_bounds, usual
+from robustbench_rl.workflow.publishing.recorded import differences, recorded_bounds, recorded_cell, unsound
 
-POWER = 0.8
-NEGLIGIBLE = 0.005  # a gap under this share of the mean is put down to another machine's rounding
+_NO_ARITHMETIC = frozenset({"robustbench-rl", "python"})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +39,7 @@ class Verdict:
     status: Literal["agrees", "disagrees", "unverified"]
     reason: str | None = None
     episodes: int | None = None
-    """How many were compared."""
+    """How many the means are over."""
     stored_mean: float | None = None
     rerun_mean: float | None = None
     detectable: float | None = None
@@ -68,50 +70,82 @@ class Verification(Checked):
                 cells[place] = self._cell(result, catalog, resources.train)
             except InputError as error:
                 verdicts[place] = Verdict(result=result, status="unverified", reason=str(error))
+        by_task = grouped(results, lambda result: result.task)
+        seen = {task: [value for each in members for value in usual(each)] for task, members in by_task.items()}
         with tempfile.TemporaryDirectory() as folder:
             for question, places in grouped(cells, lambda place: _question(chosen[place])).items():
                 plan = Plan.of(
                     [cells[p] for p in places], question and Question(band=question[0], confidence=question[1])
                 )
                 for place, fresh in zip(places, Runner(plan, Path(folder), resources, reporter).run(), strict=True):
-                    verdicts[place] = _compare(chosen[place], fresh, LEVEL / len(cells))
+                    stored = chosen[place]
+                    verdicts[place] = self._compare(stored, fresh, cells[place], seen[stored.task], LEVEL / len(cells))
         return [verdicts[place] for place in range(len(chosen))]
 
     def _cell(self, result: Result, catalog: Catalog, may_train: bool) -> Cell:
-        cell = recorded_cell(result, catalog, trust=self.trust, episodes=self.episodes)
+        cell = recorded_cell(result, catalog, trust=self.trust)
         if missing := not may_train and next(iter(Plan.of([cell]).missing), None):
             raise InputError(f"there are no weights for {missing.label}. Install them, or train them with --train")
+        if self.episodes:
+            from robustbench_rl.workflow.publishing.jitter import batch_size
+
+            size = batch_size(cell, result.provenance.device)
+            return replace(cell, episodes=min(cell.episodes, size * math.ceil(self.episodes / size)))
         return cell
+
+    def _compare(self, stored: Result, fresh: Result, cell: Cell, seen: list[float], level: float) -> Verdict:
+        if not (stored.returns and fresh.returns):
+            return Verdict(result=stored, status="unverified", reason=f"its rerun {fresh.status}: {fresh.reason}")
+        if problem := differences(stored, fresh):
+            return Verdict(result=stored, status="disagrees", reason=problem)
+        old, new = (Estimate(each[: fresh.episodes][: self.episodes]) for each in (stored.returns, fresh.returns))
+        gap, others = agreement.gap(old, new, level), _other_inputs(stored, fresh)
+        problem = out_of_bounds(stored.returns, recorded_bounds(fresh))
+        problem = problem or agreement.edited(stored.returns, fresh.returns, partial(_unexplained, cell, stored, fresh))
+        problem = problem or implausible(stored, [*seen, *fresh.returns])
+        if gap.problem and not problem and not old.freedom:
+            return Verdict(result=stored, status="unverified", reason="one episode differs, and cannot be tested")
+        notes = [problem := problem or gap.problem]
+        if not problem and (count := len(agreement.changed(stored.returns, fresh.returns))):
+            notes.append(f"{count:,} of {fresh.episodes:,} returns differ, as they may on another machine")
+        if others:
+            notes.append(f"the {' and '.join(others)} here are not those that it names")
+        return Verdict(
+            result=stored,
+            status="disagrees" if problem else "agrees",
+            reason="; ".join(filter(None, notes)) or None,
+            episodes=len(new.values),
+            stored_mean=old.mean,
+            rerun_mean=new.mean,
+            detectable=gap.detectable,
+        )
 
 
 def _question(result: Result) -> tuple[Literal["order", "dkw", "clopper-pearson"], float] | None:
     return (result.band, result.confidence) if isinstance(result, Certificate) else None
 
 
-def _compare(stored: Result, fresh: Result, level: float) -> Verdict:
-    """A paired t-test: both start from the same states, and on one machine they are equal."""
-    if not (stored.returns and fresh.returns):
-        return Verdict(result=stored, status="unverified", reason=f"its rerun {fresh.status}: {fresh.reason}")
-    if problem := differences(stored, fresh):
-        return Verdict(result=stored, status="disagrees", reason=problem)
-    old, new = Estimate(stored.returns[: fresh.episodes]), Estimate(fresh.returns)
-    gap, freedom, floor = old.minus(new), fresh.episodes - 1, NEGLIGIBLE * abs(new.mean)
-    if not freedom and abs(gap.mean) > floor:
-        return Verdict(result=stored, status="unverified", reason="its one episode differs, and one cannot be tested")
-    threshold = critical(freedom, level) * gap.error if freedom else 0
-    blur = critical(freedom, 2 * (1 - POWER)) * gap.error if freedom else 0
+def _unexplained(cell: Cell, stored: Result, fresh: Result, equal: list[int], changed: list[int]) -> int | None:
+    """A changed episode that another machine would not have changed."""
+    from robustbench_rl.workflow.publishing.jitter import first_stable, rounds_alike
+
+    if rounds_alike(cell, fresh, equal):
+        return changed[0]
+
+    def setting(result: Result) -> object:
+        made = result.provenance
+        return made.device, {name: v for name, v in made.versions.items() if name not in _NO_ARITHMETIC}
+
+    # Other weights, libraries or devices can change more than rounding does, so with those no episode is sure.
+    same = setting(stored) == setting(fresh) and not _other_inputs(stored, fresh)
+    return first_stable(cell, fresh, changed) if same else None
+
+
+def _other_inputs(stored: Result, fresh: Result) -> list[str]:
     others = ["weights"] if _hashes(stored) != _hashes(fresh) else []
-    others += ["files"] if stored.provenance.files != fresh.provenance.files else []
-    return Verdict(
-        result=stored,
-        status="agrees" if abs(gap.mean) <= max(threshold, floor) else "disagrees",
-        reason=f"the {' and '.join(others)} here are not those that it names" if others else None,
-        episodes=fresh.episodes,
-        stored_mean=old.mean,
-        rerun_mean=new.mean,
-        detectable=max(threshold, floor) + blur,
-    )
+    return others + (["files"] if stored.provenance.files != fresh.provenance.files else [])
 
 
 def _hashes(result: Result) -> list[str]:
-    return [used.sha256 for used in result.provenance.weights]
+    made = result.provenance
+    return [used.sha256 for used in made.weights] + ([made.attacker.sha256] if made.attacker else [])

@@ -7,8 +7,9 @@ from scipy import stats
 
 import robustbench_rl
 from helpers import cli, cli_json, run, score
-from made_up import result, stored
-from robustbench_rl.workflow.publishing.verification import _compare
+from made_up import stored
+from robustbench_rl.estimates import Estimate
+from robustbench_rl.workflow.publishing import agreement
 
 
 def rewrite(change, pattern="*.json"):
@@ -61,6 +62,10 @@ def provenance(**changes):
     [
         (provenance(standard_attacks=["none"]), "standard attacks should be"),
         (provenance(blind=True), "blind should be"),
+        (provenance(max_return=50.0), "bounds on return should be"),
+        (lambda r: r.updated(configs=r.configs | {"attack": r.configs["attack"] | {"eps": 0.9}}), "eps=0.9"),
+        (lambda r: r.updated(configs=r.configs | {"agent": r.configs["agent"] | {"gain": 9.0}}), "gain=9.0"),
+        (lambda r: r.updated(configs=r.configs | {"defense": []}), "do not describe its defense"),
         (lambda r: r.updated(ci95=(r.mean, r.mean)), "interval does not follow"),
         (lambda r: r.updated(threat=r.threat.model_copy(update={"eps": 0.5})), "threat should be"),
         (lambda r: r.updated(threat=r.threat.model_copy(update={"max_used": 0.5})), "past its budget"),
@@ -72,6 +77,40 @@ def test_edited_claims_are_caught_by_both_commands(change, reason):
     assert reason in rejected()
     (verdict,) = cli_json("verify results --jobs 1", status=1)
     assert verdict["status"] == "disagrees" and reason in verdict["reason"]
+
+
+def one_return(value):
+    return lambda each: each.scored([value(each.returns[0]), *each.returns[1:]])
+
+
+@pytest.mark.parametrize("recorded", [{}, {"min_return": None, "max_return": None}])
+@pytest.mark.parametrize(("value", "reason"), [(2, "maximum of 1"), (-1, "floor of 0")])
+def test_returns_outside_the_tasks_bounds_are_refused(recorded, value, reason):
+    run(agent="threshold", attack="none")
+    rewrite(lambda each: one_return(lambda _: value)(provenance(**recorded)(each)))
+    assert reason in rejected() and reason in cli_json("verify results --jobs 1", status=1)[0]["reason"]
+
+
+def test_an_implausible_return_is_refused():
+    run(agent="homing")
+    rewrite(one_return(lambda _: 500.0), "homing_none_none*")
+    assert "episode 1, 500, is implausible" in rejected()
+
+
+@pytest.mark.parametrize("claim", [{"sha256": "0" * 64}, {"seed": 7}])
+def test_false_claims_about_weights_are_refused(claim):
+    run(task="point", agent="drift:steps=2,validations=1", attack="none")
+    assert "weights" not in rejected()
+    rewrite(lambda each: provenance(weights=[each.provenance.weights[0].model_copy(update=claim)])(each))
+    assert f"its weights' {next(iter(claim))} should be" in rejected()
+    Path("home").rename("gone")
+    assert "hash cannot be checked" in rejected()
+
+
+def test_configs_are_checked_without_the_code_that_a_result_names():
+    configs = {"agent": {"factory": "other.py:make"}}
+    stored([score(agent="homing", out="elsewhere").updated(agent="python:factory=mine.py:make", configs=configs)])
+    assert "its spec gives mine.py:make" in rejected()
 
 
 def test_verify_catches_a_fifth_more_return():
@@ -98,18 +137,16 @@ def test_the_level_is_shared_and_the_detectable_gap_is_found_four_times_in_five(
     rng = np.random.default_rng(0)
 
     def verdicts(gap, level):
-        pairs = ([result("a", "none", [*rng.normal(mean, 10, 20)]) for mean in (100 + gap, 100)] for _ in range(300))
-        return [_compare(*pair, level) for pair in pairs]
+        pairs = ([Estimate([*rng.normal(mean, 10, 20)]) for mean in (100 + gap, 100)] for _ in range(300))
+        return [agreement.gap(*pair, level) for pair in pairs]
 
     honest = verdicts(0, 0.05)
-    assert stats.binomtest(sum(each.status == "disagrees" for each in honest), 300, 0.05).pvalue > 0.01
+    assert stats.binomtest(sum(bool(each.problem) for each in honest), 300, 0.05, "greater").pvalue > 0.05
     detectable = np.mean([each.detectable for each in honest])
-    assert np.mean([each.status == "disagrees" for each in verdicts(detectable, 0.05)]) == pytest.approx(0.8, abs=0.08)
+    assert np.mean([bool(each.problem) for each in verdicts(detectable, 0.05)]) == pytest.approx(0.8, abs=0.08)
 
-    levels = []
-    monkeypatch.setattr(
-        "robustbench_rl.workflow.publishing.verification._compare", lambda a, b, level: levels.append(level)
-    )
+    levels, gap = [], agreement.gap
+    monkeypatch.setattr(agreement, "gap", lambda a, b, level: levels.append(level) or gap(a, b, level))
     run(agent="homing:gain=1,gain=2,gain=3,gain=4", attack="none")
     robustbench_rl.verify("results", jobs=1)
     assert levels == [0.05 / 4] * 4

@@ -1,0 +1,54 @@
+"""Whether stored returns agree with those of a rerun from the same starts."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from robustbench_rl.estimates import Estimate, critical, signed_rank_p
+
+POWER = 0.8
+NEGLIGIBLE = 0.005  # a gap under this share of the mean is put down to another machine's rounding
+
+
+def changed(stored: Sequence[float], rerun: Sequence[float]) -> list[int]:
+    """The episodes whose returns differ by more than their last digits."""
+    pairs = enumerate(zip(stored, rerun, strict=False))
+    return [i for i, (old, new) in pairs if not math.isclose(old, new, rel_tol=1e-9, abs_tol=1e-9)]
+
+
+def edited(
+    stored: Sequence[float], rerun: Sequence[float], unexplained: Callable[[list[int], list[int]], int | None]
+) -> str | None:
+    """Where most returns repeat exactly, one that does not.
+
+    `unexplained` gets the equal and the changed episodes, and gives a change that rounding cannot have made.
+    """
+    equal = [i for i, (old, new) in enumerate(zip(stored, rerun, strict=False)) if old == new]
+    others = changed(stored, rerun)
+    episode = unexplained(equal, others) if others and 2 * len(equal) >= len(rerun) else None
+    if episode is None:
+        return None
+    return (
+        f"{len(equal):,} of {len(rerun):,} returns repeat exactly, "
+        f"but episode {episode + 1} gives {rerun[episode]:.10g}, not the stored {stored[episode]:.10g}"
+    )
+
+
+@dataclass(frozen=True)
+class Gap:
+    problem: str | None
+    detectable: float
+    """The smallest gap in mean return that would be found four times in five."""
+
+
+def gap(stored: Estimate, rerun: Estimate, level: float) -> Gap:
+    """A paired t-test and a signed-rank test, which share the level. One outlier can blunt only the first."""
+    differences, floor = stored.minus(rerun), NEGLIGIBLE * abs(rerun.mean)
+    freedom, error = differences.freedom, differences.error
+    threshold = max(floor, critical(freedom, level / 2) * error if freedom else 0)
+    problem = None
+    if abs(differences.mean) > threshold:
+        problem = "the means differ by more than chance explains"
+    elif signed_rank_p([value for value in differences.values if abs(value) > floor]) < level / 2:
+        problem = "its returns lie on one side of the rerun's more often than chance explains"
+    return Gap(problem, threshold + (critical(freedom, 2 * (1 - POWER)) * error if freedom else 0))
