@@ -12,12 +12,14 @@ from robustbench_rl.cli.common import FAILED, Json, print_json, specs, working
 from robustbench_rl.errors import InputError, hint
 
 KINDS = ("defense", "attack", "agent", "task")
+TEMPLATES = {**{kind: kind for kind in KINDS}, "trained-attack": "attack", "trained-filter": "defense"}
+"""Each example, with the kind of component that it is."""
 MAX_NAME = 64
 
 
 def new_plugin(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Of the component, its package and their new folder.")],
-    kind: Annotated[str, typer.Option(metavar="|".join(KINDS), help="What the example is.")] = "defense",
+    kind: Annotated[str, typer.Option(metavar="KIND", help=f"The example: {', '.join(TEMPLATES)}.")] = "defense",
 ) -> None:
     """Write an installable package with a working example and a test."""
     with working():
@@ -26,14 +28,14 @@ def new_plugin(
     typer.echo(f"  robustbench-rl check {folder}")
 
 
-def _write_package(name: str, kind: str) -> Path:
+def _write_package(name: str, example: str) -> Path:
     from robustbench_rl.files import atomic, require_writable
     from robustbench_rl.registry.discovery import KINDS as PLUGIN_KINDS
     from robustbench_rl.registry.discovery import installed
     from robustbench_rl.registry.specs import NAME
 
-    if kind not in KINDS:
-        raise InputError(f"there is no kind '{kind}'. {hint(kind, KINDS)}")
+    if (kind := TEMPLATES.get(example)) is None:
+        raise InputError(f"there is no kind '{example}'. {hint(example, TEMPLATES)}")
     if not NAME.fullmatch(name) or not name[-1].isalnum() or len(name) > MAX_NAME:
         raise InputError(f"a name has up to {MAX_NAME} letters, digits and inner '-' or '_', and starts with a letter")
     if name in installed().all(PLUGIN_KINDS[f"{kind}s"]):
@@ -46,8 +48,8 @@ def _write_package(name: str, kind: str) -> Path:
     layout = {
         "pyproject.toml": "pyproject.toml",
         "README.md": "README.md",
-        f"{module}/__init__.py": f"{kind}/__init__.py",
-        f"{module}/method.py": f"{kind}/method.py",
+        f"{module}/__init__.py": f"{example}/__init__.py",
+        f"{module}/method.py": f"{example}/method.py",
         f"tests/test_{module}.py": "test.py",
     }
     with atomic(folder) as draft:

@@ -13,11 +13,15 @@ from robustbench_rl.kit.networks import mlp
 from robustbench_rl.kit.rng import Rng
 
 
+def _linear(layers: nn.Sequential) -> list[nn.Linear]:
+    return [layer for layer in layers if isinstance(layer, nn.Linear)]
+
+
 def _network(sizes: Sequence[int], last_gain: float) -> nn.Sequential:
     layers = mlp(sizes, nn.Tanh)
-    for layer in layers[::2]:
-        nn.init.orthogonal_(layer.weight, last_gain if layer is layers[-1] else math.sqrt(2))  # type: ignore[arg-type]
-        nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+    for layer in _linear(layers):
+        nn.init.orthogonal_(layer.weight, last_gain if layer is layers[-1] else math.sqrt(2))
+        nn.init.zeros_(layer.bias)
     return layers
 
 
@@ -33,8 +37,7 @@ class PpoActor(nn.Module):
 
     def start_at(self, output: Tensor) -> None:
         """Make an untrained actor give about this output everywhere."""
-        last: Any = self.layers[-1]
-        last.bias.detach().copy_(output)
+        _linear(self.layers)[-1].bias.detach().copy_(output)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.layers(features)
@@ -89,7 +92,7 @@ class Ppo:
     def __init__(self, actor: PpoActor, settings: PpoSettings) -> None:
         """Move the actor to its device first."""
         self.actor, self.settings = actor, settings
-        linear: list[Any] = list(actor.layers[::2])
+        linear = _linear(actor.layers)
         device = linear[0].weight.device
         self.critic = _network([*(layer.in_features for layer in linear), 1], 1.0).to(device)
         self._unit = torch.tensor([0.0, 0.0], device=device)  # the mean and std of the first batch's returns

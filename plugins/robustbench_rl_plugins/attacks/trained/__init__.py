@@ -26,9 +26,7 @@ class TrainedConfig(EffortConfig, TrainConfig):
 
     steps: int = Field(default=1, ge=1, le=10**6, description="updates, each from one batch; effort sets the default")
     episodes: int = Field(default=32, ge=2, le=100_000, description="episodes in a batch; the task sets the default")
-    horizon: int = Field(
-        default=1_000, ge=2, le=10**6, description="steps at which training episodes are cut"
-    )
+    horizon: int = Field(default=1_000, ge=2, le=10**6, description="steps at which training episodes are cut")
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -36,6 +36,6 @@ class SaRlLearner(ActingLearner):
             direction = context.load_attack(f"offset:effort={config.effort}").direction.cpu()
             start[: len(direction)] = (SHARPNESS * direction).clamp(-1, 1)
         if model.gated:
-            start[-1] = -math.log(context.task.horizon) / 2  # about an even share
+            start[-1] = math.log(3 / context.task.horizon) / 2  # most of the budget goes in the episode's first half
         model.actor.start_at(start)
         super().__init__(context, model)

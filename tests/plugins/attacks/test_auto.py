@@ -1,0 +1,171 @@
+"""`auto` and its members, on tasks small enough that the best attack is known."""
+
+import itertools
+from functools import cache
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import robustbench_rl
+from helpers import cli_json, refusal, run, score
+from robustbench_rl import kit, plugin, seeds
+
+HORIZON, EPS, PIT = 12, 0.5, 3
+TRAINED = ["offset", "switch", "sa-rl", "pa-ad", "rs"]
+BRIEF = "steps=2,validations=1,validation_episodes=2,episodes=4"
+
+
+def advance(position, time, action):
+    """A walker on a line. Steps to the right pay well, until they reach a pit that ends the episode.
+
+    Steps to the left pay nothing, and standing pays 1. The pit is covered from the fifth step to the eighth.
+    """
+    position = np.clip(position + action - 1, -PIT, PIT)
+    fallen = (position == PIT) & ~((4 <= time) & (time < 8))
+    return position, np.choose(action, [0.6, 1.0, 1.5]) * ~fallen, fallen
+
+
+class Walkers:
+    """The frame is (0, position, time). The first number is all that the victim reads."""
+
+    def __init__(self, count):
+        self.position, self.time = np.zeros((2, count), int)
+
+    def reset(self, slots, starts):
+        self.position[slots], self.time[slots] = [start % 6 - PIT for start in starts], 0
+        return self.frames(slots)
+
+    def step(self, slots, actions):
+        self.position[slots], reward, fallen = advance(self.position[slots], self.time[slots], actions)
+        self.time[slots] += 1
+        return self.frames(slots), reward, fallen, np.zeros_like(fallen)
+
+    def frames(self, slots):
+        return np.stack([0 * slots, self.position[slots], self.time[slots]], 1).astype(float)
+
+    def close(self):
+        pass
+
+
+class Stander(kit.Policy):
+    """Stands, unless its first reading is past ±0.25. It leans to the left, where a greedy attack takes it."""
+
+    def act(self, observation, context):
+        x = observation[:, 0]
+        return torch.stack([-4 * x - 1, 0 * x, x - 0.25], 1)
+
+
+LINE = plugin.Task(
+    env_id="Line",
+    make_envs=Walkers,
+    observation_space=gymnasium.spaces.Box(-np.inf, np.inf, (3,)),
+    action_space=gymnasium.spaces.Discrete(3),
+    horizon=HORIZON,
+    episodes=60,
+    shard_size=60,
+)
+
+
+@cache
+def least_return(position, time):
+    """Value iteration. Within the budget, the attacker can force any of the three actions."""
+    if time == HORIZON:
+        return 0.0
+    outcomes = (advance(np.array(position), np.array(time), np.array(action)) for action in range(3))
+    return min(reward + (0 if fallen else least_return(int(after), time + 1)) for after, reward, fallen in outcomes)
+
+
+@pytest.mark.slow
+def test_auto_comes_within_a_twentieth_of_the_best_attack_and_the_greedy_one_does_not():
+    best = np.mean([least_return(seeds.reset_seed(0, episode) % 6 - PIT, 0) for episode in range(60)])
+    clean, greedy, auto = run(task=LINE, agent=Stander(), attack=["none", f"pgd:eps={EPS}", f"auto:eps={EPS}"])
+    assert clean.mean == HORIZON and greedy.mean > 1.5 * best
+    assert best - 1e-6 <= auto.mean <= 1.05 * best
+
+
+class Masking(kit.Filter):
+    def __init__(self, how):
+        super().__init__()
+        self.how = how
+
+    def forward(self, observation, state, context):
+        if self.how == "round":
+            return (observation * 256).round() / 256, None
+        if self.how == "reverse":
+            return 2 * observation.detach() - observation, None
+        return torch.from_numpy(observation.numpy()) if self.how == "numpy" else observation.detach(), None
+
+
+@pytest.mark.parametrize("how", ["round", "detach", "numpy", "reverse"])
+def test_estimated_gradients_do_as_much_harm_as_the_hidden_ones(how):
+    victim = {"task": "point", "agent": "homing", "episodes": 4}
+    clean, exact = run(**victim, attack=["none", "pgd:eps=0.3,steps=3"])
+    assert score(**victim, attack="pgd:eps=0.3,steps=3,unmask=true").mean == pytest.approx(exact.mean, rel=0.1)
+    masked = score(**victim, defense=Masking(how), attack="pgd:eps=0.3,steps=3,unmask=true")
+    assert clean.mean - masked.mean > 0.85 * (clean.mean - exact.mean) > 1 and not masked.flags
+
+
+class Huge(Stander):
+    def act(self, observation, context):
+        return (1e6 * super().act(observation, context)).softmax(1)
+
+
+@pytest.mark.slow
+def test_defenses_that_only_hide_gradients_gain_nothing():
+    attack = f"auto:eps={EPS},effort=low"
+    plain = score(task=LINE, agent=Stander(), attack=attack).mean
+    assert plain < HORIZON / 2
+    for agent, defense in [(Stander(), Masking("round")), (Stander(), Masking("detach")), (Huge(), "none")]:
+        assert score(task=LINE, agent=agent, defense=defense, attack=attack).mean <= plain + 0.05 * HORIZON
+
+
+@pytest.mark.parametrize("name", ["offset", "switch", "sa-rl", "pa-ad", "rs"])
+def test_each_member_finds_much_of_the_harm_that_a_corner_does(name):
+    """The point settles at minus the error, so a corner of size 0.3 costs about 0.6 a step."""
+    keys = "effort=low" + (",start=zero" if name == "sa-rl" else "")
+    clean, attacked = run(agent="homing", attack=["none", f"{name}:eps=0.3,{keys}"])
+    assert clean.mean - attacked.mean > 0.4 * 0.6 * 20
+
+
+class Remembering(kit.RecurrentPolicy):
+    def __init__(self, outputs):
+        super().__init__()
+        self.outputs = outputs
+
+    def step(self, observation, state, context):
+        state = observation if state is None else (state + observation) / 2
+        return -state[:, -2:].repeat(1, 2)[:, : self.outputs], state
+
+
+@pytest.mark.parametrize(("name", "discrete"), list(itertools.product(TRAINED, [False, True])))
+def test_each_member_keeps_to_every_threat_through_memory_and_smoothing(name, discrete):
+    victim = {"task": LINE if discrete else "point:frames=2", "agent": Remembering(3 if discrete else 2)}
+    threats = ["norm=l2", "per=episode"]
+    attacks = [f"{name}:eps=0.3,{threat},effort=low,{BRIEF}" for threat in threats]
+    protocol = "paper" if discrete else "strict"
+    for result in run(**victim, defense="smoothing:sigma=0.1+ema", attack=attacks, episodes=4, protocol=protocol):
+        assert result.status == "ok", result.reason
+        assert 0 < result.threat.max_used < 0.3001
+
+
+def test_auto_needs_no_critic_or_gradient_and_takes_a_plugins_attack_as_a_member():
+    result = score(agent="homing:fault=numpy", attack="auto:eps=0.3,effort=low,also=bias")
+    members = {member.attack.partition(":")[0]: member for member in result.provenance.attacker.members}
+    assert all(members[name].validation_return < -5 for name in ("pgd", "offset", "pa-ad", "bias"))
+    assert result.provenance.attacker.winner.partition(":")[0] in members and result.mean < -10
+    assert "unknown attack 'nosuch'" in refusal("run --agent homing --attack auto:eps=0.1,also=nosuch")
+    assert "is an ensemble" in refusal("run --agent homing --attack auto:eps=0.1,also=auto")
+    assert "attacks, " in cli_json("run --agent homing --attack auto:eps=0.1 --dry-run")[0]["reason"]
+
+
+def test_no_member_and_no_choice_among_them_sees_an_evaluation_seed(monkeypatch):
+    reset, played = Walkers.reset, []
+    monkeypatch.setattr(
+        Walkers, "reset", lambda self, slots, starts: reset(self, slots, played.extend(starts) or starts)
+    )
+    also = " ".join(f"{name}:effort=low,{BRIEF}" for name in TRAINED)
+    card = robustbench_rl.train(task=LINE, agent=Stander(), attack=f'auto:eps=0.5,effort=low,also="{also}"').card
+    assert sum(member.episodes > 0 for member in card.members) >= 8
+    assert min(played) >= seeds.SEED_LIMIT * seeds.MAX_EPISODES
