@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from robustbench_rl.errors import InputError
 from robustbench_rl.progress import Reporter
-from robustbench_rl.registry.discovery import installed
+from robustbench_rl.registry.discovery import installed, rediscover
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import Result
 from robustbench_rl.results.store import read_all
 from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow.building.leftovers import make_room
 from robustbench_rl.workflow.execution.resources import Resources
 from robustbench_rl.workflow.execution.runner import Runner
 from robustbench_rl.workflow.planning import grid, recipes
 from robustbench_rl.workflow.planning.attackers import is_fitted
 from robustbench_rl.workflow.planning.catalog import Catalog, only
 from robustbench_rl.workflow.planning.certifying import Question, Sample, unattacked
+from robustbench_rl.workflow.planning.fingerprints import fingerprint
 from robustbench_rl.workflow.planning.grid import Grid
 from robustbench_rl.workflow.planning.plan import Plan
 from robustbench_rl.workflow.planning.recipes import Collected
@@ -64,12 +66,14 @@ def run(
     cluster: str | None = None,
     out: Location = "results",
     quiet: bool = False,
+    rerun: bool = False,
 ) -> list[Any]:
     """Score every combination of task, agent, defense and attack, and return a `Result` for each.
 
     Each of the four takes a spec, a live object, or a list of them. An option that is None takes the suite's
     value, or else its default: the task's episode count, seed 0, the `strict` protocol, and a baseline.
     A cell that cannot be scored has a `status` and a `reason`; bad input raises `InputError`.
+    With `rerun`, every cell is scored afresh, and replaces its stored result if it succeeds. Weights are kept.
     With `dry_run`, nothing is run or written, and each cell is a dict whose `action` says what would happen.
     """
     reporter = _reporter(quiet)
@@ -77,7 +81,7 @@ def run(
     components = {"task": task, "agent": agent, "defense": defense, "attack": attack}
     asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol, baseline=baseline)
     cells = grid.cells(_grids(asked, suite))
-    runner = Runner(Plan.of(cells), _path(out), resources, reporter, trace)
+    runner = Runner(Plan.of(cells), _path(out), resources, reporter, trace, rerun=rerun)
     return runner.preview() if dry_run else runner.run()
 
 
@@ -98,6 +102,7 @@ def certify(
     cluster: str | None = None,
     out: Location = "results",
     quiet: bool = False,
+    rerun: bool = False,
     radius: float | Sequence[float] | None = None,
     target: float | None = None,
     confidence: float = 0.95,
@@ -126,7 +131,7 @@ def certify(
     reporter = _reporter(quiet)
     resources = Resources.of(device=device, jobs=jobs, train=train, cluster=cluster)
     cells = grid.cells(map(unattacked, _grids(asked, suite)), certifying=True)
-    runner = Runner(Plan.of(cells, question), _path(out), resources, reporter)
+    runner = Runner(Plan.of(cells, question), _path(out), resources, reporter, rerun=rerun)
     return runner.preview() if dry_run else runner.run()
 
 
@@ -159,7 +164,10 @@ def train(
         assets = resources.assets(reporter)
         attacker = assets.attacker(victim, chosen, asked.protocol)
         weights = attacker.find(zoo) or assets.weights(attacker)  # through the cache, so that results name the same
-        return Weights.receive(zoo / attacker.place, weights.contents()) if zoo else weights
+        if zoo is None:
+            return weights
+        make_room(attacker, zoo, reporter.warn)
+        return Weights.receive(zoo / attacker.place, weights.contents())
     if protocol is not None:
         raise InputError("only an attack is trained under a protocol")
     trainings = [each for each in victim.trainings if each.defense or not asked.defense]
@@ -214,10 +222,12 @@ def load_victim(
     """
     from robustbench_rl.workflow.building.loaded import LoadedVictim
 
+    reporter = _reporter(quiet)
     asked = Grid.of(task=task, agent=agent, defense=defense, baseline=False)
     victim = only(list(grid.victims(asked, Catalog())), "task, agent and defense")
-    _ = victim.agent_hashes  # this refuses a file that does not fit
-    return LoadedVictim(victim, Resources.of(device=device, train=train).assets(_reporter(quiet)))
+    for part in victim.parts:
+        fingerprint(part)  # this refuses a file that does not fit
+    return LoadedVictim(victim, Resources.of(device=device, train=train).assets(reporter))
 
 
 def load_results(*places: Location) -> list[Result]:
@@ -293,6 +303,7 @@ def _path(location: Location) -> Path:
 
 def _reporter(quiet: bool) -> Reporter:
     reporter = Reporter(quiet)
+    rediscover()
     for problem in installed().problems:
         reporter.warn(problem)
     return reporter

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from own_code import project  # noqa: F401
 from own_files import POLICY
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=50, database=None)

@@ -28,6 +28,7 @@ Defenses = Annotated[list[str] | None, specs("defense", "'+' chains defenses, fi
 Suite = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Grids from a file; flags override it.")]
 Episodes = Annotated[int | None, typer.Option(metavar="N", help="Per cell. Default: the task's.")]
 Seed = Annotated[int | None, typer.Option(metavar="S", help="Evaluation seed, 0 to 999. Default: 0.")]
+Rerun = Annotated[bool, typer.Option("--rerun", help="Score afresh, whatever is stored. Weights are kept.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where results are stored.")]
 
@@ -44,6 +45,7 @@ def run(
     no_baseline: Annotated[bool, typer.Option("--no-baseline", help="Leave out the undefended agent.")] = False,
     trace: Annotated[bool, typer.Option("--trace", help="Store each cell's first episode, for the app.")] = False,
     no_train: NoTrain = False,
+    rerun: Rerun = False,
     dry_run: DryRun = False,
     device: Device = "auto",
     jobs: Jobs = None,
@@ -69,6 +71,7 @@ def run(
             baseline=False if no_baseline else None,
             trace=trace,
             train=not no_train,
+            rerun=rerun,
             dry_run=dry_run,
             device=device,
             jobs=jobs,
@@ -95,6 +98,7 @@ def certify(
     episodes: Episodes = None,
     seed: Seed = None,
     no_train: NoTrain = False,
+    rerun: Rerun = False,
     dry_run: DryRun = False,
     device: Device = "auto",
     jobs: Jobs = None,
@@ -127,6 +131,7 @@ def certify(
             seed=seed,
             protocol=protocol,
             train=not no_train,
+            rerun=rerun,
             dry_run=dry_run,
             device=device,
             jobs=jobs,

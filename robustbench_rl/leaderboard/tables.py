@@ -25,6 +25,7 @@ MEANINGS = {
     "random-victim-not-averaged": "the attack took one draw of a random victim, so it may be missing the worst case",
     "random-beats-adaptive": "noise of the same size does more harm, so an attack is missing the worst case",
     "return-rises-with-eps": "a smaller budget of the same attack does more harm",
+    "weights-predate-code": "a plugin was edited after its weights were trained, and they were not trained again",
     "below-certificate": "an attacked mean lies below the certificate, which points to a bug",
 }
 

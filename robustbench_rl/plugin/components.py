@@ -72,6 +72,12 @@ class Plugin:
     needs: Capabilities = ()
     """What the task, agent or defenses must offer. Otherwise the cell is skipped."""
     offers: Capabilities = ()
+    sources: Factory | None = None
+    """For a component that runs code which its config names: from a `BuildContext` to a list of that code.
+
+    Each item is a module's name or a `.py` file's path, with or without `:name`, or else a class or a function.
+    When any of the user's code that these import is edited, their cells are scored afresh.
+    """
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

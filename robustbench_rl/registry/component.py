@@ -70,8 +70,7 @@ class Component(Generic[P]):
     @cached_property
     def as_trained(self) -> Self:
         """This component with its test-time keys at their defaults."""
-        fields = self.plugin.config.model_fields
-        return self.without(*(key for key, field in fields.items() if TEST_TIME in field.metadata))
+        return self.without(*self.test_time_keys)
 
     def without(self, *keys: str) -> Self:
         """This component with some keys at their defaults."""
@@ -80,8 +79,20 @@ class Component(Generic[P]):
     @cached_property
     def pathless(self) -> str:
         """The spec without its files' names, which their hashes can stand for."""
-        paths = {key for key, value in self.config if isinstance(value, Path)}
-        return spell(self.plugin.name, {key: value for key, value in self.chosen.items() if key not in paths})
+        return spell(self.plugin.name, {key: value for key, value in self.chosen.items() if key not in self.paths})
+
+    @cached_property
+    def paths(self) -> dict[str, Path]:
+        return {key: value for key, value in self.config if isinstance(value, Path)}
+
+    @property
+    def test_time_keys(self) -> set[str]:
+        return {key for key, field in self.plugin.config.model_fields.items() if TEST_TIME in field.metadata}
+
+    @property
+    def training_values(self) -> dict[str, Any]:
+        """The keys that affect training, but for the names of files."""
+        return {key: value for key, value in self.values.items() if key not in {*self.paths, *self.test_time_keys}}
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -90,7 +101,7 @@ class Component(Generic[P]):
 
     def hash_files(self) -> dict[str, str]:
         try:
-            return {key: file_sha256(value) for key, value in self.config if isinstance(value, Path)}
+            return {key: file_sha256(value) for key, value in self.paths.items()}
         except OSError as error:
             raise InputError(f"{self.spec}: cannot read {error.filename}: {error.strerror}") from None
 

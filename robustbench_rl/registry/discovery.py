@@ -1,5 +1,6 @@
 """Finding the installed plugins. One that is broken is reported, and the others still load."""
 
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -17,6 +18,7 @@ from robustbench_rl.registry.specs import NAME
 
 P = TypeVar("P", bound=Plugin)
 
+OURS = "robustbench-rl"
 KINDS: dict[str, type[Plugin]] = {
     "tasks": TaskPlugin,
     "agents": AgentPlugin,
@@ -32,6 +34,12 @@ class Registry:
     """Every component, with the name of the package that it came from."""
     zoos: list[Path] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    homes: dict[Plugin, str] = field(default_factory=dict)
+    """For each component that is not ours: the module that registered it."""
+    bundled: set[str] = field(default_factory=lambda: {"robustbench_rl"})
+    """Our own top-level packages."""
+    imported: dict[str, object] = field(default_factory=dict)
+    """The `__spec__` of each module of the other plugins. Reloading a module replaces it."""
 
     def all(self, kind: type[P]) -> dict[str, P]:
         return {plugin.name: plugin for plugin in self.packages if isinstance(plugin, kind)}
@@ -47,13 +55,25 @@ class Registry:
 def installed() -> Registry:
     registry = Registry()
     # The first to take a name keeps it. Ours go first, so installing a package never changes a spec's meaning.
-    for entry in sorted(entry_points(group=GROUP), key=lambda e: (_package(e) != "robustbench-rl", _package(e))):
+    for entry in sorted(entry_points(group=GROUP), key=lambda e: (_package(e) != OURS, _package(e))):
         try:
             problems = list(_register(registry, entry))
         except (Exception, SystemExit) as error:
             problems = [f"could not be loaded: {describe(error)}"]
         registry.problems += [f"plugin '{entry.name}' of package '{_package(entry)}' {p}" for p in problems]
+    tops = {home.partition(".")[0] for home in registry.homes.values()}
+    registry.imported = {name: _spec(name) for name in [*sys.modules] if name.partition(".")[0] in tops}
     return registry
+
+
+def rediscover() -> None:
+    """Ask the plugins for their components again, if any has been reloaded since they were asked."""
+    if any(_spec(name) is not spec for name, spec in installed().imported.items()):
+        installed.cache_clear()
+
+
+def _spec(name: str) -> object:
+    return getattr(sys.modules.get(name), "__spec__", None)
 
 
 def _package(entry: EntryPoint) -> str:
@@ -64,6 +84,8 @@ def _register(registry: Registry, entry: EntryPoint) -> Iterable[str]:
     """Add one plugin's components, and yield what is wrong with it."""
     manager = pluggy.PluginManager(GROUP)
     manager.add_hookspecs(Hooks)
+    if ours := _package(entry) == OURS:
+        registry.bundled.add(entry.module.partition(".")[0])
     module = entry.load()
     manager.register(module)
     callers = manager.get_hookcallers(module) or []
@@ -83,6 +105,8 @@ def _register(registry: Registry, entry: EntryPoint) -> Iterable[str]:
                 yield f"has its {item.kind} '{item.name}' ignored: {fault}"
             else:
                 registry.packages[item] = _package(entry)
+                if not ours:
+                    registry.homes[item] = entry.module
 
 
 def _fault(registry: Registry, plugin: Plugin) -> str | None:

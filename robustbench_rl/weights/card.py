@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from robustbench_rl.files import Record
+from robustbench_rl.weights.origin import Origin
 
 
 class MemberScore(BaseModel):
@@ -53,6 +54,8 @@ class Card(Record):
     members: list[MemberScore] = Field(default_factory=list)
     configs: dict[str, dict[str, Any]]
     revisions: dict[str, int]
+    code: dict[str, str] = Field(default_factory=dict)
+    """By role: the hash of the user's own code behind that component."""
     seed: int
     steps: int
     budget: dict[str, int]
@@ -72,3 +75,7 @@ class Card(Record):
     seconds: float
     device: str
     versions: dict[str, str]
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(configs=self.configs, revisions=self.revisions, code=self.code)

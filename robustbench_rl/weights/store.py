@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -88,9 +90,21 @@ def cache() -> Path:
     return home() / "weights"
 
 
-def find(roots: Iterable[Path], place: Path) -> Weights | None:
-    """The weights at `place` under the first root that has them."""
-    return next((Weights.open(root / place) for root in roots if (root / place).exists()), None)
+def find(roots: Iterable[Path], place: Path) -> Iterator[Weights]:
+    """The weights at `place` under each root that has them."""
+    return (Weights.open(root / place) for root in roots if (root / place).exists())
+
+
+def set_aside(root: Path, place: Path) -> Path:
+    """Move weights to where they are not found, and return their new folder."""
+    kept = root / "_stale" / stamp() / place
+    kept.parent.mkdir(parents=True)
+    return (root / place).rename(kept)
+
+
+def stamp() -> str:
+    """A name for something that is set aside now."""
+    return f"{date.today()}-{uuid.uuid4().hex[:6]}"
 
 
 def folders(roots: Iterable[Path]) -> list[Path]:

@@ -27,9 +27,10 @@ from robustbench_rl.registry.component import load
 from robustbench_rl.training.loop import fit
 from robustbench_rl.weights import store
 from robustbench_rl.weights.store import Weights
-from robustbench_rl.workflow.building import build, cards
+from robustbench_rl.workflow.building import build, cards, leftovers
 from robustbench_rl.workflow.building.arena import Arena, shards
 from robustbench_rl.workflow.building.attack_training import AttackWorkshop
+from robustbench_rl.workflow.planning import datasets
 from robustbench_rl.workflow.planning.attackers import AttackTraining
 from robustbench_rl.workflow.planning.catalog import Catalog
 from robustbench_rl.workflow.planning.choices import AttackChoice, Protocol, TaskChoice, recipe_identity
@@ -51,6 +52,8 @@ class Assets:
         assert isinstance(training, Training | AttackTraining)
         out = out or self.home
         if found := training.find(out):
+            if caveat := training.caveat(found):
+                self.reporter.warn(f"{caveat}.")
             return found
         if not self.may_train:
             raise training.refusal()
@@ -61,12 +64,15 @@ class Assets:
         with self._exclusive(training.key, f"training {training.label}") as checkpoint:
             if found := training.find(out):
                 return found
+            leftovers.make_room(training, out, self.reporter.warn)
+            label = leftovers.claim_checkpoint(training, checkpoint, self.reporter.warn)
             with isolated(self.device, self.threads):
                 if isinstance(training, AttackTraining):
                     weights = self.workshop(training, dataset).make(checkpoint, root / training.place)
                 else:
                     weights = self._train(training, dataset, checkpoint, root / training.place)
             checkpoint.unlink()
+            label.unlink()
         return weights
 
     def attacker(self, spec: VictimSpec, attack: AttackChoice, protocol: Protocol) -> AttackTraining:
@@ -85,14 +91,14 @@ class Assets:
             ),
             dataset=dataset,
             weights_of=self.weights,
-            load_agent=partial(self._teacher, training.task, training.victim.agent.spec, Counter()),
+            load_agent=partial(self._teacher, training, training.victim.agent.spec, Counter()),
             reporter=self.reporter,
         )
 
     def learner(self, training: Training, dataset: Dataset | None, borrowed: Counter[str]) -> Learner:
         """A fresh learner. This seeds torch's global generator, and adds the budget of any teacher to `borrowed`."""
         agent = training.components["agent"].spec if training.agent else None
-        load_agent = partial(self._teacher, training.task, agent, borrowed)
+        load_agent = partial(self._teacher, training, agent, borrowed)
         seed = training.schedule.seed
         torch.manual_seed(seeds.stream_seed("training", seed))
         context = TrainContext(
@@ -114,10 +120,12 @@ class Assets:
 
         task = spec.task
         origin = {"task": task.spec, "recipe": recipe_identity(recipe), "seed": seed, "files": spec.agent_hashes}
-        place = minari_store.folder(recipe.id)
+        place, made = minari_store.folder(recipe.id), datasets.dataset_origin(task, spec.agent)
         with self._exclusive(digest(str(place)), f"collecting {recipe.id}") as scratch:
             if place.exists():
-                return minari_store.read(recipe.id, origin)
+                stored = minari_store.read(recipe.id, origin)  # this refuses another's dataset
+                if not leftovers.set_aside_dataset(place, made, self.reporter.warn):
+                    return stored
             require_writable(place.parent)
             weights = self.victim_weights(spec)
             shares = [share for part in recipe.parts for share in _shares(part, next(iter(weights.values()), None))]
@@ -127,12 +135,14 @@ class Assets:
                 episodes = collection.collect(
                     ((build.victim(spec, weights, self.device, rung), steps) for rung, steps in shares),
                     seed=seed,
-                    folder=scratch / digest([origin, [each.card.sha256 for each in weights.values()]]),
+                    folder=scratch
+                    / digest([origin, made.model_dump(), [each.card.sha256 for each in weights.values()]]),
                     device=self.device,
                     advance=advance,
                 )
                 dataset = Dataset(id=recipe.id, episodes=list(episodes), description=recipe.description)
             minari_store.write(dataset, task.built, algorithm=spec.agent.spec, origin=origin)
+            made.write(place / datasets.ORIGIN)
             shutil.rmtree(scratch)
         return dataset
 
@@ -142,11 +152,18 @@ class Assets:
         return {training.key: self.weights(training) for training in spec.trainings}
 
     def _teacher(
-        self, task: TaskChoice, usual: str | None, borrowed: Counter[str], agent: str | None, defense: str
+        self,
+        pupil: Training | AttackTraining,
+        usual: str | None,
+        borrowed: Counter[str],
+        agent: str | None,
+        defense: str,
     ) -> Policy:
         if not (agent or usual):
             raise ComponentError("a filter serves every agent, so it must name the one that it loads")
-        spec = Catalog().victim(task, agent or usual, defense)
+        spec = Catalog().victim(pupil.task, agent or usual, defense)
+        for warning in pupil.undeclared([spec.agent, *spec.defenses]):
+            self.reporter.warn(warning)
         with isolated(self.device):
             weights = self.victim_weights(spec)
             for card in (each.card for each in weights.values()):

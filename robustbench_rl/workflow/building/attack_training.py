@@ -91,6 +91,8 @@ class AttackWorkshop:
             other = training.sibling(spec)
             if reason := training.misfit(other):
                 raise Unsupported(f"{training.attack.plugin.name} cannot use {other.attack.spec}: {reason}")
+            for warning in training.undeclared([other.attack]):
+                self.reporter.warn(warning)
             with isolated(arena.device):
                 weights = self.weights_of(other) if is_fitted(other.attack) else None
                 counts.teachers.update({f"teacher_{k}": v for k, v in weights.card.budget.items()} if weights else {})

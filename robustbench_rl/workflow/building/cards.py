@@ -28,8 +28,9 @@ def about(training: Training | AttackTraining, dataset: Dataset | None, device: 
     return specs | {
         "key": training.key,
         "task": task.spec,
-        "configs": {role: part.values for role, part in roles.items()},
-        "revisions": {role: part.plugin.revision for role, part in roles.items()},
+        "configs": training.origin.configs | {role: part.values for role, part in roles.items()},
+        "revisions": {role: part.plugin.revision for role, part in roles.items()} | training.origin.revisions,
+        "code": training.code,
         "data": dataset and {name: getattr(dataset, name) for name in ("id", "sha256", "steps", "description")},
         "command": training.command,
         "device": device.type,

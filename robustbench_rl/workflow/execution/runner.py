@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
@@ -17,6 +18,7 @@ from robustbench_rl.results.store import ResultStore
 from robustbench_rl.results.table import brief
 from robustbench_rl.weights import store
 from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow.building.leftovers import make_room
 from robustbench_rl.workflow.building.session import Session
 from robustbench_rl.workflow.execution import pool
 from robustbench_rl.workflow.execution.jobs import Executor, run_here, status_of
@@ -29,6 +31,7 @@ from robustbench_rl.workflow.planning.cells import Cell
 from robustbench_rl.workflow.planning.choices import TaskChoice
 from robustbench_rl.workflow.planning.live import is_live
 from robustbench_rl.workflow.planning.plan import Obstacle, Plan
+from robustbench_rl.workflow.planning.preview import preparations
 from robustbench_rl.workflow.planning.records import Records
 from robustbench_rl.workflow.planning.trainings import Trainable
 
@@ -37,10 +40,20 @@ if TYPE_CHECKING:
 
 
 class Runner:
-    def __init__(self, plan: Plan, out: Path, resources: Resources, reporter: Reporter, trace: bool = False) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        out: Path,
+        resources: Resources,
+        reporter: Reporter,
+        trace: bool = False,
+        *,
+        rerun: bool = False,
+    ) -> None:
         self._plan, self._resources, self._reporter, self._trace = plan, resources, reporter, trace
         self._store, self._session, self._device = ResultStore(out, reporter.warn), Session(), resources.device
         self._results: dict[Cell, Result] = {}
+        self._rerun, self._stored = rerun, dict[Cell, Result]()
         self._running: dict[Cell, Tally] = {}
         self._stds: dict[TaskChoice, list[Any]] = {}
         self._plugins = {part.plugin for cell in plan.cells for part in cell.components}
@@ -59,10 +72,12 @@ class Runner:
             detail = None
             if obstacle := self._plan.obstacle(cell):
                 action, detail = "skip" if obstacle.status == "skipped" else "fail", obstacle.reason
-            elif missing := self._plan.missing_for(cell):
-                action, detail = "train", "; ".join(f"{each.label}: {each.cost}" for each in missing)
+            elif (stored := self._peek(cell, records)) and self._serves(stored, cell):
+                action, detail = "reuse", records.other_conditions(cell, stored, self._known_device)
+                detail = detail and f"{detail}. --rerun scores afresh"
             else:
-                action = "reuse" if self._serves(self._store.peek(records.identity(cell)), cell) else "run"
+                action = "train" if self._plan.missing_for(cell) else "run"
+                detail = "; ".join(preparations(self._plan, cell)) or None
             rows.append(cell.specs | cell.settings | {"action": action, "reason": detail})
         return rows
 
@@ -73,12 +88,15 @@ class Runner:
             while trainings := self._plan.next_trainings():
                 self._plan = self._plan.after(self._train(trainings))
             records = Records(self._plan)
+            for caveat in dict.fromkeys(text for cell in self._plan.cells for text in self._plan.caveats(cell)):
+                self._reporter.warn(f"{caveat}.")
             for cell in self._plan.cells:
                 self._prepare(cell, records)
-            if reused := sum(result.status == "ok" for result in self._results.values()):
-                self._reporter.note(f"Reusing {reused} stored of {len(self._plan.cells)} cells.")
+            if reused := [cell for cell, result in self._results.items() if result.status == "ok"]:
+                self._reporter.note(f"Reusing {len(reused)} stored of {len(self._plan.cells)} cells.")
             if self._running:
                 self._score(records)
+            self._disclose(reused, records)
         return [self._results[cell] for cell in self._plan.cells]
 
     @cached_property
@@ -102,10 +120,35 @@ class Runner:
         return cluster
 
     def _traces(self, cell: Cell) -> bool:
-        return self._trace and "vector-observations" in cell.victim.task.built.offers
+        replaces_one = cell in self._stored and self._stored[cell].trace is not None
+        return replaces_one or (self._trace and "vector-observations" in cell.victim.task.built.offers)
 
-    def _serves(self, stored: Result | None, cell: Cell) -> bool:
-        return stored is not None and (stored.trace is not None or not self._traces(cell))
+    def _peek(self, cell: Cell, records: Records) -> Result | None:
+        return None if self._plan.missing_for(cell) else self._store.peek(records.identity(cell))
+
+    def _serves(self, stored: Result, cell: Cell) -> bool:
+        return not self._rerun and (stored.trace is not None or not self._traces(cell))
+
+    @property
+    def _known_device(self) -> str | None:
+        """What `auto` means is known only once a cell has been scored, because asking would import torch."""
+        if self._device != "auto":
+            return self._device
+        fresh = (result for cell, result in self._results.items() if result is not self._stored.get(cell))
+        return next((result.provenance.device for result in fresh if result.status == "ok"), None)
+
+    def _disclose(self, reused: list[Cell], records: Records) -> None:
+        """Say which reused cells were scored under other conditions than today's, or than each other's."""
+        device, total = self._known_device, len(self._plan.cells)
+        found = Counter(records.other_conditions(cell, self._results[cell], device) for cell in reused)
+        if device is None and len(devices := Counter(self._results[cell].provenance.device for cell in reused)) > 1:
+            found.update({f"scored with the device {name}": count for name, count in devices.items()})
+        for conditions, count in found.items():
+            if conditions:
+                self._reporter.warn(
+                    f"{count} of {total} cells are reused as they were {conditions}, so they may not compare with "
+                    "other scores. Add --rerun to score them afresh."
+                )
 
     def _workers(self, jobs: int, plugins: Iterable[Plugin]) -> int:
         """How many local processes share these jobs. A live object exists in this one alone."""
@@ -132,6 +175,8 @@ class Runner:
 
     def _train_on(self, executor: Executor, trainings: list[Trainable]) -> dict[str, Weights | Obstacle]:
         require_writable(store.cache())
+        for training in trainings:
+            make_room(training, None, self._reporter.warn)
         job_for = partial(TrainingJob, session=self._session, device=self._device, quiet=self._reporter.quiet)
         outcomes: dict[str, Weights | Obstacle] = {}
         with closing(executor(job_for(training=each) for each in trainings)) as finished:
@@ -151,7 +196,8 @@ class Runner:
             self._record(cell, records.unscored(cell, obstacle))
             return
         try:
-            stored = self._store.reusable(records.identity(cell), records.bounds(cell))
+            if stored := self._store.reusable(records.identity(cell), records.bounds(cell)):
+                self._stored[cell] = stored
             if stored and self._serves(stored, cell):
                 self._results[cell] = stored
             else:
@@ -184,7 +230,6 @@ class Runner:
                         weights=weights,
                         attacker=self._plan.attacker_of(cell),
                         dataset_std=running.dataset_std,
-                        files=cell.files,
                         trace=index == 0 and self._traces(cell),
                     )
 
@@ -208,7 +253,10 @@ class Runner:
 
     def _record(self, cell: Cell, result: Result) -> None:
         self._results[cell] = result
-        self._store.save(result)
+        if result.status == "ok" or cell not in self._stored:
+            self._store.save(result)
+        else:
+            self._reporter.warn(f"{cell.label} could not be scored again, so its stored result is kept.")
 
 
 def _obstacle(training: Trainable, status: Literal["skipped", "failed"], reason: str | None) -> Obstacle:

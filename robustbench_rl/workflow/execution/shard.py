@@ -10,6 +10,7 @@ from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.execution.jobs import Job, JobResult
 from robustbench_rl.workflow.execution.travel import Parcel, arrived, paths
 from robustbench_rl.workflow.planning.cells import Cell
+from robustbench_rl.workflow.planning.fingerprints import fingerprint
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,8 +21,6 @@ class Shard(Job):
     """The victim's."""
     attacker: Weights | None
     dataset_std: list[Any] | None
-    files: Mapping[str, str]
-    """The hashes of the user's files, under which the result will be stored."""
     trace: bool = False
 
     @property
@@ -35,12 +34,16 @@ class Shard(Job):
 
         cell, device = self.cell, build.find_device(self.device)
         victim, agent = build.victim(cell.victim, self.weights, device, session=self.session), cell.victim.agent
-        if cell.files != self.files or agent.hash_files() != agent.files:
-            raise ComponentError(f"a file of {cell.label} changed while it was being scored, or differs on its worker")
+        if agent.hash_files() != agent.files:
+            raise ComponentError(f"a file of {cell.label} changed while it was being scored")
         arena = Arena(
             victim=victim, threat=cell.threat, protocol=cell.protocol, device=device, dataset_std=self.dataset_std
         )
-        return score(arena, cell, self.attacker, self.index, threads=self.threads, trace=self.trace)
+        scored = score(arena, cell, self.attacker, self.index, threads=self.threads, trace=self.trace)
+        for part in cell.components:  # afterwards, because code may be imported at any step
+            if path := fingerprint(part).code.edited():
+                raise ComponentError(f"{path} changed while it was being scored")
+        return scored
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpacked, (vars(self) | {"cell": Parcel.of(self.cell.components)}, self.cell.settings)

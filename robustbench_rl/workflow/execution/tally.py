@@ -28,7 +28,7 @@ class Tally:
             return unscored.scored(
                 [value for part in parts for value in part.returns],
                 threat=threat,
-                flags=sorted(idle.union(*(part.flags for part in parts))),
+                flags=sorted(idle.union(unscored.flags, *(part.flags for part in parts))),
                 provenance=unscored.provenance.model_copy(update={"device": parts[0].device}),
                 seconds=seconds,
                 trace=parts[0].trace,

@@ -12,6 +12,7 @@ from robustbench_rl.registry.specs import spell
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.planning.catalog import Catalog, only
 from robustbench_rl.workflow.planning.choices import AttackChoice, TaskChoice
+from robustbench_rl.workflow.planning.fingerprints import fingerprint
 from robustbench_rl.workflow.planning.victims import VictimSpec
 
 locate: ContextVar[Callable[[Path], Path]] = ContextVar("locate", default=Path)
@@ -20,7 +21,7 @@ locate: ContextVar[Callable[[Path], Path]] = ContextVar("locate", default=Path)
 
 def paths(parts: Iterable[Component[Any]], weights: Iterable[Weights | None] = ()) -> list[Path]:
     """The files and folders that must travel too."""
-    files = [value for part in parts for _, value in part.config if isinstance(value, Path)]
+    files = [path for part in parts for path in part.paths.values()]
     return [*(each.folder for each in weights if each), *files]
 
 
@@ -34,6 +35,9 @@ class _Packed(NamedTuple):
     revision: int
     chosen: Mapping[str, Any]
     files: Mapping[str, Path]
+    hashes: Mapping[str, str]
+    code: Mapping[str, str]
+    """The hash of each of the user's modules."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,10 @@ class Parcel:
     @classmethod
     def of(cls, parts: Iterable[Component[Any]]) -> "Parcel":
         def pack(part: Component[Any]) -> _Packed:
-            files = {key: value for key, value in part.config if isinstance(value, Path)}
-            return _Packed(part.plugin.kind, part.plugin.name, part.plugin.revision, part.chosen, files)
+            plugin, taken = part.plugin, fingerprint(part)
+            return _Packed(
+                plugin.kind, plugin.name, plugin.revision, part.chosen, part.paths, taken.files, taken.code.hashes
+            )
 
         return cls([*map(pack, parts)])
 
@@ -70,3 +76,9 @@ class Parcel:
         for sent, part in zip(self.parts, parts, strict=True):
             if (found := part.plugin.revision) != sent.revision:
                 raise ComponentError(f"a worker has revision {found} of {sent.kind} '{sent.name}', not {sent.revision}")
+            # Which modules count as the user's own depends on how they were installed, so only their contents matter.
+            here = fingerprint(part)
+            edited = [name.lstrip("/") for name, code in here.code.hashes.items() if sent.code.get(name, code) != code]
+            if edited or here.files != sent.hashes:
+                what = f"the code in {edited[0]}" if edited else f"a file of {part.spec}"
+                raise ComponentError(f"{what} changed while it was being scored, or differs on its worker")

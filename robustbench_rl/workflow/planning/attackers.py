@@ -17,10 +17,14 @@ from robustbench_rl.registry.specs import parse, without
 from robustbench_rl.results.commands import command
 from robustbench_rl.weights import store
 from robustbench_rl.weights.card import Card
+from robustbench_rl.weights.origin import Origin
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.planning.choices import AttackChoice, Protocol, TaskChoice
+from robustbench_rl.workflow.planning.datasets import collector, dataset_origin
+from robustbench_rl.workflow.planning.fingerprints import Fingerprint, fingerprint
 from robustbench_rl.workflow.planning.live import live_token
-from robustbench_rl.workflow.planning.trainings import Trainable, cost_of, raised_teachers
+from robustbench_rl.workflow.planning.teachers import Teachers
+from robustbench_rl.workflow.planning.trainings import Trainable, cost_of
 from robustbench_rl.workflow.planning.victims import VictimSpec
 
 THREAT_KEYS = {"eps", "norm", "per", "units"}
@@ -99,7 +103,7 @@ class AttackTraining(Trainable):
         return digest(
             {
                 "victim": [
-                    [p.pathless, p.plugin.revision, victim.hashes(p), live_token(p.plugin)] for p in victim.parts
+                    [p.pathless, p.plugin.revision, fingerprint(p).hashes, live_token(p.plugin)] for p in victim.parts
                 ],
                 "weights": self.weight_hashes,
                 "dataset": victim.task.dataset_identity if self.uses_dataset else None,
@@ -124,7 +128,23 @@ class AttackTraining(Trainable):
     @property
     def roles(self) -> dict[str, Component[Any]]:
         defenses = {f"defense {place}": each for place, each in enumerate(self.victim.defenses, 1)}
-        return {"task": self.task, "agent": self.victim.agent, **defenses, "attack": self.attack.as_trained}
+        members = {f"member {place}": each.attack.as_trained for place, each in enumerate(self.members, 1)}
+        return {"task": self.task, "agent": self.victim.agent, **defenses, "attack": self.attack.as_trained, **members}
+
+    @cached_property
+    def teachers(self) -> Teachers:
+        return Teachers(self.attack.plugin.trainer, self.context)
+
+    @cached_property
+    def origin(self) -> Origin:
+        """The victim's test-time keys count too. The code of the victim and of the attack is in the key."""
+        made = dataset_origin(self.task, collector(self.task) if self.uses_dataset else None)
+        configs = made.configs | self.teachers.configs
+        for role, part in self.roles.items():
+            # The budget is in the key, and an ensemble builds on other budgets.
+            ignored = {"eps", *part.test_time_keys} if isinstance(part.plugin, AttackPlugin) else set()
+            configs[role] = {key: value for key, value in part.values.items() if key not in {*ignored, *part.paths}}
+        return made.model_copy(update={"configs": configs})
 
     @property
     def weight_hashes(self) -> list[str]:
@@ -167,13 +187,15 @@ class AttackTraining(Trainable):
         pattern = f"{self.place.parent}/{slug(self.attack.plugin.name)}-*"
         for folder in (folder for root in (*installed().zoos, store.cache()) for folder in sorted(root.glob(pattern))):
             with suppress(DamagedFileError):  # a command that needs those weights names the damage
-                target = Card.read(folder / store.CARD).target
-                if target and target.series == self.series and 0 < (target.eps or 0) < (self.threat.eps or 0):
+                target = (card := Card.read(folder / store.CARD)).target
+                fits = target and target.series == self.series and not self.staleness(card)
+                if target and fits and 0 < (target.eps or 0) < (self.threat.eps or 0):
                     yield target.eps or 0, folder
 
     @property
     def _method(self) -> list[Any]:
         attack, plugin = self.attack.as_trained, self.attack.plugin
-        teachers = raised_teachers(plugin.trainer, self.context) if plugin.trainer else {}
+        teachers = {**self.teachers.raised, **self.teachers.code}
         members = [member._method for member in self.members]
-        return [without(attack.pathless, "eps"), plugin.revision, attack.files, live_token(plugin), teachers, members]
+        files = Fingerprint(attack.files, fingerprint(self.attack).code).hashes
+        return [without(attack.pathless, "eps"), plugin.revision, files, live_token(plugin), teachers, members]

@@ -11,6 +11,7 @@ from robustbench_rl.plugin import (
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component
 from robustbench_rl.workflow.planning.choices import AttackChoice, Protocol
+from robustbench_rl.workflow.planning.fingerprints import fingerprint
 from robustbench_rl.workflow.planning.victims import VictimSpec
 
 
@@ -63,8 +64,13 @@ class Cell:
     @cached_property
     def files(self) -> dict[str, str]:
         """The hash of everything of the user's that the cell reads."""
-        hashes = self.victim.hashes
-        return {f"{part.plugin.name}.{key}": value for part in self.components for key, value in hashes(part).items()}
+        found: dict[str, str] = {}
+        for part in self.components:
+            for key, value in fingerprint(part).hashes.items():
+                name = f"{part.plugin.name}.{key}"
+                # Two components may have one name, as two links of a chain do.
+                found[name if found.get(name, value) == value else f"{name}.{len(found)}"] = value
+        return found
 
     @property
     def shards(self) -> range:

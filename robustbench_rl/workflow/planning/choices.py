@@ -15,6 +15,8 @@ from robustbench_rl.plugin import (
 )
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component, load
+from robustbench_rl.registry.discovery import installed
+from robustbench_rl.registry.sources.closure import source_code
 
 Protocol = Literal["strict", "paper"]
 AgentChoice = Component[AgentPlugin]
@@ -25,6 +27,9 @@ AttackChoice = Component[AttackPlugin]
 class TaskChoice(Component[TaskPlugin]):
     @cached_property
     def built(self) -> Task:
+        # Outdated code is found before it runs, as far as the keys show what will be imported.
+        named = [value for _, value in self.config if isinstance(value, str) and ":" in value]
+        source_code(named if self.plugin.sources else [], installed().homes.get(self.plugin))
         try:
             return load(self.plugin.factory)(self.config)
         except InputError:

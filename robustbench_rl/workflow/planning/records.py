@@ -9,6 +9,7 @@ from typing import Any
 from robustbench_rl.plugin import BLIND
 from robustbench_rl.results.certificate import Bounds, Certificate
 from robustbench_rl.results.commands import repeating
+from robustbench_rl.results.conditions import other_conditions
 from robustbench_rl.results.identity import CellIdentity
 from robustbench_rl.results.schema import AttackerUsed, MeasuredThreat, Provenance, Result, WeightsUsed
 from robustbench_rl.version import versions
@@ -19,6 +20,7 @@ from robustbench_rl.workflow.planning.choices import TaskChoice
 from robustbench_rl.workflow.planning.live import is_live
 from robustbench_rl.workflow.planning.plan import Obstacle, Plan
 
+OLDER_WEIGHTS = "weights-predate-code"
 NOT_RUN = Obstacle("failed", "it has not been run")
 
 
@@ -44,6 +46,9 @@ class Records:
             attacker=attacker.identity if attacker else None,
         )
 
+    def other_conditions(self, cell: Cell, stored: Result, device: str | None) -> str | None:
+        return other_conditions(stored, self._versions(cell.victim.task.built.libraries), device)
+
     def bounds(self, cell: Cell) -> Bounds | None:
         return self._plan.question.about_cell(cell) if self._plan.question else None
 
@@ -55,6 +60,7 @@ class Records:
             status=obstacle.status,
             reason=obstacle.reason,
             unmet=[*obstacle.unmet],
+            flags=[OLDER_WEIGHTS] if self._plan.caveats(cell) else [],
             threat=MeasuredThreat(**dict(cell.threat)),
             provenance=Provenance(
                 env_id=task.env_id,

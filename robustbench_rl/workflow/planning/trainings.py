@@ -1,6 +1,7 @@
 """Sets of weights to find or to train."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +16,17 @@ from robustbench_rl.plugin import (
 )
 from robustbench_rl.progress import roughly
 from robustbench_rl.registry.component import Component
-from robustbench_rl.registry.discovery import KINDS, installed
-from robustbench_rl.registry.specs import parse
+from robustbench_rl.registry.discovery import installed
 from robustbench_rl.results.commands import command
 from robustbench_rl.weights import store
+from robustbench_rl.weights.card import Card
+from robustbench_rl.weights.origin import Origin
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.planning.choices import AgentChoice, DefenseChoice, TaskChoice
+from robustbench_rl.workflow.planning.datasets import collector, dataset_origin
+from robustbench_rl.workflow.planning.fingerprints import fingerprint
 from robustbench_rl.workflow.planning.live import live_token
+from robustbench_rl.workflow.planning.teachers import Teachers
 
 
 class Trainable(ABC):
@@ -49,6 +54,11 @@ class Trainable(ABC):
 
     @property
     @abstractmethod
+    def teachers(self) -> Teachers:
+        """Those that its trainer declares."""
+
+    @property
+    @abstractmethod
     def uses_dataset(self) -> bool: ...
 
     @property
@@ -64,12 +74,52 @@ class Trainable(ABC):
     def cost(self) -> str:
         """What training takes, in words."""
 
+    @property
+    @abstractmethod
+    def origin(self) -> Origin:
+        """What the weights would be made from today. Stored ones that differ in any of it are stale."""
+
+    @property
+    def code(self) -> dict[str, str]:
+        """For the card: the hashes of all the user's code that has a part in training."""
+        return self.origin.code
+
+    def stored(self, root: Path | None = None) -> Iterator[tuple[Weights, str | None]]:
+        """The weights of this key, each with why it is stale: under `root`, or else in the zoos and then the cache."""
+        for weights in store.find([root] if root else [*installed().zoos, store.cache()], self.place):
+            yield weights, self.staleness(weights.card)
+
+    def staleness(self, card: Card) -> str | None:
+        return self.origin.change_since(card.origin)
+
     def find(self, root: Path | None = None) -> Weights | None:
-        """The stored weights: under `root` alone, or else in the zoo folders and then the user's cache."""
-        return store.find([root] if root else [*installed().zoos, store.cache()], self.place)
+        """The first stored weights that are not stale."""
+        return next((weights for weights, stale in self.stored(root) if not stale), None)
+
+    def caveat(self, weights: Weights) -> str | None:
+        """A warning for weights that are kept although their plugin has been edited since."""
+        if not (change := Origin(code=self.code).change_since(Origin(code=weights.card.code))):
+            return None
+        return (
+            f"{change} since {self.label} was trained, and those weights are still used. If the edit affects "
+            f"training, raise the plugin's revision, or move {weights.folder} away, to train them again"
+        )
+
+    def undeclared(self, loaded: Iterable[Component[Any]]) -> Iterator[str]:
+        """A warning for each component that the learner loads, and whose revision is not in the key."""
+        known = {*self.teachers.plugins, *(part.plugin for part in self.parts)}
+        for plugin in (part.plugin for part in loaded if part.plugin not in known and part.spec != "none"):
+            yield (
+                f"training {self.label} loads the {plugin.kind} '{plugin.name}', so its weights will go stale "
+                "unnoticed when that changes. Declare it in the Trainer: "
+                f'teachers=lambda context: [{{"{plugin.kind}": "{plugin.name}"}}].'
+            )
 
     def refusal(self) -> InputError:
-        return InputError(f"there are no weights for {self.label}, and training is off. Make them with: {self.command}")
+        stale = next((f" that are up to date ({reason})" for _, reason in self.stored() if reason), "")
+        return InputError(
+            f"there are no weights for {self.label}{stale}, and training is off. Make them with: {self.command}"
+        )
 
 
 def cost_of(trainer: Trainer, schedule: TrainConfig, context: BuildContext[Any]) -> str:
@@ -77,17 +127,6 @@ def cost_of(trainer: Trainer, schedule: TrainConfig, context: BuildContext[Any])
     if trainer.seconds is None:
         return f"{updates} (the progress bar estimates the time)"
     return f"{updates}, {roughly(trainer.seconds(context))} on one CPU core"
-
-
-def raised_teachers(trainer: Trainer, context: BuildContext[Any]) -> dict[str, int]:
-    """The revisions of a trainer's teachers. Those at 1 are left out, so that declaring a teacher changes no key."""
-    plugins = (
-        installed().find(KINDS[f"{kind}s"], link.name)
-        for teacher in (trainer.teachers(context) if trainer.teachers else ())
-        for kind, spec in teacher.items()
-        for link in parse(spec, chain=True)
-    )
-    return {f"{plugin.kind} {plugin.name}": plugin.revision for plugin in plugins if plugin.revision != 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +199,32 @@ class Training(Trainable):
         return any("dataset" in part.needs for part in self.components.values())
 
     @cached_property
+    def teachers(self) -> Teachers:
+        return Teachers(self.trainer, self.context)
+
+    @cached_property
+    def origin(self) -> Origin:
+        made = dataset_origin(self.task, collector(self.task) if self.uses_dataset else None)
+        configs = {role: part.training_values for role, part in self.roles.items()}
+        return made.model_copy(update={"configs": made.configs | configs | self.teachers.configs})
+
+    @cached_property
+    def code(self) -> dict[str, str]:
+        codes = {part.plugin.kind: fingerprint(part).code.sha256 for part in self.parts}
+        return self.origin.code | {role: code for role, code in codes.items() if code} | self.teachers.code
+
+    def staleness(self, card: Card) -> str | None:
+        now = self.origin
+        if self.task.built.family and card.task != self.task.spec:
+            # The tasks of a family share weights, whatever their own keys and the defaults that they suggest.
+            configs = {}
+            for role, part in self.components.items():
+                suggested = part.plugin.config.defaults(self.task.built, part.chosen)
+                configs[role] = {key: value for key, value in now.configs[role].items() if key not in suggested}
+            now = now.model_copy(update={"configs": configs})
+        return now.change_since(card.origin)
+
+    @cached_property
     def key(self) -> str:
         task, parts = self.task, self.components
         tokens = [token for part in (task, *parts.values()) if (token := live_token(part.plugin))]
@@ -169,7 +234,7 @@ class Training(Trainable):
                 "dataset": task.dataset_identity if self.uses_dataset else None,
                 **{kind: [part.pathless, part.plugin.revision, part.files] for kind, part in parts.items()},
                 **({"live": tokens} if tokens else {}),
-                **({"teachers": raised} if (raised := raised_teachers(self.trainer, self.context)) else {}),
+                **({"teachers": revisions} if (revisions := self.teachers.raised) else {}),
             }
         )
 

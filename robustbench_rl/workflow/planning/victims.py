@@ -1,25 +1,14 @@
 """A victim as it is planned: its components, the weights that they need, and whether they suit each other."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
-from robustbench_rl.plugin import (
-    Task,
-)
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component
 from robustbench_rl.workflow.planning.choices import AgentChoice, AttackChoice, DefenseChoice, TaskChoice
+from robustbench_rl.workflow.planning.fingerprints import fingerprint
 from robustbench_rl.workflow.planning.trainings import Training
-
-
-@lru_cache(maxsize=256)
-def _inspected(agent: AgentChoice, task: Task) -> dict[str, str]:
-    if agent.plugin.inspect is None:
-        return {}
-    from robustbench_rl.workflow.planning.inspection import inspect
-
-    return inspect(agent, task)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +37,10 @@ class VictimSpec:
             return None
         return Training(self.task, self.agent, next((d for d in self.defenses if d.plugin.agent_trainer), None))
 
-    @cached_property
+    @property
     def agent_hashes(self) -> dict[str, str]:
         """Of the user's files behind the agent, once they have passed its inspection."""
-        return self.agent.files | _inspected(self.agent, self.task.built)
-
-    def hashes(self, part: Component[Any]) -> dict[str, str]:
-        """Of everything of the user's that one of its parts reads."""
-        return self.agent_hashes if part is self.agent else part.files
+        return fingerprint(self.agent).files
 
     def filter_training(self, defense: DefenseChoice) -> Training | None:
         return Training(self.task, None, defense) if defense.plugin.trainer else None

@@ -18,5 +18,6 @@ def register_agents() -> list[AgentPlugin]:
             config=PythonConfig,
             factory=f"{__name__}.method:build",
             inspect=f"{__name__}.method:inspect",
+            sources=lambda context: [context.config.factory],
         )
     ]

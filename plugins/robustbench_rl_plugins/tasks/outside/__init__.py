@@ -49,12 +49,14 @@ def register_tasks() -> list[TaskPlugin]:
             summary="Any registered Gymnasium environment with array observations",
             config=GymConfig,
             factory=f"{__name__}.gym:build",
+            sources=f"{__name__}.gym:sources",
         ),
         TaskPlugin(
             name="minari",
             summary="A Minari dataset, and its environment",
             config=MinariConfig,
             factory=f"{__name__}.minari:build",
+            sources=f"{__name__}.gym:sources",
             usual_agent="cql",
         ),
         TaskPlugin(
@@ -62,6 +64,7 @@ def register_tasks() -> list[TaskPlugin]:
             summary="A D4RL-style HDF5 file, and an environment",
             config=D4rlConfig,
             factory=f"{__name__}.d4rl:build",
+            sources=f"{__name__}.gym:sources",
             usual_agent="cql",
         ),
     ]

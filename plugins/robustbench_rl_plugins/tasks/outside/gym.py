@@ -12,7 +12,7 @@ from typing import Any, SupportsFloat
 import gymnasium
 from gymnasium.spaces import Box, Discrete
 
-from robustbench_rl.plugin import GymEnvs, InputError, Task, file_sha256
+from robustbench_rl.plugin import BuildContext, GymEnvs, InputError, Task, file_sha256
 from robustbench_rl_plugins.local_imports import import_module
 from robustbench_rl_plugins.tasks import quiet_mujoco
 from robustbench_rl_plugins.tasks.outside import EnvConfig, GymConfig
@@ -72,7 +72,7 @@ def from_id(env_id: str, config: EnvConfig, options: Mapping[str, Any] | None = 
             _play_once(env)
         module = type(env.unwrapped).__module__
     libraries = _distributions(module.partition(".")[0])
-    # The user's own code: the module that they name, and an environment that no installed package versions.
+    # These files are part of the keys of weights. `sources` covers all that they import.
     own = {env_id.rpartition(":")[0], "" if libraries or module.startswith("gymnasium.") else module}
     files = {name: file for name in sorted(own) if (file := getattr(sys.modules.get(name), "__file__", None))}
     hashes = {name: file_sha256(Path(file)) for name, file in files.items()}
@@ -89,6 +89,14 @@ def from_id(env_id: str, config: EnvConfig, options: Mapping[str, Any] | None = 
         hashes=hashes | fields.pop("hashes", {}),
         **fields,
     )
+
+
+def sources(context: BuildContext[Any]) -> list[Any]:
+    """The module that the user names, and the code of the environment and of its wrappers."""
+    config, spec = context.config, gymnasium.spec(context.task.env_id)
+    module = (config.id if isinstance(config, GymConfig) else config.env or "").rpartition(":")[0]
+    wrappers = [wrapper.entry_point for wrapper in spec.additional_wrappers]
+    return [*filter(None, [module, spec.entry_point, *wrappers, *filter(callable, spec.kwargs.values())])]
 
 
 def _distributions(package: str) -> list[str]:
