@@ -18,7 +18,7 @@ from robustbench_rl.workflow.planning.fingerprints import fingerprint
 COLLECTOR = "collecting agent"
 ORIGIN = "robustbench-rl.json"
 """In a collected dataset's folder."""
-STEPS_PER_SECOND = 10_000  # roughly, in MuJoCo on one core
+STEPS_PER_SECOND = 5_000  # roughly, in MuJoCo on one core
 
 _COLLECTORS: WeakKeyDictionary[TaskChoice, AgentChoice | None] = WeakKeyDictionary()
 

@@ -4,6 +4,7 @@ import importlib
 import os
 import py_compile
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -153,3 +154,15 @@ def test_workers_agree_on_the_code_and_refuse_another_version(monkeypatch):
         "robustbench_rl.workflow.execution.runner.require_writable", lambda _: edit("wage.py", "1", "33")
     )
     assert all("the code in wage changed" in result.reason for result in run(**options, rerun=True))
+
+
+@pytest.mark.slow
+def test_an_environment_that_is_defined_in_a_notebook_is_scored_afresh_when_it_changes():
+    cells = f"""{ENV.replace("from wage import WAGE", "import robustbench_rl")}
+gymnasium.register("Paid-v0", Paid, max_episode_steps=1)
+for WAGE in (1, 1, 3):
+    (result,) = robustbench_rl.run(task="gym:id=Paid-v0", agent={CELL["agent"]!r}, attack="none", jobs=1, quiet=True)
+    print(result.mean, len(robustbench_rl.load_results()))
+"""
+    done = subprocess.run([sys.executable, "-"], input=cells, capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["1.0 1", "1.0 1", "3.0 2"], done.stderr

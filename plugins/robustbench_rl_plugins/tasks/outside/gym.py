@@ -75,7 +75,7 @@ def from_id(env_id: str, config: EnvConfig, options: Mapping[str, Any] | None = 
     # These files are part of the keys of weights. `sources` covers all that they import.
     own = {env_id.rpartition(":")[0], "" if libraries or module.startswith("gymnasium.") else module}
     files = {name: file for name in sorted(own) if (file := getattr(sys.modules.get(name), "__file__", None))}
-    hashes = {name: file_sha256(Path(file)) for name, file in files.items()}
+    hashes = {name: file_sha256(Path(file)) for name, file in files.items() if Path(file).is_file()}
     return Task(
         env_id=spec.id,
         make_envs=partial(GymEnvs, make),
