@@ -94,7 +94,6 @@ def play(cell: Cell, fresh: Result, shard: int, jitter: float) -> list[Played]:
         weights=plan.weights_of(cell),
         attacker=plan.attacker_of(cell),
         dataset_std=fresh.threat.scale,
-        files=cell.files,
     ).run()
     return played if outcome.status == "ok" else []
 
