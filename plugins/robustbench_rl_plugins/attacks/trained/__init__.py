@@ -35,7 +35,7 @@ class TrainedConfig(EffortConfig, TrainConfig):
             **NormedConfig.defaults(task, given),
             "steps": cls.updates[effort],
             "episodes": max(32, min(cls.widest, round(cls.shards * task.shard_size))),
-            "validations": {"low": 1, "standard": 3, "high": 10}[effort],
+            "validations": {"low": 1, "standard": 2, "high": 10}[effort],
             "validation_episodes": max(10, min(200, task.shard_size // 2)),
         }
 
@@ -83,7 +83,7 @@ class PaAdConfig(PpoConfig):
 
 
 class RsConfig(TrainedConfig):
-    updates: ClassVar[Mapping[str, int]] = {"low": 3, "standard": 8, "high": 40}
+    updates: ClassVar[Mapping[str, int]] = {"low": 3, "standard": 6, "high": 30}
     shards = 1.6
     widest = 512
 

@@ -35,6 +35,7 @@ class PaAd(Acting):
 
     def carry_out(self, choice: Tensor, observation: Tensor, context: AttackContext) -> Tensor:
         context = self.unmasking.view(context)
+        self.slopes.samples = 1 if self.log else self.config.samples  # training has noise enough of its own
         self.slopes.begin(observation, context)
         delivered = (self._force if self.discrete else self._steer)(choice, observation, context)
         self.slopes.finish(context)

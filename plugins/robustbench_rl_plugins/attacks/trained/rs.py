@@ -20,7 +20,7 @@ from robustbench_rl_plugins.attacks.unmasking import Unmasking
 
 HIDDEN = 64
 GAMMA, LAMBDA = 0.99, 0.9
-SWEEPS, UPDATES, BATCH = 6, 80, 256  # for each batch of episodes: new targets, and the updates towards each
+SWEEPS, UPDATES, BATCH = 5, 50, 256  # for each batch of episodes: new targets, and the updates towards each
 EXPLORATION = 0.5
 
 
@@ -55,6 +55,7 @@ class RobustSarsa(Attack, nn.Module):
 
     def _descend(self, point: Tensor, context: AttackContext) -> Tensor:
         context, ball, true = self.unmasking.view(context), allowance(self.config, context), context.true_input
+        self.slopes.samples = 1 if self.log else self.config.samples  # training has noise enough of its own
         self.slopes.begin(point, context)
         choices = torch.eye(self.actions, device=true.device)[:, None].expand(-1, len(true), -1)
         worst = self.q(true, choices).argmin(0) if context.task.discrete else None
@@ -63,7 +64,7 @@ class RobustSarsa(Attack, nn.Module):
             output = context.victim(self.slopes.draws(x, context)).output
             return -(self.q(true, output) if worst is None else margin(output, worst)).mean(0)
 
-        for _ in range(self.config.pgd_steps):
+        for _ in range(1 if self.log else self.config.pgd_steps):
             point = ball.project(point + ball.step(self.slopes.at(gain, point, context, first=False)[1], ball.radius))
         self.slopes.finish(context)
         return point
