@@ -204,6 +204,8 @@ def collect(
     resources = Resources.of(device=device, train=train)
     request = recipes.CollectRequest.of(task=task, agent=agent, steps=steps, seed=seed, id=id, description=description)
     victim, recipe = request.resolve()
+    for warning in victim.warnings:
+        reporter.warn(warning)
     return Collected.of(resources.assets(reporter).collect(victim, recipe, request.seed))
 
 
@@ -227,6 +229,8 @@ def load_victim(
     victim = only(list(grid.victims(asked, Catalog())), "task, agent and defense")
     for part in victim.parts:
         fingerprint(part)  # this refuses a file that does not fit
+    for warning in victim.warnings:
+        reporter.warn(warning)
     return LoadedVictim(victim, Resources.of(device=device, train=train).assets(reporter))
 
 

@@ -138,7 +138,15 @@ class VictimProbe:
         leading = action.shape if task.discrete else action.shape[:-1]
         with torch.set_grad_enabled(policy_input.requires_grad or action.requires_grad):
             inputs = policy_input.expand(*leading, *task.input_shape).flatten(0, len(leading) - 1)
-            return self._victim.policy.q(inputs.clone(), action.flatten(0, len(leading) - 1)).reshape(*leading, -1)
+            policy, actions = self._victim.policy, action.flatten(0, len(leading) - 1)
+            if not isinstance(policy, RecurrentPolicy) or type(policy).q_step is RecurrentPolicy.q_step:
+                return policy.q(inputs.clone(), actions).reshape(*leading, -1)
+            context, copies = self._context, leading[:-1].numel()
+            if leading[-1] != len(context.last_action):
+                raise ComponentError("a critic with memory is asked about all the running episodes at once")
+            memory, last = map_rows(lambda x: torch.cat([x] * copies), (self._unattacked, context.last_action))
+            context = replace(context, last_action=last, rng=context.rng.repeat(copies))
+            return policy.q_step(inputs.clone(), actions, memory, context).reshape(*leading, -1)
 
     def _try(
         self, respond: Callable[[Tensor, Tensor, StepContext], Response], tried: Tensor, rows: Tensor | None

@@ -8,7 +8,7 @@ from robustbench_rl.kit.experience import Experience
 from robustbench_rl.kit.graphs import Graphed
 from robustbench_rl.kit.learner import Dataset, Learner, TrainContext
 from robustbench_rl.kit.networks import ActionRange, Standardizer, mlp, polyak
-from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, RecurrentPolicy, State, StepContext
+from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, RecurrentPolicy, State, StepContext, has_critic
 from robustbench_rl.kit.ppo import Ppo, PpoActor, PpoSettings, advantages
 from robustbench_rl.kit.replay import ReplayBuffer, Transitions, Windows
 from robustbench_rl.kit.rng import Rng
@@ -46,6 +46,7 @@ __all__ = [
     "Transitions",
     "Windows",
     "advantages",
+    "has_critic",
     "mlp",
     "polyak",
     "try_policy",

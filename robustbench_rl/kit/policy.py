@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from robustbench_rl.errors import Unsupported
+from robustbench_rl.errors import ComponentError, Unsupported
 from robustbench_rl.kit.rng import Rng
-from robustbench_rl.plugin import Threat
+from robustbench_rl.plugin import Task, Threat
 
 State = Any
 """A filter's or a policy's memory: None, a tensor, or tuples, lists and dicts of them."""
@@ -61,17 +61,41 @@ class RecurrentPolicy(Policy):
         """The output at an episode's first step."""
         return self.step(observation, None, context)[0]
 
+    def q_step(self, observation: Tensor, action: Tensor, state: State, context: StepContext) -> Tensor:
+        """`q` for critics that need the memory too. An attack gives it the memory of the true frames."""
+        return self.q(observation, action)
+
+
+def has_critic(policy: Policy) -> bool:
+    """Whether its class gives `q`, or `q_step`."""
+    kind = type(policy)
+    return kind.q is not Policy.q or getattr(kind, "q_step", RecurrentPolicy.q_step) is not RecurrentPolicy.q_step
+
 
 class FunctionPolicy(Policy):
-    """A module or callable from a batch of observations to a batch of actions, or of discrete actions' scores."""
+    """A module or callable from a batch of observations to a batch of actions, or of discrete actions' scores.
 
-    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+    Given the `task`, it may return discrete actions' indices instead. The chosen action then scores 1 and the others
+    0, so there is no gradient.
+    """
+
+    def __init__(self, function: Callable[[Tensor], Any], task: Task | None = None) -> None:
         super().__init__()
         self.function = function
+        self._choices = task.action_size if task and task.discrete else 0
         self.obs_std = getattr(function, "obs_std", None)
 
     def act(self, observation: Tensor, context: StepContext) -> Tensor:
-        return torch.as_tensor(self.function(observation), dtype=torch.float32, device=observation.device)
+        output = torch.as_tensor(self.function(observation), dtype=torch.float32, device=observation.device)
+        if self._choices < 2 or output.shape not in ((len(observation),), (len(observation), 1)):
+            return output
+        chosen = output.reshape(-1, 1) == torch.arange(self._choices, device=output.device)
+        if not chosen.any(1).all():
+            raise ComponentError(
+                f"the policy returned {output.flatten()[~chosen.any(1)][0]:g} as an action. "
+                f"Return an index from 0 to {self._choices - 1}, or a score for each action"
+            )
+        return chosen.float()
 
 
 class Filter(nn.Module):

@@ -12,6 +12,7 @@ from robustbench_rl.plugin.components import (
     BuildContext,
     DefensePlugin,
     Ensemble,
+    InspectContext,
     TaskPlugin,
     Trainer,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "Episode",
     "GymEnvs",
     "InputError",
+    "InspectContext",
     "PresetConfig",
     "Recipe",
     "References",

@@ -32,6 +32,16 @@ class BuildContext(Generic[C]):
 
 
 @dataclass(frozen=True, kw_only=True)
+class InspectContext(BuildContext[C]):
+    """The argument of an agent's `inspect`."""
+
+    warn: Callable[[str], None]
+    """Tells the user, once for a command, of something that may make the scores mislead."""
+    offer: Callable[[str], None]
+    """Adds to the agent's `offers` what only the built policy shows, such as `"critic"`."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Trainer:
     """How weights are made."""
 
@@ -97,11 +107,16 @@ class AgentPlugin(Plugin):
     """From a `BuildContext` to a `kit.Policy`. With a trainer, the core then loads its weights."""
     trainer: Trainer | None = None
     inspect: Factory | None = None
-    """For an agent that is loaded from the user's files: called with a `BuildContext` before anything runs.
+    """For an agent that is loaded from the user's files: called with an `InspectContext` before anything runs.
 
     It raises to refuse the command, and may return hashes, by name, of whatever else the scores depend on.
     """
     usual_task: str | None = None
+    adopt: Factory | None = None
+    """Called with a live object that was passed as the agent, unless that is a `kit.Policy`.
+
+    For an object of its own library it returns an `AgentPlugin` that scores it, and for any other None.
+    """
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -38,6 +38,8 @@ class Task:
     """From a count and a torch device to the same `Envs` in tensors, so that scoring on a GPU stays there."""
     observation_space: gymnasium.spaces.Box
     """One frame, as the attack sees it."""
+    observation_layout: gymnasium.spaces.Dict | None = None
+    """Where a frame is a Dict observation as `gymnasium.spaces.flatten` joins it: that Dict's space."""
     action_space: gymnasium.spaces.Box | gymnasium.spaces.Discrete
     horizon: int
     """Episodes are cut after this many steps."""

@@ -111,7 +111,7 @@ def shapes(subject: Subject) -> None:
         response, state = subject.respond(victim, subject.frame(step), state, step)
         for tensor in _tensors(state):
             _require(tensor.shape[:1] == (BATCH,), f"a state has shape {tuple(tensor.shape)} for a batch of {BATCH}")
-    if "critic" in subject.spec.agent.offers:
+    if "critic" in subject.spec.agent_offers:
         values = victim.policy.q(response.policy_input, response.action)
         _require(values.shape[:1] == (BATCH,) and values.ndim <= 2, f"q returned shape {tuple(values.shape)}")
 

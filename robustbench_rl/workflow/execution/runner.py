@@ -64,6 +64,8 @@ class Runner:
             resources.assets(reporter)
         if plan.missing and not resources.train:
             raise plan.missing[0].refusal()
+        for warning in dict.fromkeys(text for cell in plan.cells for text in cell.victim.warnings):
+            reporter.warn(warning)
 
     def preview(self) -> list[dict[str, Any]]:
         """What `run` would do with each cell. Nothing is written."""

@@ -1,5 +1,6 @@
 """Hashes of everything of the user's that a component depends on: files, what inspection finds, and code."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,6 +20,9 @@ class Fingerprint:
     files: dict[str, str]
     """Of the files that the config names, with the hashes that the task or the agent's `inspect` adds."""
     code: SourceCode
+    warnings: Sequence[str] = ()
+    offers: Sequence[str] = ()
+    """These two are what else the agent's `inspect` found."""
 
     @property
     def hashes(self) -> dict[str, str]:
@@ -35,13 +39,14 @@ _TAKEN: WeakKeyDictionary[Component[Any], Fingerprint] = WeakKeyDictionary()
 def fingerprint(part: Component[Any]) -> Fingerprint:
     """As it was when first asked for. This refuses a file that does not fit, and code that is outdated in memory."""
     if part not in _TAKEN:
-        files, code = part.files, _code(part)
+        files, code, warnings, offers = part.files, _code(part), list[str](), list[str]()
         if isinstance(part.plugin, AgentPlugin) and part.plugin.inspect:
             from robustbench_rl.workflow.planning.inspection import inspect
 
             assert part.task
-            files, code = files | inspect(part, part.task), _code(part)  # it may have put folders on the path
-        _TAKEN[part] = Fingerprint(files, code)
+            files = files | inspect(part, part.task, warnings.append, offers.append)
+            code = _code(part)  # it may have put folders on the path
+        _TAKEN[part] = Fingerprint(files, code, warnings, offers)
     return _TAKEN[part]
 
 

@@ -3,12 +3,14 @@
 import copy
 import re
 import uuid
+from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from robustbench_rl.errors import InputError
 from robustbench_rl.plugin import AgentPlugin, AttackPlugin, DefensePlugin, Task, TaskPlugin, Threat
 from robustbench_rl.plugin.components import Plugin
+from robustbench_rl.registry.component import load
 from robustbench_rl.registry.discovery import installed
 
 P = TypeVar("P", bound=Plugin)
@@ -37,7 +39,7 @@ def as_plugin(kind: type[P], value: Any) -> P:
 
 _EXPECTED = {
     "task": "a plugin.Task",
-    "agent": "a kit.Policy, a torch module or a callable",
+    "agent": "a kit.Policy, a torch module, a callable, or a model of a library that an agent plugin adopts",
     "defense": "a kit.Filter",
     "attack": "a kit.Attack with a `threat` attribute",
 }
@@ -46,7 +48,7 @@ _EXPECTED = {
 def _wrap(kind: type[Plugin], value: Any) -> Plugin | None:
     from torch import nn
 
-    from robustbench_rl.kit import Attack, Filter, Policy
+    from robustbench_rl.kit import Attack, Filter, Policy, has_critic
     from robustbench_rl.kit.policy import FunctionPolicy
 
     label = value.env_id if isinstance(value, Task) else getattr(value, "__name__", type(value).__name__)
@@ -59,11 +61,19 @@ def _wrap(kind: type[Plugin], value: Any) -> Plugin | None:
     if isinstance(value, Task):
         return TaskPlugin(name=name, factory=duplicate)
     if isinstance(value, Policy):
-        return AgentPlugin(name=name, factory=duplicate, offers=["critic"] if type(value).q is not Policy.q else [])
+        return AgentPlugin(name=name, factory=duplicate, offers=["critic"] if has_critic(value) else [])
     if isinstance(value, Filter):
         return DefensePlugin(name=name, factory=duplicate)
     if isinstance(value, Attack) and isinstance(threat := getattr(value, "threat", None), Threat):
         return AttackPlugin(name=name, factory=duplicate, threat=lambda _: threat)
+    if kind is AgentPlugin and (adopted := _adopted(value)):
+        return replace(adopted, name=name)
     if kind is AgentPlugin and callable(value):
-        return AgentPlugin(name=name, factory=lambda context: FunctionPolicy(duplicate(context)))
+        return AgentPlugin(name=name, factory=lambda context: FunctionPolicy(duplicate(context), context.task))
     return None
+
+
+def _adopted(value: Any) -> AgentPlugin | None:
+    """What the first installed agent that knows the object's library makes of it."""
+    offers = (load(plugin.adopt)(value) for plugin in installed().all(AgentPlugin).values() if plugin.adopt)
+    return next(filter(None, offers), None)

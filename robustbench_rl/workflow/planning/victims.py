@@ -1,5 +1,6 @@
 """A victim as it is planned: its components, the weights that they need, and whether they suit each other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -42,6 +43,16 @@ class VictimSpec:
         """Of the user's files behind the agent, once they have passed its inspection."""
         return fingerprint(self.agent).files
 
+    @property
+    def warnings(self) -> Sequence[str]:
+        """What the agent's inspection has to tell the user."""
+        return fingerprint(self.agent).warnings
+
+    @property
+    def agent_offers(self) -> frozenset[str]:
+        """What the agent declares, and what its inspection finds."""
+        return self.agent.offers.union(fingerprint(self.agent).offers)
+
     def filter_training(self, defense: DefenseChoice) -> Training | None:
         return Training(self.task, None, defense) if defense.plugin.trainer else None
 
@@ -57,7 +68,7 @@ class VictimSpec:
             f"on {self.task.plugin.name} under the {protocol} protocol does not offer"
             for part in [*parts, *more]
             for need in self.task.lacks(part, *parts)
-            if need != f"{protocol}-protocol"
+            if need != f"{protocol}-protocol" and need not in self.agent_offers
         }
         trainers = [defense.plugin.name for defense in self.defenses if defense.plugin.agent_trainer]
         if trainers and self.agent.plugin.trainer is None:
