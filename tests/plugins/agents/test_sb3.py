@@ -9,6 +9,7 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -16,14 +17,15 @@ import pytest
 import sb3_contrib as contrib
 import stable_baselines3 as sb3
 import torch
+from scipy.stats import ks_2samp
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
-from helpers import cli_json, outside, refusal, task_of
-from robustbench_rl import plugin
+from helpers import cli_json, outside, refusal, rng, task_of
+from robustbench_rl import load_victim, plugin
 from robustbench_rl_plugins.agents.sb3 import Sb3Config
-from robustbench_rl_plugins.agents.sb3.method import Sb3Policy
+from robustbench_rl_plugins.agents.sb3.method import build
 from robustbench_rl_plugins.agents.sb3.normalize import read_statistics
 
 LOPSIDED, CARTPOLE = "toy_plugins:Lopsided-v0", "CartPole-v1"
@@ -56,13 +58,19 @@ def save(algorithm, env_id, policy="MlpPolicy", **options):
         (sb3.TD3, LOPSIDED, SMALL | {"policy_kwargs": LAYERS}),
         (sb3.DDPG, LOPSIDED, SMALL | {"policy_kwargs": {"net_arch": [8]}}),
         (sb3.DQN, CARTPOLE, SMALL | {"policy_kwargs": LAYERS}),
+        (contrib.QRDQN, CARTPOLE, SMALL | {"policy_kwargs": LAYERS | {"n_quantiles": 3}}),
+        (contrib.ARS, LOPSIDED, {"policy_kwargs": LAYERS}),
+        (contrib.ARS, LOPSIDED, {"policy": "LinearPolicy"}),
+        (contrib.ARS, LOPSIDED, {"policy": "LinearPolicy", "policy_kwargs": {"squash_output": True}}),
+        (contrib.ARS, CARTPOLE, {"policy_kwargs": {"net_arch": [4], "with_bias": False}}),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_actions_match_sb3s_own(algorithm, env_id, options):
+@pytest.mark.parametrize("live", [False, True])
+def test_actions_match_sb3s_own(algorithm, env_id, options, live):
     model, env = save(algorithm, env_id, **options)
     task = task_of(f"gym:id={env_id}")
-    ours = Sb3Policy(plugin.BuildContext(task=task, config=Sb3Config(path="model.zip", normalize="stats.pkl")))
+    ours = load_victim(task=task, agent=model if live else "sb3:path=model.zip,normalize=stats.pkl").policy
     observations = 3 * torch.randn(200, *task.input_shape)
     normalised = env.normalize_obs(observations.numpy())
     expected = model.predict(normalised, deterministic=True)[0]
@@ -73,6 +81,45 @@ def test_actions_match_sb3s_own(algorithm, env_id, options):
             theirs = model.critic_target(torch.tensor(normalised), torch.tensor(model.policy.scale_action(expected)))
             theirs = torch.cat(theirs, 1) if isinstance(theirs, tuple) else theirs.mean(2)
             assert torch.allclose(ours.q(observations, output), theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env_id", "options"),
+    [
+        (sb3.PPO, LOPSIDED, {"policy_kwargs": LAYERS}),
+        (sb3.PPO, LOPSIDED, {"use_sde": True, "policy_kwargs": {"net_arch": [5], "use_expln": True}}),
+        (sb3.A2C, CARTPOLE, {"policy_kwargs": LAYERS}),
+        (sb3.SAC, LOPSIDED, SMALL | {"policy_kwargs": LAYERS}),
+        (sb3.SAC, LOPSIDED, SMALL | {"use_sde": True, "policy_kwargs": LAYERS | {"log_std_init": -1}}),
+        (sb3.TD3, LOPSIDED, SMALL | {"policy_kwargs": LAYERS}),
+        (sb3.DQN, CARTPOLE, SMALL | {"policy_kwargs": LAYERS}),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_samples_are_distributed_as_sb3s_and_come_from_the_context(algorithm, env_id, options):
+    model, _ = save(algorithm, env_id, **options)
+    model.exploration_rate, count, task = 0.4, 4000, task_of(f"gym:id={env_id}")
+    model.save("model.zip")
+    ours = build(plugin.BuildContext(task=task, config=Sb3Config(path="model.zip", deterministic=False)))
+    x = 0.1 * torch.randn(task.input_shape).expand(count, -1)
+    if model.use_sde:
+        model.policy.reset_noise(count)
+    if algorithm is sb3.DQN:  # it tosses one coin for a whole batch
+        theirs = np.array([model.predict(x[0].numpy())[0] for _ in range(count)])
+    else:
+        theirs = model.predict(x.numpy())[0]
+    first, again = (ours.act(x, SimpleNamespace(rng=rng(count))).detach() for _ in range(2))
+    assert torch.equal(first, again)
+    actions = (first.argmax(1) if task.discrete else first).numpy()
+    assert np.all(ks_2samp(actions.round(3), theirs.round(3), method="asymp").statistic < 0.045)
+
+
+def test_the_names_that_torch_compile_gives():
+    model, _ = save(sb3.PPO, LOPSIDED)
+    resaved(lambda tensors: {f"_orig_mod.{name}": value for name, value in tensors.items()})()
+    x = np.float32([0.1, -0.2, 0.3])
+    ours = load_victim(task=f"gym:id={LOPSIDED}", agent="sb3:path=model").step(x)[0].action
+    assert ours.numpy() == pytest.approx(model.predict(x, deterministic=True)[0], abs=1e-5)
 
 
 def test_attacks_work_and_sb3_is_never_imported():
@@ -91,8 +138,10 @@ print([(result.status, result.flags, round(result.threat.max_used, 2)) for resul
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_statistics_are_read_from_every_pickle_protocol(protocol):
     _, env = save(sb3.A2C, LOPSIDED)
+    env.clip_obs, env.epsilon = np.float32(1.5), np.array(1e-8)
     Path("stats.pkl").write_bytes(pickle.dumps(env, protocol))
-    assert np.array_equal(read_statistics(Path("stats.pkl"), (3,)).mean, env.obs_rms.mean)
+    (found,) = read_statistics(Path("stats.pkl")).values()
+    assert np.array_equal(found.mean, env.obs_rms.mean) and found.clip == 1.5
 
 
 class Extractor(FlattenExtractor):
@@ -116,13 +165,18 @@ class OwnPolicy(sb3.ppo.MlpPolicy):
         (sb3.PPO, LOPSIDED, {"policy_kwargs": {"activation_fn": Swish}}, "Swish"),
         (sb3.PPO, LOPSIDED, {"policy_kwargs": {"activation_fn": lambda: nn.LeakyReLU(0.3)}}, "lambda"),
         (sb3.PPO, LOPSIDED, {"policy": OwnPolicy}, "test_sb3"),
-        (contrib.RecurrentPPO, LOPSIDED, {"policy": "MlpLstmPolicy"}, "recurrent"),
-        (contrib.QRDQN, CARTPOLE, SMALL, "qrdqn"),
+        (contrib.CrossQ, LOPSIDED, SMALL | {"policy_kwargs": {"net_arch": [4]}}, "crossq"),
     ],
 )
-def test_a_network_that_cannot_be_rebuilt_is_refused_by_name(algorithm, env_id, options, name):
-    save(algorithm, env_id, **options)
-    assert name in refusal(f"run --task gym:id={env_id} --agent sb3:path=model.zip")
+def test_a_network_that_cannot_be_rebuilt_is_refused_by_name_and_scored_live(algorithm, env_id, options, name):
+    model, env = save(algorithm, env_id, **options)
+    message = refusal(f"run --task gym:id={env_id} --agent sb3:path=model.zip")
+    assert name in message and "python:factory=" in message
+
+    live = load_victim(task=f"gym:id={env_id}", agent=model, quiet=True)  # which calls the network itself
+    x = np.random.default_rng(0).normal(size=(9, 3)).astype(np.float32)
+    expected = model.predict(env.normalize_obs(x), deterministic=True)[0]
+    assert live.step(x)[0].action.numpy() == pytest.approx(expected, abs=1e-5)
 
 
 class MakesAFolder:
@@ -181,7 +235,7 @@ def test_layers_that_old_releases_shared():
         return next((name.replace(old, new) for old, new in moved.items() if old in name), name)
 
     resaved(lambda tensors: {share(name): value for name, value in tensors.items()})()
-    ours = Sb3Policy(plugin.BuildContext(task=task_of(f"gym:id={LOPSIDED}"), config=Sb3Config(path="model.zip")))
+    ours = build(plugin.BuildContext(task=task_of(f"gym:id={LOPSIDED}"), config=Sb3Config(path="model.zip")))
     x = torch.randn(20, 3)
     assert ours.act(x, None).detach().numpy() == pytest.approx(
         model.predict(x.numpy(), deterministic=True)[0], abs=1e-5
@@ -199,7 +253,6 @@ def test_layers_that_old_releases_shared():
 )
 def test_other_peoples_checkpoints_reproduce_their_returns(env_id, name, expected, tolerance):
     path = outside(f"sb3/{name}.zip")
-    stats = path.with_suffix(".vecnormalize.pkl")
-    agent = f'sb3:path="{path}"' + (f',normalize="{stats}"' if stats.exists() else "")
+    agent = f'sb3:path="{path}"'
     (result,) = cli_json(f"run --task gym:id={env_id} --agent '{agent}' --attack none --episodes 3")
     assert (result["mean"], result["score"]) == (pytest.approx(expected, rel=tolerance), None)

@@ -1,50 +1,50 @@
-"""The zip's `data`: JSON in which each pickled field has readable strings beside it. Only those are read."""
+"""The zip's `data`: JSON in which each pickled field has readable strings beside it."""
 
+import base64
 import json
 import re
 import zipfile
 import zlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
-from robustbench_rl.plugin import InputError, Task
-
-MAX_BYTES = 1_000_000_000
+from robustbench_rl.plugin import InputError
+from robustbench_rl_plugins.agents.checkpoints import MAX_BYTES, OWN_LOADER, damaged
+from robustbench_rl_plugins.agents.sb3 import inert
+from robustbench_rl_plugins.agents.sb3.spaces import WHOLE, Space, Spaces, numbers
 
 # By the module of the policy's class. DDPG uses TD3's.
 FAMILIES = {
     "stable_baselines3.common.policies": "on-policy",
+    "sb3_contrib.common.recurrent.policies": "on-policy",
     "stable_baselines3.sac.policies": "sac",
     "sb3_contrib.tqc.policies": "sac",
     "stable_baselines3.td3.policies": "td3",
     "stable_baselines3.dqn.policies": "dqn",
+    "sb3_contrib.qrdqn.policies": "qrdqn",
+    "sb3_contrib.ars.policies": "ars",
 }
+NOT_SB3 = "is not a Stable-Baselines3 checkpoint"
+RIGHT_FILE = "Give the .zip that model.save wrote"
+
+_BOUND = r"(\[[^,]*\]|[^,()]+)"
+_KEY = re.compile(rf"""(['"])([^'"]*)\1[:,] (\w+)\((?:{_BOUND}, {_BOUND}, (\([\d, ]*\)), (\w+)\))?""")
 
 
 def member(path: Path, name: str) -> bytes:
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.getinfo(name).file_size > MAX_BYTES:
-                raise InputError(f"{name} in {path} is larger than the limit of {MAX_BYTES:,} bytes")
+                raise InputError(f"{name} in {path} is larger than the limit of {MAX_BYTES:,} bytes. {OWN_LOADER}")
             return archive.read(name)
     except KeyError:
-        raise InputError(f"{path} is not a Stable-Baselines3 checkpoint: it holds no '{name}'") from None
+        raise InputError(f"{path} {NOT_SB3}: it holds no '{name}'. {RIGHT_FILE}") from None
     except (zipfile.BadZipFile, zlib.error):
-        raise InputError(f"{path} is {what_else(path, 'not a whole zip file: it may be truncated')}") from None
+        raise damaged(path, f"not a whole zip file: it may be truncated. {RIGHT_FILE}, or copy it again") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
-def what_else(path: Path, otherwise: str) -> str:
-    """What a failed download usually leaves in a file's place."""
-    with path.open("rb") as file:
-        start = file.read(100).lstrip().lower()
-    if start.startswith(b"version https://git-lfs"):
-        return "a Git LFS pointer, not the file itself"
-    return "an HTML page, not the file itself: download it again" if start.startswith(b"<") else otherwise
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class Archive:
             data = json.loads(content)
             module = data["policy_class"]["__module__"]
         except (ValueError, LookupError, TypeError):
-            raise InputError(f"{path} is not a Stable-Baselines3 checkpoint: its data names no policy") from None
+            raise InputError(f"{path} {NOT_SB3}: its data names no policy. {RIGHT_FILE}") from None
         if module not in FAMILIES:
-            raise InputError(f"{path} holds a policy class from {module}, which cannot be rebuilt")
+            raise InputError(f"{path} holds a policy class from {module}, which cannot be rebuilt. {OWN_LOADER}")
         return cls(path, data, FAMILIES[module])
 
     def option(self, name: str, default: object = None) -> str:
@@ -73,32 +73,33 @@ class Archive:
         """The dotted name of a class among `policy_kwargs`, or whatever else stands there."""
         return re.sub(r"^<class '(.*)'>$", r"\1", self.option(name, default))
 
-    def require_fit(self, task: Task) -> None:
-        """Refuse a policy that was trained on other spaces."""
-        seen, acted = self.data["observation_space"], self.data["action_space"]
-        kinds = [re.sub(r".*\.(\w+)'>", r"\1", space[":type:"]) for space in (seen, acted)]
-        if kinds[0] != "Box" or kinds[1] not in ("Box", "Discrete"):
-            raise InputError(f"{self.path} has {kinds[0]} observations and {kinds[1]} actions, which cannot be scored")
-        shape = _shape(seen)
-        if len(shape) == 3 and seen["dtype"] == "uint8":
-            raise InputError(f"{self.path} is a policy for images, which cannot be rebuilt")
-        discrete = kinds[1] == "Discrete"
-        size = int(acted["n"]) if discrete else int(np.prod(_shape(acted)))
-        theirs, ours = _spaces(shape, size, discrete), _spaces(task.input_shape, task.action_size, task.discrete)
-        if theirs != ours:
-            raise InputError(f"{self.path} is for another environment: it has {theirs}, and {task.env_id} has {ours}")
-        for end in () if discrete else ("low", "high"):
-            saved = np.array(acted[end].strip("[]").split(), float)
-            if not np.allclose(saved, getattr(task.action_space, end), rtol=1e-5):
-                raise InputError(
-                    f"{self.path} is for another environment: its actions' {end} is {saved}, "
-                    f"and that of {task.env_id} is {getattr(task.action_space, end)}"
-                )
+    @cached_property
+    def spaces(self) -> Spaces:
+        seen = self.data["observation_space"]
+        observations = {WHOLE: _space(seen)}
+        if observations[WHOLE].kind == "Dict":
+            observations = {
+                key: Space(kind, _shape(shape), dtype, numbers(low), numbers(high))
+                for _, key, kind, low, high, shape, dtype in _KEY.findall(seen["spaces"])
+            }
+        return Spaces(self.path, observations, _space(self.data["action_space"]), "'gym." in seen[":type:"])
+
+    def arrays(self, name: str) -> dict[str, inert.Array] | None:
+        """A saved observation, by key. None if there is none, and empty if it cannot be read."""
+        if self.data.get(name) is None:
+            return None
+        try:
+            value = inert.load(base64.b64decode(self.data[name][":serialized:"]))
+            return {key: inert.array(each) for key, each in (inert.items(value) or {WHOLE: value}).items()}
+        except Exception:
+            return {}
 
 
-def _shape(space: dict[str, Any]) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", str(space.get("_shape", space.get("shape"))))))
+def _space(saved: dict[str, Any]) -> Space:
+    kind = re.sub(r".*\.(\w+)'>", r"\1", saved[":type:"])
+    shape = (int(saved["n"]),) if kind == "Discrete" else _shape(saved.get("_shape", saved.get("shape")))
+    return Space(kind, shape, str(saved.get("dtype")), numbers(saved.get("low", "")), numbers(saved.get("high", "")))
 
 
-def _spaces(shape: tuple[int, ...], actions: int, discrete: bool) -> str:
-    return f"observations of shape {shape} and {actions} {'discrete' if discrete else 'continuous'} actions"
+def _shape(text: object) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", str(text))))

@@ -26,6 +26,17 @@ class BankHeistConfig(AtariConfig):
     sticky: float = Field(default=0.0, ge=0, lt=1, description="the chance that a frame repeats the last action")
 
 
+class WrappedAtariConfig(Config):
+    id: str = Field(description="an Atari id, such as BreakoutNoFrameskip-v4")
+    frame_skip: int = Field(default=4, ge=1, le=16, description="steps of the environment in one of the policy's")
+    noops: int = Field(default=30, ge=0, le=1_000, description="an episode starts with up to this many idle steps")
+    horizon: int | None = Field(default=None, ge=1, le=10**7, description="steps; default: the whole game")
+
+    def names_code(self) -> bool:
+        """Only an id that is already registered is accepted."""
+        return False
+
+
 @dataclass(frozen=True)
 class Game:
     env_id: str
@@ -75,7 +86,13 @@ def build(game: Game, config: AtariConfig) -> Task:
 
 @hookimpl
 def register_tasks() -> list[TaskPlugin]:
-    return [
+    any_game = TaskPlugin(
+        name="atari",
+        summary="Any Atari game, behind the wrappers that Stable-Baselines3 and CleanRL train with",
+        config=WrappedAtariConfig,
+        factory=f"{__name__}.wrapped:build",
+    )
+    return [any_game] + [
         TaskPlugin(
             name=name,
             summary=f"{game.env_id}, {game.summary}",

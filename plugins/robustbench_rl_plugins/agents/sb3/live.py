@@ -1,0 +1,141 @@
+"""A model or a policy that the caller holds. Its own networks are called, so custom ones work too."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robustbench_rl.kit import ActionRange, Rng, State
+from robustbench_rl.plugin import AgentPlugin, InputError, Task
+from robustbench_rl_plugins.agents.sb3.inputs import Inputs, Parts, Wrapping
+from robustbench_rl_plugins.agents.sb3.normalize import Statistics, was_normalized
+from robustbench_rl_plugins.agents.sb3.policy import Sb3Network, Sb3Policy, assemble
+from robustbench_rl_plugins.agents.sb3.spaces import WHOLE, Space, Spaces
+
+HEADS = ("action_net", "actor", "q_net_target", "quantile_net_target")
+
+
+def _is(value: object, name: str) -> bool:
+    """Whether it is an instance of one of SB3's classes, which need not be importable."""
+    return any(
+        each.__name__ == name and each.__module__.startswith("stable_baselines3.") for each in type(value).__mro__
+    )
+
+
+def is_sb3(value: object) -> bool:
+    """Whether it is a model or a whole policy. A part of a policy, such as its actor, is an ordinary module."""
+    return _is(value, "BaseAlgorithm") or (_is(value, "BasePolicy") and any(hasattr(value, name) for name in HEADS))
+
+
+def adopt(value: object) -> AgentPlugin | None:
+    if not is_sb3(value):
+        return None
+    return AgentPlugin(
+        name="sb3",
+        factory=lambda context: live_policy(value, context.task),
+        inspect=lambda context: live_policy(value, context.task).report(context),
+    )
+
+
+def live_policy(value: Any, task: Task) -> Sb3Policy:
+    model, policy = (value, value.policy) if _is(value, "BaseAlgorithm") else (None, value)
+    seen = getattr(policy.observation_space, "spaces", {WHOLE: policy.observation_space})
+    observations = {key: Space.of(space) for key, space in seen.items()}
+    spaces = Spaces(f"the {type(value).__name__}", observations, Space.of(policy.action_space))
+    wrapper = model and model.get_vec_normalize_env()
+    inputs = Inputs(task, spaces, Wrapping(_statistics(wrapper) if wrapper else {}))
+    return assemble(inputs, LiveNetwork(policy, task), [] if wrapper else _check_raw(model, spaces))
+
+
+def _statistics(wrapper: Any) -> dict[str, Statistics]:
+    moments = _by_key(wrapper.obs_rms) if wrapper.norm_obs else None
+    return {
+        key: Statistics.of("its VecNormalize", each.mean, each.var, float(wrapper.epsilon), float(wrapper.clip_obs))
+        for key, each in (moments or {}).items()
+    }
+
+
+def _by_key(value: Any) -> Any:
+    return value if value is None or isinstance(value, dict) else {WHOLE: value}
+
+
+def _check_raw(model: Any, spaces: Spaces) -> list[str]:
+    """As for a zip: a model that was loaded without its VecNormalize must not be given raw observations."""
+    remedy = "the model with its statistics: model.set_env(VecNormalize.load(FILE, env))"
+    normalized = None
+    if model is not None:
+        off_policy = _is(model, "OffPolicyAlgorithm")
+        normalized = was_normalized(spaces, off_policy, _by_key(model._last_obs), _by_key(model._last_original_obs))
+        if normalized is None and model.replay_buffer is not None and model.replay_buffer.size():
+            return []  # it learned here, in the environment that it still holds
+    if normalized:
+        raise InputError(
+            f"{spaces.source} was trained under VecNormalize, and would score wrongly on raw observations. "
+            f"Pass {remedy}. If only its rewards were normalised, pass model.policy"
+        )
+    doubt = f"{spaces.source} is scored on raw observations. If it was trained under VecNormalize, pass {remedy}"
+    return [doubt] if normalized is None else []
+
+
+class LiveNetwork(Sb3Network):
+    """Acts as `predict(deterministic=True)` does, on a copy of the caller's policy."""
+
+    def __init__(self, policy: Any, task: Task) -> None:
+        super().__init__()
+        # A distribution keeps its last tensors with their graph, and those cannot be copied.
+        kept = [each.action_dist for each in policy.modules() if hasattr(each, "action_dist")]
+        self.policy: Any = copy.deepcopy(policy, {id(each): copy.copy(each) for each in kept}).cpu().eval()
+        self.range = None if task.discrete else ActionRange(task)
+        self.recurrent = hasattr(policy, "lstm_actor")
+        self.has_critic = not hasattr(policy, "action_net")
+
+    def forward(self, parts: Parts, memory: State, rng: Rng | None) -> tuple[Tensor, State]:
+        policy, observation = self.policy, self._observation(parts)
+        if self.recurrent:
+            distribution, memory = self._remember(observation, memory, next(iter(parts.values())))
+            output = self._mode(distribution)
+        elif hasattr(policy, "get_distribution"):
+            output = self._mode(policy.get_distribution(observation))
+        elif self.range:
+            output = policy._predict(observation, deterministic=True)
+        elif hasattr(policy, "q_net"):
+            output = policy.q_net(observation)
+        elif hasattr(policy, "quantile_net"):
+            output = policy.quantile_net(observation).mean(1)
+        else:
+            output = policy.action_net(policy.extract_features(observation, policy.features_extractor))
+        if self.range:
+            output = self.range.to_task(output) if policy.squash_output else self.range.clip(output)
+        return output, memory
+
+    def q(self, parts: Parts, action: Tensor) -> Tensor:
+        if self.range is None:
+            return self(parts, None, None)[0].gather(1, action[:, None])
+        critic = getattr(self.policy, "critic_target", self.policy.critic)
+        critic.share_features_extractor = False  # or it would keep gradients from the observation
+        values = critic(self._observation(parts), self.range.to_unit(action))
+        return torch.cat(values, 1) if isinstance(values, tuple) else values.mean(2)
+
+    def _mode(self, distribution: Any) -> Tensor:
+        return distribution.mode() if self.range else distribution.distribution.logits
+
+    def _remember(self, observation: Any, memory: State, batch: Tensor) -> tuple[Any, State]:
+        layers, _, size = self.policy.lstm_hidden_state_shape
+        states = tuple(
+            each.transpose(0, 1).contiguous() for each in memory or [batch.new_zeros(len(batch), layers, size)] * 2
+        )
+        with torch.backends.cudnn.flags(enabled=False):  # cuDNN's LSTM has no gradient outside training
+            distribution, states = self.policy.get_distribution(observation, states, batch.new_zeros(len(batch)))
+        return distribution, [each.transpose(0, 1) for each in states]
+
+    def _observation(self, parts: Parts) -> Any:
+        """SB3 makes discrete keys one-hot itself, so it is given their indices."""
+        if WHOLE in parts:
+            return parts[WHOLE]
+        indices = {}
+        for key, space in self.policy.observation_space.items():
+            if (kind := Space.of(space).kind) in ("Discrete", "MultiDiscrete"):
+                sizes = [int(space.n)] if kind == "Discrete" else space.nvec.tolist()
+                indices[key] = torch.stack([each.argmax(1) for each in parts[key].split(sizes, 1)], 1)
+        return parts | indices
