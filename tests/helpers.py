@@ -7,12 +7,14 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 from typer.testing import CliRunner
 
 import robustbench_rl
-from robustbench_rl import kit
+from robustbench_rl import kit, plugin
 from robustbench_rl.cli import app
 from robustbench_rl.workflow.planning.catalog import Catalog
 
@@ -72,6 +74,15 @@ def score(**options):
 
 def task_of(spec):
     return Catalog().tasks(spec)[0].built
+
+
+def spaces_task(shape, discrete, **fields):
+    """A task with no environments: four discrete actions, or the two continuous ones of Lopsided-v0."""
+    actions = Discrete(4) if discrete else Box(np.float32([-1, 0]), np.float32([3, 0.5]))
+    frames = Box(-np.inf, np.inf, tuple(shape))
+    return plugin.Task(
+        env_id="Made", make_envs=None, observation_space=frames, action_space=actions, horizon=9, **fields
+    )
 
 
 def rng(size, seed=0):

@@ -14,7 +14,7 @@ from own_files import LOPSIDED, write_hdf5
 from robustbench_rl import kit, plugin, testing
 from robustbench_rl.registry.discovery import installed
 
-NEED_FILES = {"sb3", "python", "gym", "minari", "d4rl"}
+NEED_FILES = {"sb3", "d3rlpy", "cleanrl", "python", "atari", "gym", "minari", "d4rl"}
 # Checking a robotics task would download its dataset, and a family's grades differ only in theirs.
 BUNDLED = [
     each
@@ -34,7 +34,7 @@ def test_bundled_loaders_conform(policy):
     task = f"gym:id={LOPSIDED}"
     stable_baselines3.TD3("MlpPolicy", LOPSIDED, buffer_size=10, seed=0).save("td3.zip")
     collected = cli_json(f"collect --task {task} --agent {policy} --steps 10")
-    for spec in (task, write_hdf5(), f"minari:id={collected['id']}"):
+    for spec in (task, write_hdf5(), "atari:id=PongNoFrameskip-v4,horizon=5", f"minari:id={collected['id']}"):
         testing.assert_conforms(spec)
     for spec in (policy, "sb3:path=td3.zip"):
         testing.assert_conforms(spec, task=task)
