@@ -180,7 +180,7 @@ def test_a_zip_that_shows_it_was_normalised_is_refused_on_raw_observations(algor
 
 def test_observations_in_double_precision_show_whether_they_were_raw():
     line = "--task gym:id=InvertedPendulum-v5 --agent sb3:path=model.zip"
-    train(sb3.SAC, "InvertedPendulum-v5", stack=2, norm_obs=True)
+    train(sb3.PPO, "InvertedPendulum-v5", stack=2, norm_obs=True)
     assert "trained under VecNormalize" in refusal(f"run {line}")
     train(sb3.SAC, "InvertedPendulum-v5")
     assert not warnings_of(line)
