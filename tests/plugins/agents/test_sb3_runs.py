@@ -114,7 +114,6 @@ def test_a_runs_files_are_hashed_and_reach_a_worker_that_has_no_others():
         weights={},
         attacker=None,
         dataset_std=None,
-        files=cell.files,
     )
     sent, places = pickle.dumps(shard), {path: Path(f"far/{i}/{path.name}") for i, path in enumerate(shard.supplies)}
     for path, place in places.items():
