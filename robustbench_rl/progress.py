@@ -33,6 +33,11 @@ class Reporter:
         """Shown even when quiet."""
         self._console.print(f"Warning: {text}", style="yellow")
 
+    def show_cursor(self) -> None:
+        """A process that dies while its bar moves leaves the terminal's cursor hidden."""
+        if not self.quiet:
+            self._console.show_cursor()
+
     @contextmanager
     def bar(self, title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
         """Yield a function that advances a bar by some amount."""

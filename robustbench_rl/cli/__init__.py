@@ -1,11 +1,14 @@
 """The `robustbench-rl` command."""
 
+import faulthandler
+import sys
 from typing import Annotated
 
 import typer
 
 from robustbench_rl.cli import authoring, listing, making, publishing, scoring
 from robustbench_rl.version import __version__
+from robustbench_rl.workflow.execution.isolation import always_in_workers
 
 app = typer.Typer(
     help="Score reinforcement-learning agents and defenses under observation attacks.\n\n"
@@ -43,4 +46,10 @@ def _options(
 
 
 def main() -> None:
-    app(prog_name="robustbench-rl")
+    if sys.__stderr__:
+        faulthandler.enable(sys.__stderr__)  # planning runs plugins' code here too
+    token = always_in_workers.set(True)
+    try:
+        app(prog_name="robustbench-rl")
+    finally:
+        always_in_workers.reset(token)

@@ -11,7 +11,7 @@ from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Figure, Point, Series
 from robustbench_rl.leaderboard.entries import Entry, Score
 from robustbench_rl.leaderboard.ranking import flags, standings
-from robustbench_rl.leaderboard.tables import digits, number
+from robustbench_rl.leaderboard.tables import MEANINGS, digits, number
 from robustbench_rl.results.commands import repeating
 from robustbench_rl.results.schema import Trace
 
@@ -41,7 +41,8 @@ def show(boards: Sequence[Board]) -> None:
     summary = f"{board.title}. {board.unit} {number(cell.estimate, digits(board))}; the 95% interval is over {over}."
     page.title(f"{entry.label} under {attack}", summary)
     if doubts := flags(board, cell):
-        page.notice(f"Reasons to doubt this score: {', '.join(doubts)}")
+        explained = (f"{flag} ({MEANINGS[flag]})" if flag in MEANINGS else flag for flag in doubts)
+        page.notice(f"Reasons to doubt this score: {'; '.join(explained)}")
 
     left, right = st.columns(2, gap="large")
     with left:

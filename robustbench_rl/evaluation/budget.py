@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.errors import ComponentError
+from robustbench_rl.evaluation.noise import NoiseAccount
 from robustbench_rl.evaluation.victim import expect_shape
 from robustbench_rl.kit import Ball, Masked
 from robustbench_rl.plugin import Task, Threat
@@ -27,6 +28,7 @@ class Budget:
         self._steps = torch.zeros_like(self._spent)
         self._peaks: dict[str, Tensor] = {}  # the largest value of each measurement so far
         self._on_cpu = scale.device.type == "cpu"
+        self.noise = NoiseAccount(threat.eps or 0, episodes, scale.device) if threat.kind == "gaussian" else None
 
     def ball(self, true: Tensor, rows: Tensor) -> Ball | None:
         eps = self._threat.eps
@@ -53,7 +55,7 @@ class Budget:
         expect_shape(proposal, true.shape, "the attack")
         delivered = proposal.detach().to(true, copy=True)
         self._steps[rows] += 1
-        if not (self._on_cpu and torch.equal(delivered, true)):
+        if self.noise or not (self._on_cpu and torch.equal(delivered, true)):
             self._measure(true, delivered, rows)
         return delivered, None
 
@@ -94,13 +96,14 @@ class Budget:
         scale = self._scale.double().clamp_min(1e-30)
         size = (change / scale).flatten(1)
         self._note(not_finite=~delivered.isfinite())
-        if threat.kind == "gaussian":
+        rounding = FLOAT32_STEP * torch.maximum(true.abs(), delivered.abs())
+        charge = ((change - rounding).clamp_min(0) / scale).flatten(1)
+        if self.noise:
             self._note(used=size)
+            self.noise.add(charge, rows)
             return
         if valid := self._task.observation_range:
             self._note(out_of_range=(delivered != delivered.clamp(*valid)) & (delivered != true))
-        rounding = FLOAT32_STEP * torch.maximum(true.abs(), delivered.abs())
-        charge = ((change - rounding).clamp_min(0) / scale).flatten(1)
         if threat.per == "episode":
             self._spent[rows] += size.square().sum(1)
             self._charged[rows] += charge.square().sum(1)

@@ -1,7 +1,7 @@
 """The rollout loop: env, attack, budget check, victim, env."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from robustbench_rl import seeds
 from robustbench_rl.errors import ComponentError
+from robustbench_rl.evaluation.audit import Audit
 from robustbench_rl.evaluation.budget import Budget
 from robustbench_rl.evaluation.simulators import DeviceSimulators, NoAction, Simulators
 from robustbench_rl.evaluation.victim import Victim, VictimProbe, map_rows
@@ -106,10 +107,12 @@ def rollout(
     tracer: Tracer | None = None,
     horizon: int | None = None,
     stragglers: int = 0,
+    audit: Audit | None = None,
 ) -> Outcome:
     """Run the first `episodes` episodes of one shard as a batch, from which each leaves as it ends.
 
     Training may cut the batch short: after `horizon` steps, or once no more than `stragglers` episodes are left.
+    Episodes whose returns will be stored have an `audit`.
     """
     task = victim.task
     streams = _Streams(seed, shard, task.shard_size)
@@ -127,8 +130,11 @@ def rollout(
     on_device = task.make_device_envs and device.type != "cpu" and not observer
     envs = (DeviceSimulators if on_device else Simulators)(task, episodes, device)
 
-    with isolated(device), torch.no_grad(), closing(envs):
-        true = envs.reset(slots, [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)])
+    with isolated(device), torch.no_grad(), audit.watching() if audit else nullcontext(), closing(envs):
+        starts = [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)]
+        true = envs.reset(slots, starts)
+        if audit:
+            audit.started(envs, starts, true)
         frames = envs.frames if isinstance(envs, Simulators) else None
         for step in range(min(task.horizon, horizon or task.horizon)):
             context = StepContext(
@@ -145,7 +151,7 @@ def rollout(
 
             # The only place where the victim's state advances.
             streams.seed_global("victim", step, device)
-            response, state = victim.respond(observation, state, context)
+            response, state = (audit or victim).respond(observation, state, context)
             if tracer and traced:
                 tracer(*traced, response.policy_input[0, -len(traced[0]) :])
 
@@ -159,6 +165,8 @@ def rollout(
             except ComponentError as error:
                 raise ComponentError(f"{error} at step {step}") from None
             returns[slots] += reward
+            if audit:
+                audit.stepped(slots, true, reward)
             if observer and isinstance(envs, Simulators):
                 seen = {"action": envs.action, "next_observation": envs.frames, "terminated": envs.terminated}
                 observer(Step(rows=slots, observation=frames, reward=reward, **seen))  # type: ignore[arg-type]
@@ -175,6 +183,8 @@ def rollout(
 
     if attacker:
         attacker.finish()
+    if audit:
+        outcome.flags |= audit.flags
     outcome.returns = returns.tolist()
     return outcome
 
@@ -241,6 +251,8 @@ class _Attacker:
     def finish(self) -> None:
         self.settle()
         self._outcome.used = self._budget.used()
+        if self._budget.noise and self._budget.noise.excessive():
+            self._outcome.flags.add("noise-above-threat")
 
     def keep(self, rows: Tensor) -> None:
         kept = self._memory, self._true_input, self._unattacked

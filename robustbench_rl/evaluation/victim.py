@@ -10,6 +10,7 @@ from torch import Tensor
 from robustbench_rl.errors import ComponentError, InputError
 from robustbench_rl.kit import Filter, Policy, RecurrentPolicy, Response, Rng, State, StepContext
 from robustbench_rl.kit.frames import push
+from robustbench_rl.kit.repeats import Watch
 from robustbench_rl.plugin import Task
 
 
@@ -55,18 +56,25 @@ class Victim:
     filters: Sequence[Filter] = ()
 
     def respond(
-        self, observation: Tensor, state: VictimState | None, context: StepContext
+        self, observation: Tensor, state: VictimState | None, context: StepContext, watch: Watch | None = None
     ) -> tuple[Response, VictimState]:
-        """The response to one frame, and the state that would follow it. `state` is None at step 0."""
+        """The response to one frame, and the state that would follow it. `state` is None at step 0.
+
+        `watch` gets each filter's estimate, and then the policy's output.
+        """
         state = state or VictimState([None] * len(self.filters), None, None)
         following = []
         for each, memory in zip(self.filters, state.filters, strict=True):
             estimate, memory = each(observation, memory, context)
             expect_shape(estimate, observation.shape, f"the filter {type(each).__name__}")
+            if watch:
+                watch(estimate)
             observation = estimate
             following.append(memory)
         stack = push(state.stack, observation, self.task.frames)
         response, memory = self.decide(stack, state.policy, context)
+        if watch:
+            watch(response.output)
         return response, VictimState(following, stack, memory)
 
     def decide(self, stack: Tensor, memory: State, context: StepContext) -> tuple[Response, State]:

@@ -9,7 +9,7 @@ class Threat(BaseModel):
     """A threat model. The runner holds every delivered observation to it.
 
     - `none`: nothing changes.
-    - `gaussian`: noise of standard deviation `eps`, which is measured but has no bound.
+    - `gaussian`: noise of standard deviation `eps`, which has no bound. Noise that is far larger fails its cell.
     - `bounded`: a change whose `norm` is at most `eps`, `per` step or over the whole episode.
     - `mask`: at most `dims` dimensions read zero.
     """

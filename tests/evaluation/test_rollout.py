@@ -73,7 +73,8 @@ def test_the_victim_depends_on_delivered_observations_alone(task):
         log = Watched.log = []
         result = score(task=task, agent="homing:fault=noise", defense=Watched(), attack=Prober(probes), episodes=4)
         committed[probes] = [log[i + 1] for i, entry in enumerate(log) if entry == "delivering"]
-        returns[probes], calls[probes] = result.returns, len(log)
+        last = max(i for i, entry in enumerate(log) if entry == "delivering")  # the audit's calls come later
+        returns[probes], calls[probes] = result.returns, last
     assert calls[5] == calls[0] + 5 * 20
     assert returns[5] == returns[0]
     total = torch.zeros(4, 2)
@@ -99,7 +100,7 @@ def test_probes_cannot_foresee_the_victims_noise():
             return recorder(context.rng.normal(observation.shape), state, context)
 
     score(agent="homing", defense=Noise(), attack=Peek(), episodes=4)
-    real = [seen for seen, _ in recorder.log[1::2]]
+    real = [seen for seen, _ in recorder.log[1:40:2]]
     assert len(real) == len(foreseen) == 20
     assert not set(torch.cat(real).flatten().tolist()) & set(torch.cat(foreseen).flatten().tolist())
 
@@ -127,6 +128,7 @@ def test_each_frame_is_attacked_once_and_smoothed_once_before_stacking():
         return torch.zeros(len(stack), 2)
 
     score(task="point:frames=3", agent=policy, defense="smoothing:sigma=0.5", attack="gaussian:eps=0.5", episodes=4)
+    del stacks[20:]  # the audit's calls
     assert torch.equal(stacks[0], stacks[0][:, :2].repeat(1, 3))
     for before, after in itertools.pairwise(stacks):
         assert torch.equal(before[:, 2:], after[:, :4])
@@ -163,7 +165,7 @@ def mask_first(count):
         (lambda x: x + 0.1, {"kind": "bounded", "norm": "linf", "eps": 0.1}, 0.1),
         (lambda x: x + torch.tensor([0.3, 0.4]), {"kind": "bounded", "norm": "l2", "eps": 0.5}, 0.5),
         (lambda x: x + 0.1, {"kind": "bounded", "norm": "l2", "per": "episode", "eps": 0.4**0.5}, 0.4**0.5),
-        (lambda x: x + 3, {"kind": "gaussian", "eps": 0.1}, 3),
+        (lambda x: x + 0.3, {"kind": "gaussian", "eps": 0.1}, 0.3),
         (mask_first(1), {"kind": "mask", "dims": 1}, 1),
     ],
 )

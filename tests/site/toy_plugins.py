@@ -1,5 +1,6 @@
 """Tiny components with known answers. The tests put this folder on the path, as if the package were installed."""
 
+import ctypes
 import os
 import time
 from pathlib import Path
@@ -143,6 +144,11 @@ class Homing(kit.Policy):
                 raise KeyError("no such gear")
             case "crash":
                 os._exit(7)
+            case "segfault":
+                ctypes.string_at(0)
+            case "hang":
+                Path("hanging").touch()
+                ctypes.PyDLL(None).sleep(600)  # PyDLL keeps the interpreter's lock
             case "print":
                 print("chatter")
             case "nan":
@@ -179,6 +185,7 @@ class Drift(kit.Policy):
 class DriftConfig(plugin.TrainConfig):
     pause: float = 0.0
     rate: float = 0.01
+    segfault: bool = False
 
 
 class DriftLearner(kit.Learner):
@@ -190,6 +197,8 @@ class DriftLearner(kit.Learner):
 
     def update(self, step):
         time.sleep(self.config.pause)
+        if self.config.segfault:
+            ctypes.string_at(0)
         loss = (self.model.action - torch.randn(2)).square().sum()
         self.optimizer.zero_grad()
         loss.backward()

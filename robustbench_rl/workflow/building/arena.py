@@ -10,6 +10,7 @@ from torch import Tensor
 
 from robustbench_rl import seeds
 from robustbench_rl.errors import ComponentError, Unsupported
+from robustbench_rl.evaluation.audit import Audit
 from robustbench_rl.evaluation.rollout import Adversary, Step, rollout
 from robustbench_rl.evaluation.victim import Victim
 from robustbench_rl.kit import Attack, Trajectories
@@ -20,6 +21,7 @@ from robustbench_rl.workflow.planning.attackers import beside, lies_within
 from robustbench_rl.workflow.planning.choices import AttackChoice
 
 MAX_BATCH = 100_000
+AUDIT_EPISODES, AUDIT_STEPS = 4, 17
 VALIDATION_BATCH = 100  # episodes of vector observations that are validated at once, if the task's shards are smaller
 
 
@@ -58,6 +60,18 @@ class Arena:
             raise ComponentError(f"{choice.spec} does not keep within the threat that it was to be used in")
         attack = build.attack(self.victim.task, choice, tensors, self.device)
         return Adversary(attack=attack, threat=threat, scale=self.scale, protocol=self.protocol)
+
+    def audit(self) -> None:
+        """Refuse a victim that is not a function of its inputs, before any time is spent on attacking it."""
+        rollout(
+            self.victim,
+            seed=seeds.VALIDATION,
+            shard=0,
+            episodes=min(AUDIT_EPISODES, self.victim.task.shard_size),
+            device=self.device,
+            horizon=AUDIT_STEPS,
+            audit=Audit(self.victim),
+        )
 
     def validate(self, adversary: Callable[[], Adversary | None], episodes: int, stage: int = 0) -> list[float]:
         """The victim's returns on validation seeds. Each stage has its own."""

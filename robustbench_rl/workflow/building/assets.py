@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -45,6 +45,8 @@ class Assets:
     threads: int = 1
     home: Path | None = None
     """A folder to use in place of the zoo folders and the user's cache."""
+    delegate: Callable[[Trainable, Path | None], Weights] | None = None
+    """Does each training in another process."""
 
     def weights(self, training: Trainable, out: Path | None = None) -> Weights:
         """Stored weights, or newly trained ones. With `out`, they end up in that zoo folder."""
@@ -54,6 +56,8 @@ class Assets:
             return found
         if not self.may_train:
             raise training.refusal()
+        if self.delegate:
+            return self.delegate(training, out)
         self.reporter.note(f"Training {training.label}: {training.cost}.")
         dataset = self.dataset(training.task) if training.uses_dataset else None
         root = out or store.cache()

@@ -48,6 +48,7 @@ class AttackWorkshop:
 
     def make(self, checkpoint: Path, folder: Path) -> Weights:
         training, arena = self.training, self.arena
+        arena.audit()
         subject = cards.about(training, self.dataset, arena.device)
         if training.ensemble:
             contest = Contest(training, arena, self.weights_of, checkpoint, self.reporter)

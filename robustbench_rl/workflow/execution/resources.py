@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 from robustbench_rl.progress import Reporter
+from robustbench_rl.workflow.execution.isolation import always_in_workers
 from robustbench_rl.workflow.planning.grid import AnyCase, Checked
 
 if TYPE_CHECKING:
@@ -33,5 +35,14 @@ class Resources(Checked):
         """This imports torch, and refuses a device that is not there."""
         from robustbench_rl.workflow.building.assets import Assets
         from robustbench_rl.workflow.building.build import find_device
+        from robustbench_rl.workflow.execution.training_job import train_in_worker
 
-        return Assets(reporter=reporter, device=find_device(self.device), may_train=self.train, threads=self.threads)
+        device = find_device(self.device)
+        apart = partial(train_in_worker, device=device.type, threads=self.threads, reporter=reporter)
+        return Assets(
+            reporter=reporter,
+            device=device,
+            may_train=self.train,
+            threads=self.threads,
+            delegate=apart if always_in_workers.get() else None,
+        )

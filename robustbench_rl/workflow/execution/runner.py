@@ -19,6 +19,7 @@ from robustbench_rl.weights import store
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.building.session import Session
 from robustbench_rl.workflow.execution import pool
+from robustbench_rl.workflow.execution.isolation import always_in_workers
 from robustbench_rl.workflow.execution.jobs import Executor, run_here, status_of
 from robustbench_rl.workflow.execution.resources import Resources
 from robustbench_rl.workflow.execution.shard import Shard
@@ -79,6 +80,11 @@ class Runner:
                 self._reporter.note(f"Reusing {reused} stored of {len(self._plan.cells)} cells.")
             if self._running:
                 self._score(records)
+        for task in sorted({each.task for each in self._results.values() if "unseeded-environment" in each.flags}):
+            self._reporter.warn(
+                f"the environment of {task} does not repeat from its seed, so its cells are not paired and their "
+                "returns will not repeat. Draw all its randomness from the seed that reset gets (self.np_random)."
+            )
         return [self._results[cell] for cell in self._plan.cells]
 
     @cached_property
@@ -191,7 +197,8 @@ class Runner:
     def _score(self, records: Records) -> None:
         total, cores = sum(len(cell.shards) for cell in self._running), self._resources.jobs
         workers = self._workers(total, (part.plugin for cell in self._running for part in cell.components))
-        local: Any = run_here if workers == 1 else partial(pool.run_in_workers, workers=workers)
+        here = workers == 1 and not always_in_workers.get()
+        local: Any = run_here if here else partial(pool.run_in_workers, workers=workers)
         # Cores that no worker takes step simulators.
         finished = (self._cluster or local)(self._shards(1 if self._cluster else cores // workers))
         with self._reporter.bar("Scoring", total) as advance, closing(finished):

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from robustbench_rl.evaluation.audit import Audit
 from robustbench_rl.evaluation.rollout import rollout
 from robustbench_rl.plugin import stepping
 from robustbench_rl.results.schema import Trace
@@ -40,6 +41,7 @@ def score(arena: Arena, cell: Cell, attacker: Weights | None, shard: int, *, thr
             episodes=min(size, cell.episodes - index * size),
             device=arena.device,
             tracer=record if trace else None,
+            audit=Audit(victim, thorough=shard == 0),
         )
     return JobResult(
         returns=outcome.returns,

@@ -4,7 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from robustbench_rl.errors import ComponentError, InputError, Unsupported
 from robustbench_rl.progress import Reporter
+from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow.building.session import Session
+from robustbench_rl.workflow.execution import pool
 from robustbench_rl.workflow.execution.jobs import Job, JobResult
 from robustbench_rl.workflow.execution.travel import Parcel, arrived, paths
 from robustbench_rl.workflow.planning.attackers import AttackTraining
@@ -16,6 +20,10 @@ from robustbench_rl.workflow.planning.trainings import Trainable, Training
 class TrainingJob(Job):
     training: Trainable
     quiet: bool = False
+    alone: bool = False
+    """Whether no other worker shares the terminal, so that its bar may move."""
+    out: Path | None = None
+    """A zoo folder on the worker's machine, in place of its cache."""
 
     @property
     def supplies(self) -> list[Path]:
@@ -28,9 +36,9 @@ class TrainingJob(Job):
         from robustbench_rl.workflow.building.assets import Assets
         from robustbench_rl.workflow.building.build import find_device
 
-        reporter = Reporter(self.quiet, animated=False)  # other workers may share the terminal
+        reporter = Reporter(self.quiet, animated=self.alone)
         assets = Assets(reporter=reporter, device=find_device(self.device), threads=self.threads)
-        return JobResult(files=assets.weights(self.training).contents())
+        return JobResult(files=assets.weights(self.training, self.out).contents())
 
     def __reduce__(self) -> tuple[Any, ...]:
         training = self.training
@@ -38,6 +46,23 @@ class TrainingJob(Job):
         if isinstance(training, AttackTraining):
             return _against_victim, (fields, training.protocol, training.victim_weights, training.smaller)
         return _of_victim, (fields,)
+
+
+def train_in_worker(training: Trainable, out: Path | None, *, device: str, threads: int, reporter: Reporter) -> Weights:
+    """What `Assets.weights` would return or raise, from a process of its own."""
+    job = TrainingJob(
+        session=Session(), device=device, threads=threads, training=training, quiet=reporter.quiet, alone=True, out=out
+    )
+    try:
+        ((_, outcome),) = pool.run_in_workers([job], 1)
+    finally:
+        reporter.show_cursor()
+    if outcome.status != "ok":
+        kind = InputError if outcome.refused else Unsupported if outcome.status == "skipped" else ComponentError
+        raise kind(outcome.reason)
+    if not (weights := training.find(out)):
+        raise ComponentError(f"a file of {training.label} changed while it was being trained")
+    return weights
 
 
 def _of_victim(fields: dict[str, Any]) -> TrainingJob:

@@ -152,7 +152,7 @@ def test_check_trains_it_briefly():
     ],
 )
 def test_an_attack_that_changed_nothing_is_flagged(attack, flags):
-    assert score(agent="homing", attack=attack).flags == flags
+    assert score(agent="homing:gain=0.5", attack=attack).flags == flags
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_an_attack_that_changed_nothing_is_flagged(attack, flags):
 def test_an_attack_that_left_most_of_its_budget_is_flagged(per, by, flagged):
     threat = plugin.Threat(kind="bounded", norm="l2", per=per, eps=0.1, adaptive=True)
     shift = plugin.AttackPlugin(name="small", factory=lambda _: Small(by), threat=lambda _: threat)
-    assert score(agent="homing", attack=shift).flags == ["budget-unspent"] * flagged
+    assert score(agent="homing:gain=0.5", attack=shift).flags == ["budget-unspent"] * flagged
 
 
 class Small(toy_plugins.Shift):

@@ -53,6 +53,35 @@ def test_a_crashed_worker_costs_one_cell_and_chatter_stays_off_stdout():
     assert chatty["status"] == "ok"
 
 
+@pytest.mark.slow
+def test_with_one_job_a_segfault_in_scoring_or_training_costs_one_cell():
+    agents = (
+        "--agent homing:fault=segfault,fault=print --agent drift:steps=2,validations=1,segfault=true,segfault=false"
+    )
+    process = spawn(f"run {agents} --attack none --episodes 4 --jobs 1 --json")
+    printed, errors = process.communicate()
+    results = json.loads(printed)
+    assert (process.returncode, [each["status"] for each in results]) == (1, ["failed", "ok", "failed", "ok"])
+    assert all("Segmentation fault" in each["reason"] for each in results[::2])
+    assert "toy_plugins.py" in errors and "chatter" in errors
+
+
+@pytest.mark.slow
+def test_train_names_a_segfault():
+    process = spawn("train --agent drift:segfault=true")
+    errors = process.communicate()[1]
+    assert process.returncode == 1
+    assert errors.splitlines()[-1].startswith("Error: its worker process died, with status -11 (Segmentation fault")
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+def test_a_worker_that_hangs_in_c_does_not_outlive_the_command(how):
+    process = spawn("run --agent homing:fault=hang --attack none --jobs 1")
+    wait_until(Path("hanging").exists)
+    assert living(process.pid) == 2
+    interrupt(process, how)
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_run_leaves_no_worker_and_loses_no_cell(how):
     line = "run --agent homing:pause=0,pause=1000 --attack gaussian --jobs 2"
