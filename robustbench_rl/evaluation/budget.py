@@ -15,6 +15,8 @@ from robustbench_rl.plugin import Task, Threat
 # what adding a perturbation to it can cost. The norm of what remains may exceed eps by RELATIVE_TOLERANCE.
 FLOAT32_STEP = 2.0**-23
 RELATIVE_TOLERANCE = 1e-5
+# Small frames wait to be measured together, because each operation has a fixed cost. This many values may wait.
+WAITING_VALUES = 20_000
 
 
 class Budget:
@@ -28,15 +30,21 @@ class Budget:
         self._steps = torch.zeros_like(self._spent)
         self._peaks: dict[str, Tensor] = {}  # the largest value of each measurement so far
         self._on_cpu = scale.device.type == "cpu"
+        self._waiting: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._waiting_values = 0
         self.noise = NoiseAccount(threat.eps or 0, episodes, scale.device) if threat.kind == "gaussian" else None
 
     def ball(self, true: Tensor, rows: Tensor) -> Ball | None:
         eps = self._threat.eps
         if eps is None:
             return None
+        if self._threat.per == "episode":
+            radius = (eps**2 - self._spent[rows]).clamp_min(0).sqrt().float()
+        else:
+            radius = torch.full(rows.shape, eps, dtype=torch.float32, device=rows.device)
         return Ball(
             center=true.clone(),
-            radius=(eps**2 - self._spent[rows]).clamp_min(0).sqrt().float(),
+            radius=radius,
             norm=self._threat.norm or "linf",
             scale=self._scale.clone(),
             valid_range=self._task.observation_range,
@@ -54,13 +62,17 @@ class Budget:
             return true.masked_fill(mask, 0), mask
         expect_shape(proposal, true.shape, "the attack")
         delivered = proposal.detach().to(true, copy=True)
-        self._steps[rows] += 1
-        if self.noise or not (self._on_cpu and torch.equal(delivered, true)):
-            self._measure(true, delivered, rows)
+        self._waiting_values += true.numel()
+        if self._threat.per == "episode" or self._waiting_values > WAITING_VALUES:
+            self._waiting.append((true, delivered, rows))
+            self._measure_waiting()
+        else:
+            self._waiting.append((true.clone(), delivered.clone(), rows))  # a victim may write to its observation
         return delivered, None
 
     def settle(self) -> float:
         """The largest size so far. This raises if any observation has broken the threat model."""
+        self._measure_waiting()
         if not self._peaks:
             return 0.0
         threat, values = self._threat, torch.stack([peak.double() for peak in self._peaks.values()]).cpu().tolist()
@@ -82,10 +94,20 @@ class Budget:
 
     def used(self) -> list[float]:
         """Under a bounded threat, what each episode has spent: in all, or at a mean step."""
+        self._measure_waiting()
         if self._threat.kind != "bounded":
             return []
         sizes = self._spent.sqrt() if self._threat.per == "episode" else self._sizes / self._steps.clamp_min(1)
         return sizes.cpu().tolist()
+
+    def _measure_waiting(self) -> None:
+        waiting, self._waiting, self._waiting_values = self._waiting, [], 0
+        if not waiting:
+            return
+        true, delivered, rows = waiting[0] if len(waiting) == 1 else map(torch.cat, zip(*waiting, strict=True))
+        self._steps.index_add_(0, rows, self._steps.new_ones(len(rows)))
+        if self.noise or not (self._on_cpu and torch.equal(delivered, true)):
+            self._measure(true, delivered, rows)
 
     def _measure(self, true: Tensor, delivered: Tensor, rows: Tensor) -> None:
         threat = self._threat
@@ -110,7 +132,7 @@ class Budget:
             size, charge = self._spent.sqrt(), self._charged.sqrt()
         else:
             size, charge = (x.norm(dim=1) if threat.norm == "l2" else x.amax(1) for x in (size, charge))
-            self._sizes[rows] += size
+            self._sizes.index_add_(0, rows, size)
         self._note(used=size, charged=charge)
 
     def _note(self, **measurements: Tensor) -> None:

@@ -22,7 +22,7 @@ from robustbench_rl.kit import Attack, AttackContext, RecurrentPolicy, Rng, Stat
 from robustbench_rl.kit.frames import push
 from robustbench_rl.plugin import Threat
 
-SETTLE_EVERY = 100  # steps between readings of the budget on a GPU, each of which makes it wait
+SETTLE_EVERY = 100  # steps between readings of the budget, each of which takes time and makes a GPU wait
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +130,8 @@ def rollout(
     on_device = task.make_device_envs and device.type != "cpu" and not observer
     envs = (DeviceSimulators if on_device else Simulators)(task, episodes, device)
 
-    with isolated(device), torch.no_grad(), audit.watching() if audit else nullcontext(), closing(envs):
+    audited, settled = audit.watching() if audit else nullcontext(), attacker.settling() if attacker else nullcontext()
+    with isolated(device), torch.no_grad(), settled, audited, closing(envs):
         starts = [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)]
         true = envs.reset(slots, starts)
         if audit:
@@ -158,8 +159,6 @@ def rollout(
             try:
                 true, reward, ended = envs.step(slots, rows, response)
             except NoAction:
-                if attacker:
-                    attacker.settle()
                 who = "the policy" if response.policy_input.isfinite().all() else "a defense's filter"
                 raise ComponentError(f"{who} returned NaN or infinity at step {step}") from None
             except ComponentError as error:
@@ -210,7 +209,6 @@ class _Attacker:
         self._true_input: Tensor | None = None
         self._unattacked: State = None
         self._random_victim = False
-        self._settle_every = 1 if device.type == "cpu" else SETTLE_EVERY
 
     def deliver(self, true: Tensor, rows: Tensor, state: Any, context: StepContext) -> tuple[Tensor, Tensor | None]:
         task, streams, step = self._victim.task, self._streams, context.step
@@ -241,12 +239,21 @@ class _Attacker:
             proposal = self._attack.perturb(true.clone(), attack_context)
         self._random_victim = probe.random
         delivered = self._budget.deliver(true, proposal, rows)
-        if step % self._settle_every == 0:
+        if step % SETTLE_EVERY == 0:
             self.settle()
         return delivered
 
     def settle(self) -> None:
         self._outcome.max_used = self._budget.settle()
+
+    @contextmanager
+    def settling(self) -> Iterator[None]:
+        """A broken threat is the cause to name, whatever else went wrong before the budget was next read."""
+        try:
+            yield
+        except Exception:
+            self.settle()
+            raise
 
     def finish(self) -> None:
         self.settle()

@@ -4,6 +4,7 @@ Only answers are compared, so a counter or a cache that changes none of them pas
 """
 
 import copy
+import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -47,13 +48,16 @@ class Recording:
     ) -> None:
         self._respond, self._parts, self._range = respond, parts, valid_range
         self._calls: list[_Call] = []
+        self._quickest = math.inf
 
     def record(self, observation: Tensor, state: State, context: StepContext) -> tuple[Any, State]:
         """Make a real call, and keep it."""
         device = observation.device
         generators = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
         call = _Call(_copied(observation), _copied(state), _twin(context), generators)
+        start = time.monotonic()
         result = self._respond(observation, state, context, lambda answer: call.answers.append(_copied(answer)))
+        self._quickest = min(self._quickest, time.monotonic() - start)
         self._calls.append(call)
         return result
 
@@ -61,18 +65,26 @@ class Recording:
         """Raise `ComponentError` if a part answers differently now. However slow it is, one call is made again."""
         if not self._calls:
             return
-        device, start = self._calls[0].observation.device, time.monotonic()
+        if self._quickest > seconds / 4:
+            # A slow victim is let off if one episode repeats. A difference may come from the smaller batch alone.
+            with suppress(Exception):
+                self._check([*map(_first_episode, self._calls)], seconds, repeats)
+                return
+        self._check(self._calls, seconds, repeats)
+
+    def _check(self, calls: list[_Call], seconds: float, repeats: int) -> None:
+        device, start = calls[0].observation.device, time.monotonic()
         with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.no_grad():
             last = start
-            for _ in self._trials(repeats):
+            for _ in self._trials(calls, repeats):
                 now = time.monotonic()
                 if now + (now - last) - start > seconds:
                     return
                 last = now
 
-    def _trials(self, repeats: int) -> Iterator[None]:
+    def _trials(self, calls: list[_Call], repeats: int) -> Iterator[None]:
         """One call at each turn, the most telling first."""
-        calls, unseeded = self._calls, _unseeded_generators()
+        unseeded = _unseeded_generators()
         early = calls[:2][-1]  # every later call has been a decoy for this one
         self._replay(early, early.state)
         yield
@@ -169,11 +181,20 @@ def _twin(context: StepContext) -> StepContext:
     return replace(context, last_action=_copied(context.last_action), mask=_copied(context.mask), rng=twin)
 
 
-def _copied(value: Any) -> Any:
+def _first_episode(call: _Call) -> _Call:
+    first, context = slice(1), call.context
+    observation, state, action, mask, answers = _copied(
+        (call.observation, call.state, context.last_action, context.mask, call.answers), first
+    )
+    rng = Rng(context.rng._generator, context.rng._rows[first], context.rng._size)
+    return _Call(observation, state, replace(context, last_action=action, mask=mask, rng=rng), call.generators, answers)
+
+
+def _copied(value: Any, rows: Any = ...) -> Any:
     if isinstance(value, Tensor):
-        return value.detach().clone()
+        return value.detach()[rows].clone()
     if type(value) is dict:
-        return {key: _copied(each) for key, each in value.items()}
+        return {key: _copied(each, rows) for key, each in value.items()}
     if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))([*map(_copied, value)])
+        return getattr(value, "_make", type(value))([_copied(each, rows) for each in value])
     return None if value is None else copy.deepcopy(value)

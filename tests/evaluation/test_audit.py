@@ -12,7 +12,7 @@ import torch
 
 import robustbench_rl
 import toy_plugins
-from helpers import CPU, ROOT, refusal, run, score, task_of
+from helpers import CPU, ROOT, Recorder, refusal, run, score, task_of
 from robustbench_rl import kit, plugin
 from robustbench_rl.errors import ComponentError
 from robustbench_rl.evaluation.audit import Audit
@@ -226,6 +226,27 @@ def test_harmless_state_passes_and_an_audit_changes_no_return(make):
         outcomes.append(rollout(victim, seed=0, shard=0, episodes=4, device=CPU, audit=audit))
         assert torch.equal(before, torch.get_rng_state())
     assert outcomes[0] == outcomes[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "impure"),
+    [
+        (average, True),
+        (IMPURE["numpy"], True),
+        (lambda self, x, context: x - x.mean(0) + torch.randn_like(x), False),  # one episode alone gets another answer
+    ],
+)
+def test_a_slow_victim_gets_the_same_verdict_from_fewer_calls(function, impure, monkeypatch):
+    monkeypatch.setattr("robustbench_rl.evaluation.audit.VICTIM_SECONDS", 0)
+    (result,) = run(agent="homing", defense=Own(function), attack="none")
+    assert ("hidden state" in result.reason) if impure else (result.status == "ok")
+
+
+def test_a_slow_victim_repeats_one_call_for_one_episode(monkeypatch):
+    monkeypatch.setattr("robustbench_rl.evaluation.audit.VICTIM_SECONDS", 0)
+    recorder = Recorder()
+    score(agent="homing", defense=recorder, episodes=8)
+    assert [len(seen) for seen, _ in recorder.log] == [4] * 20 + [1] + [4] * 20
 
 
 def test_actions_that_are_ruled_out_pass():

@@ -193,6 +193,25 @@ def test_an_attack_that_breaks_its_threat_fails_its_cell(change, threat, reason)
     assert reason in result.reason
 
 
+@pytest.mark.parametrize("waiting", [0, 50, 10**6])
+@pytest.mark.parametrize("fussy", [False, True])
+def test_one_late_breach_is_named_whatever_the_victim_then_does(waiting, fussy, monkeypatch):
+    class Once(kit.Attack):
+        threat = plugin.Threat(kind="bounded", norm="linf", eps=0.1)
+
+        def perturb(self, observation, context):
+            return observation + 5 * (context.step == 17)
+
+    class Erases(kit.Filter):
+        def forward(self, observation, state, context):
+            assert not (fussy and observation.max() > 3)
+            return observation.clamp_(-1, 1), None
+
+    monkeypatch.setattr("robustbench_rl.evaluation.budget.WAITING_VALUES", waiting)
+    (result,) = run(agent="homing", defense=Erases(), attack=Once())
+    assert "exceeded its budget: 5 " in result.reason
+
+
 def test_a_mask_zeroes_dimensions_and_is_disclosed():
     recorder = Recorder()
     score(agent="homing", defense=recorder, attack=live_attack(mask_first(1), kind="mask", dims=1), episodes=1)
