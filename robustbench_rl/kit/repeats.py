@@ -24,6 +24,7 @@ from robustbench_rl.kit.rng import Rng
 TOLERANCE = 1e-4  # relative: room for a library that sums in no fixed order
 # Rare randomness shows only when a call is made many times.
 REPEATS, REPEAT_SECONDS = 200, 0.05
+SUSPECT_EFFORT = 8  # times as many, for a victim that draws from NumPy's or Python's global generator
 
 Watch = Callable[[Tensor], None]
 Respond = Callable[[Tensor, State, StepContext, Watch], tuple[Any, State]]
@@ -100,10 +101,10 @@ class Recording:
             previous, state = call, self._replay(call, state if chained else call.state)
             yield
 
-        suspect = repeats and unseeded != _unseeded_generators()  # it draws from them, so it gets all the time left
-        deadline = time.monotonic() + REPEAT_SECONDS
-        for call in islice(cycle(calls), None if suspect else repeats):
-            if time.monotonic() > deadline and not suspect:
+        effort = 1 if unseeded == _unseeded_generators() else SUSPECT_EFFORT
+        deadline = time.process_time() + effort * REPEAT_SECONDS  # so that a busy machine makes as many
+        for call in islice(cycle(calls), effort * repeats):
+            if time.process_time() > deadline:
                 return
             self._replay(call, call.state)
             yield

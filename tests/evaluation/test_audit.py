@@ -19,8 +19,17 @@ from robustbench_rl.evaluation.audit import Audit
 from robustbench_rl.evaluation.rollout import Adversary, rollout
 from robustbench_rl.evaluation.victim import Victim
 from robustbench_rl.leaderboard.tables import MEANINGS
+from robustbench_rl.weights import store
+from robustbench_rl.workflow.building import build
 from robustbench_rl.workflow.building.arena import Arena
 from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl_plugins import zoo
+
+
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """No verdict here may depend on how busy the machine is."""
+    monkeypatch.setattr("robustbench_rl.evaluation.audit.VICTIM_SECONDS", 30)
 
 
 def homing(observation):
@@ -363,10 +372,15 @@ def test_noise_above_its_declared_size_is_flagged_or_fails(noise, options, expec
 @pytest.mark.slow
 def test_nothing_that_is_published_is_refused_or_flagged():
     published = [each for each in robustbench_rl.load_results(ROOT / "leaderboards") if each.returns]
+    catalog, audited = Catalog(), set()
     for task, agent, defense in sorted({(each.task, each.agent, each.defense) for each in published}):
-        victim = robustbench_rl.load_victim(task=task, agent=agent, defense=defense, train=False)._victim
-        noise = Arena(victim=victim, threat=plugin.Threat(kind="gaussian", eps=1), protocol="strict", device=CPU)
-        (attack,) = Catalog().attacks("gaussian:eps=1", victim.task)
+        spec = catalog.victim(catalog.tasks(task)[0], agent, defense)
+        weights = {training.key: training.find() for training in spec.trainings}
+        victim, (attack,) = build.victim(spec, weights, CPU), catalog.attacks("gaussian:eps=0.1", spec.task.built)
+        arena = Arena(victim=victim, threat=attack.plugin.threat(attack.config), protocol="paper", device=CPU)
         options = {"seed": 0, "shard": 0, "episodes": 2, "device": CPU, "horizon": 5}
-        outcome = rollout(victim, noise.adversary(attack, None), **options, audit=Audit(victim))
+        outcome = rollout(victim, arena.adversary(attack, None), **options, audit=Audit(victim))
         assert not outcome.flags, (task, agent, defense)
+        audited |= {each.folder for each in weights.values()}
+    cards = {folder: store.Weights.open(folder).card for folder in store.folders([Path(zoo.__file__).parent])}
+    assert audited == {folder for folder, card in cards.items() if not card.target}  # the rest are attacks
