@@ -1,7 +1,7 @@
 """The rollout loop: env, attack, budget check, victim, env."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from robustbench_rl import seeds
 from robustbench_rl.errors import ComponentError
+from robustbench_rl.evaluation.audit import Audit
 from robustbench_rl.evaluation.budget import Budget
 from robustbench_rl.evaluation.simulators import DeviceSimulators, NoAction, Simulators
 from robustbench_rl.evaluation.victim import Victim, VictimProbe, map_rows
@@ -21,7 +22,7 @@ from robustbench_rl.kit import Attack, AttackContext, RecurrentPolicy, Rng, Stat
 from robustbench_rl.kit.frames import push
 from robustbench_rl.plugin import Threat
 
-SETTLE_EVERY = 100  # steps between readings of the budget on a GPU, each of which makes it wait
+SETTLE_EVERY = 100  # steps between readings of the budget, each of which takes time and makes a GPU wait
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,10 +107,12 @@ def rollout(
     tracer: Tracer | None = None,
     horizon: int | None = None,
     stragglers: int = 0,
+    audit: Audit | None = None,
 ) -> Outcome:
     """Run the first `episodes` episodes of one shard as a batch, from which each leaves as it ends.
 
     Training may cut the batch short: after `horizon` steps, or once no more than `stragglers` episodes are left.
+    Episodes whose returns will be stored have an `audit`.
     """
     task = victim.task
     streams = _Streams(seed, shard, task.shard_size)
@@ -127,8 +130,12 @@ def rollout(
     on_device = task.make_device_envs and device.type != "cpu" and not observer
     envs = (DeviceSimulators if on_device else Simulators)(task, episodes, device)
 
-    with isolated(device), torch.no_grad(), closing(envs):
-        true = envs.reset(slots, [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)])
+    audited, settled = audit.watching() if audit else nullcontext(), attacker.settling() if attacker else nullcontext()
+    with isolated(device), torch.no_grad(), settled, audited, closing(envs):
+        starts = [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)]
+        true = envs.reset(slots, starts)
+        if audit:
+            audit.started(envs, starts, true)
         frames = envs.frames if isinstance(envs, Simulators) else None
         for step in range(min(task.horizon, horizon or task.horizon)):
             context = StepContext(
@@ -145,20 +152,20 @@ def rollout(
 
             # The only place where the victim's state advances.
             streams.seed_global("victim", step, device)
-            response, state = victim.respond(observation, state, context)
+            response, state = (audit or victim).respond(observation, state, context)
             if tracer and traced:
                 tracer(*traced, response.policy_input[0, -len(traced[0]) :])
 
             try:
                 true, reward, ended = envs.step(slots, rows, response)
             except NoAction:
-                if attacker:
-                    attacker.settle()
                 who = "the policy" if response.policy_input.isfinite().all() else "a defense's filter"
                 raise ComponentError(f"{who} returned NaN or infinity at step {step}") from None
             except ComponentError as error:
                 raise ComponentError(f"{error} at step {step}") from None
             returns[slots] += reward
+            if audit:
+                audit.stepped(slots, true, reward)
             if observer and isinstance(envs, Simulators):
                 seen = {"action": envs.action, "next_observation": envs.frames, "terminated": envs.terminated}
                 observer(Step(rows=slots, observation=frames, reward=reward, **seen))  # type: ignore[arg-type]
@@ -175,6 +182,8 @@ def rollout(
 
     if attacker:
         attacker.finish()
+    if audit:
+        outcome.flags |= audit.flags
     outcome.returns = returns.tolist()
     return outcome
 
@@ -200,7 +209,6 @@ class _Attacker:
         self._true_input: Tensor | None = None
         self._unattacked: State = None
         self._random_victim = False
-        self._settle_every = 1 if device.type == "cpu" else SETTLE_EVERY
 
     def deliver(self, true: Tensor, rows: Tensor, state: Any, context: StepContext) -> tuple[Tensor, Tensor | None]:
         task, streams, step = self._victim.task, self._streams, context.step
@@ -231,16 +239,27 @@ class _Attacker:
             proposal = self._attack.perturb(true.clone(), attack_context)
         self._random_victim = probe.random
         delivered = self._budget.deliver(true, proposal, rows)
-        if step % self._settle_every == 0:
+        if step % SETTLE_EVERY == 0:
             self.settle()
         return delivered
 
     def settle(self) -> None:
         self._outcome.max_used = self._budget.settle()
 
+    @contextmanager
+    def settling(self) -> Iterator[None]:
+        """A broken threat is the cause to name, whatever else went wrong before the budget was next read."""
+        try:
+            yield
+        except Exception:
+            self.settle()
+            raise
+
     def finish(self) -> None:
         self.settle()
         self._outcome.used = self._budget.used()
+        if self._budget.noise and self._budget.noise.excessive():
+            self._outcome.flags.add("noise-above-threat")
 
     def keep(self, rows: Tensor) -> None:
         kept = self._memory, self._true_input, self._unattacked
