@@ -153,7 +153,7 @@ def train(
     `protocol`. Weights go to the user's cache, or to the zoo folder `out`.
     """
     reporter = _reporter(quiet)
-    resources = Resources.of(device=device, threads=threads)
+    resources = Resources.of(device=device, threads=threads, jobs=threads)
     asked = Grid.of(task=task, agent=agent, defense=defense, attack=attack, protocol=protocol, baseline=False)
     catalog, zoo = Catalog(), None if out is None else _path(out)
     victim = only(list(grid.victims(asked, catalog)), "task, agent and defense")
@@ -231,7 +231,7 @@ def load_victim(
         fingerprint(part)  # this refuses a file that does not fit
     for warning in victim.warnings:
         reporter.warn(warning)
-    return LoadedVictim(victim, Resources.of(device=device, train=train).assets(reporter))
+    return LoadedVictim(victim, Resources.of(device=device, train=train, jobs=1).assets(reporter))
 
 
 def load_results(*places: Location) -> list[Result]:

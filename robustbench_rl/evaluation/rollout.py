@@ -188,6 +188,15 @@ def rollout(
     return outcome
 
 
+def smoothing_noise(victim: Victim, *, seed: int, shard: int, steps: int, device: torch.device) -> Tensor:
+    """What a smoothed victim added to each frame of a whole shard. It is the first draw of each step's stream."""
+    if victim.sigma is None:
+        raise ComponentError("the victim's first filter is not smoothing, so its frames have no known noise")
+    size, frame = victim.task.shard_size, victim.task.observation_space.shape
+    streams, rows = _Streams(seed, shard, size), torch.arange(size, device=device)
+    return victim.sigma * torch.stack([streams.open("victim", t, rows).normal((size, *frame)) for t in range(steps)])
+
+
 class _Attacker:
     """The attack's side of one shard: its budget, its memory and the true frames."""
 

@@ -55,6 +55,11 @@ class Victim:
     policy: Policy
     filters: Sequence[Filter] = ()
 
+    @property
+    def sigma(self) -> float | None:
+        """The std of the smoothing noise, if that is the first thing that happens to a frame."""
+        return self.filters[0].sigma if self.filters and isinstance(self.filters[0], Smoothing) else None
+
     def respond(
         self, observation: Tensor, state: VictimState | None, context: StepContext, watch: Watch | None = None
     ) -> tuple[Response, VictimState]:

@@ -26,6 +26,14 @@ class Trajectories:
     """The number of steps in each episode."""
     terminated: Tensor
     """True where an episode's last step ended the task, and False where it was only cut short."""
+    _noise: Callable[[], Tensor]
+
+    def noise(self) -> Tensor:
+        """The smoothing noise that each delivered frame got, of shape (steps, episodes, ...), if there is a `sigma`.
+
+        It is known only afterwards, and only in training, so no attack can foresee it.
+        """
+        return self._noise()
 
     @property
     def returns(self) -> Tensor:
@@ -54,6 +62,8 @@ class AttackTrainContext(TrainContext[C], Generic[C]):
 
     victim: FrozenVictim
     threat: Threat
+    sigma: float | None
+    """The std of the smoothing noise, where that is the first thing that happens to a delivered frame."""
     _rollout: Callable[[Attack | None, int, int | None, int], Trajectories]
     _load_attack: Callable[[str], Any]
 

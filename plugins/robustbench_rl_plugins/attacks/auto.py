@@ -20,6 +20,8 @@ def members(context: BuildContext[AutoConfig]) -> Ensemble:
         greedy = ["uniform", "mad", "minq", *greedy, "pgd:objective=q,unmask=true", "apgd:unmask=true"]
         greedy += ["pgd:lean=20,unmask=true"] if flips else []
     trained = ["offset", "pa-ad"] if quick else ["offset", "rs", "switch", "pa-ad", "sa-rl"]
+    if config.per == "episode":  # most of the search is for when to spend
+        trained = ["offset", "switch", "tilt"] + ([] if quick else ["rs", "sa-rl"]) + ["pa-ad"]
     specs = [*greedy, *(f"{name}:effort={config.effort}" for name in trained)]
     episodes = {"low": 0.5, "standard": 1, "high": 3}[config.effort] * min(200, task.shard_size)
     return Ensemble(members=[*specs, *config.also.split()], episodes=max(8, round(episodes)))

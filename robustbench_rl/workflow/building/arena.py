@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from robustbench_rl import seeds
 from robustbench_rl.errors import ComponentError, Unsupported
 from robustbench_rl.evaluation.audit import Audit
-from robustbench_rl.evaluation.rollout import Adversary, Step, rollout
+from robustbench_rl.evaluation.rollout import Adversary, Step, rollout, smoothing_noise
 from robustbench_rl.evaluation.victim import Victim
 from robustbench_rl.kit import Attack, Trajectories
 from robustbench_rl.plugin import Threat
@@ -91,18 +92,21 @@ class Arena:
         if not 1 <= episodes <= MAX_BATCH:
             raise ComponentError(f"a rollout has 1 to {MAX_BATCH:,} episodes, not {episodes:,}")
         steps: list[Step] = []
+        victim = replace(self.victim, task=replace(self.victim.task, shard_size=episodes))
+        shard = int(torch.randint(10**9 // episodes, ()))
         rollout(
-            replace(self.victim, task=replace(self.victim.task, shard_size=episodes)),
+            victim,
             Adversary(attack=attack, threat=self.threat, scale=self.scale, protocol=self.protocol),
             seed=seeds.TRAINING,
-            shard=int(torch.randint(10**9 // episodes, ())),
+            shard=shard,
             episodes=episodes,
             device=self.device,
             observer=lambda step: steps.append(replace(step, observation=_DROPPED, next_observation=_DROPPED)),
             horizon=horizon,
             stragglers=stragglers,
         )
-        return _trajectories(steps, episodes, self.device)
+        noise = partial(smoothing_noise, victim, seed=seeds.TRAINING, shard=shard, steps=len(steps), device=self.device)
+        return Trajectories(**_columns(steps, episodes, self.device), _noise=noise)
 
 
 _DROPPED = np.empty(0)
@@ -113,7 +117,7 @@ def shards(episodes: int, size: int) -> Iterator[tuple[int, int]]:
     return ((shard, min(size, episodes - first)) for shard, first in enumerate(range(0, episodes, size)))
 
 
-def _trajectories(steps: list[Step], episodes: int, device: torch.device) -> Trajectories:
+def _columns(steps: list[Step], episodes: int, device: torch.device) -> dict[str, Tensor]:
     first = steps[0].action
     rewards = np.zeros((len(steps), episodes), np.float32)
     actions = np.zeros((len(steps), episodes, *first.shape[1:]), first.dtype)
@@ -122,4 +126,4 @@ def _trajectories(steps: list[Step], episodes: int, device: torch.device) -> Tra
         rewards[time, step.rows], actions[time, step.rows] = step.reward, step.action
         lengths[step.rows], terminated[step.rows] = time + 1, step.terminated
     arrays = {"rewards": rewards, "actions": actions, "lengths": lengths, "terminated": terminated}
-    return Trajectories(**{name: torch.from_numpy(value).to(device) for name, value in arrays.items()})
+    return {name: torch.from_numpy(value).to(device) for name, value in arrays.items()}

@@ -21,7 +21,7 @@ from robustbench_rl.evaluation.rollout import isolated, rollout
 from robustbench_rl.evaluation.victim import Victim
 from robustbench_rl.files import digest, require_writable
 from robustbench_rl.kit import Dataset, Learner, Policy, TrainContext
-from robustbench_rl.plugin import Recipe, Rollouts, StoredDataset
+from robustbench_rl.plugin import Recipe, Rollouts, StoredDataset, stepping
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.component import load
 from robustbench_rl.training.loop import fit
@@ -44,6 +44,8 @@ class Assets:
     device: torch.device
     may_train: bool = True
     threads: int = 1
+    cores: int = 1
+    """How many may step simulators while an attack trains. This changes no weight."""
     home: Path | None = None
     """A folder to use in place of the zoo folders and the user's cache."""
     delegate: Callable[[Trainable, Path | None], Weights] | None = None
@@ -72,7 +74,8 @@ class Assets:
             label = leftovers.claim_checkpoint(training, checkpoint, self.reporter.warn)
             with isolated(self.device, self.threads):
                 if isinstance(training, AttackTraining):
-                    weights = self.workshop(training, dataset).make(checkpoint, root / training.place)
+                    with stepping.threads(self.cores):
+                        weights = self.workshop(training, dataset).make(checkpoint, root / training.place)
                 else:
                     weights = self._train(training, dataset, checkpoint, root / training.place)
             checkpoint.unlink()

@@ -107,6 +107,7 @@ class AttackWorkshop:
             seed=seed,
             victim=arena.victim,
             threat=arena.threat,
+            sigma=arena.victim.sigma,
             _dataset=self.dataset,
             _load_agent=self.load_agent,
             _rollout=play,

@@ -38,11 +38,12 @@ class Resources(Checked):
         from robustbench_rl.workflow.execution.training_job import train_in_worker
 
         device = find_device(self.device)
-        apart = partial(train_in_worker, device=device.type, threads=self.threads, reporter=reporter)
+        apart = partial(train_in_worker, device=device.type, threads=self.threads, cores=self.jobs, reporter=reporter)
         return Assets(
             reporter=reporter,
             device=device,
             may_train=self.train,
             threads=self.threads,
+            cores=self.jobs,
             delegate=apart if always_in_workers.get() else None,
         )

@@ -19,6 +19,8 @@ from robustbench_rl.workflow.planning.trainings import Trainable, Training
 @dataclass(frozen=True, kw_only=True)
 class TrainingJob(Job):
     training: Trainable
+    cores: int = 1
+    """For stepping simulators."""
     quiet: bool = False
     alone: bool = False
     """Whether no other worker shares the terminal, so that its bar may move."""
@@ -37,7 +39,7 @@ class TrainingJob(Job):
         from robustbench_rl.workflow.building.build import find_device
 
         reporter = Reporter(self.quiet, animated=self.alone)
-        assets = Assets(reporter=reporter, device=find_device(self.device), threads=self.threads)
+        assets = Assets(reporter=reporter, device=find_device(self.device), threads=self.threads, cores=self.cores)
         return JobResult(files=assets.weights(self.training, self.out).contents())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -48,10 +50,19 @@ class TrainingJob(Job):
         return _of_victim, (fields,)
 
 
-def train_in_worker(training: Trainable, out: Path | None, *, device: str, threads: int, reporter: Reporter) -> Weights:
+def train_in_worker(
+    training: Trainable, out: Path | None, *, device: str, threads: int, cores: int, reporter: Reporter
+) -> Weights:
     """What `Assets.weights` would return or raise, from a process of its own."""
     job = TrainingJob(
-        session=Session(), device=device, threads=threads, training=training, quiet=reporter.quiet, alone=True, out=out
+        session=Session(),
+        device=device,
+        threads=threads,
+        cores=cores,
+        training=training,
+        quiet=reporter.quiet,
+        alone=True,
+        out=out,
     )
     try:
         ((_, outcome),) = pool.run_in_workers([job], 1)

@@ -23,7 +23,7 @@ def advance(position, time, action):
     Steps to the left pay nothing, and standing pays 1. The pit is covered from the fifth step to the eighth.
     """
     position = np.clip(position + action - 1, -PIT, PIT)
-    fallen = (position == PIT) & ~((4 <= time) & (time < 8))
+    fallen = (position == PIT) & ~((time >= 4) & (time < 8))
     return position, np.choose(action, [0.6, 1.0, 1.5]) * ~fallen, fallen
 
 

@@ -5,10 +5,11 @@ import shlex
 from pathlib import Path
 
 import pytest
+import torch
 
 import robustbench_rl
 import toy_plugins
-from helpers import cli, cli_json, refusal, run, score
+from helpers import Recorder, cli, cli_json, refusal, run, score, task_of
 from robustbench_rl import plugin, seeds, testing
 from robustbench_rl.registry.discovery import installed
 
@@ -168,3 +169,26 @@ def test_an_attack_that_left_most_of_its_budget_is_flagged(per, by, flagged):
 class Small(toy_plugins.Shift):
     def __init__(self, by):
         self.by = by
+
+
+def test_training_learns_afterwards_the_noise_that_the_victim_really_drew():
+    class Peeking(toy_plugins.BiasLearner):
+        def update(self, step):
+            recorder.log.clear()
+            played = self.context.rollout(toy_plugins.Shift(self), 3, horizon=2)
+            seen, true = recorder.log[0][0], torch.from_numpy(starts[-1]).float()
+            assert self.context.sigma == 0.5 and played.noise().shape == (2, 3, 2)
+            assert torch.allclose(seen, true + 0.1 + played.noise()[0], atol=1e-6)
+            return {}
+
+        config = toy_plugins.ShiftConfig(by=0.1)
+
+    class Logged(toy_plugins.Points):
+        def reset(self, slots, seeds):
+            starts.append(super().reset(slots, seeds).copy())
+            return starts[-1]
+
+    recorder, starts = Recorder(), []
+    noisy = plugin.DefensePlugin(name="noisy", smoothing=lambda _: 0.5, factory=lambda _: recorder)
+    bias = dataclasses.replace(installed().find(plugin.AttackPlugin, "bias"), trainer=plugin.Trainer(learner=Peeking))
+    score(task=dataclasses.replace(task_of("point"), make_envs=Logged), agent="homing", defense=noisy, attack=bias)

@@ -41,12 +41,12 @@ class TrainedConfig(EffortConfig, TrainConfig):
 
 
 class OffsetConfig(TrainedConfig):
-    updates: ClassVar[Mapping[str, int]] = {"low": 5, "standard": 14, "high": 60}
+    updates: ClassVar[Mapping[str, int]] = {"low": 4, "standard": 12, "high": 40}
     shards = 2.4
 
 
 class SwitchConfig(TrainedConfig):
-    updates: ClassVar[Mapping[str, int]] = {"low": 5, "standard": 16, "high": 80}
+    updates: ClassVar[Mapping[str, int]] = {"low": 4, "standard": 12, "high": 60}
     shards = 3.2
 
     features: int = Field(default=4, ge=1, le=64, description="principal components of the state that it follows")
@@ -71,15 +71,24 @@ class PpoConfig(TrainedConfig):
 
 
 class SaRlConfig(PpoConfig):
-    updates: ClassVar[Mapping[str, int]] = {"low": 10, "standard": 25, "high": 200}
+    updates: ClassVar[Mapping[str, int]] = {"low": 10, "standard": 25, "high": 150}
 
     start: Literal["offset", "zero"] = Field(default="offset", description="start from the best offset, or from none")
 
 
 class PaAdConfig(PpoConfig):
-    updates: ClassVar[Mapping[str, int]] = {"low": 15, "standard": 35, "high": 200}
+    updates: ClassVar[Mapping[str, int]] = {"low": 12, "standard": 45, "high": 200}
 
     samples: int = Field(default=4, ge=1, le=1_000, description="draws averaged, if the victim is random")
+
+
+class TiltConfig(TrainedConfig):
+    updates: ClassVar[Mapping[str, int]] = {"low": 25, "standard": 120, "high": 500}
+    shards = 1.6
+    widest = 512
+
+    lr: float = Field(default=1e-3, gt=0, description="Adam's learning rate")
+    epochs: int = Field(default=2, ge=1, le=1_000, description="passes over each batch")
 
 
 class RsConfig(TrainedConfig):
@@ -145,6 +154,15 @@ def register_attacks() -> list[AttackPlugin]:
             threat=adaptive_threat,
             factory=f"{__name__}.pa_ad:PaAd",
             trainer=_trainer("pa_ad:PaAdLearner", 1.5),
+        ),
+        AttackPlugin(
+            name="tilt",
+            summary="Spends an episode's budget against a smoothed victim, learning from that victim's own noise",
+            config=TiltConfig,
+            needs=["vector-observations"],
+            threat=adaptive_threat,
+            factory=f"{__name__}.tilt:Tilt",
+            trainer=_trainer("tilt:TiltLearner", 2, from_offset=True),
         ),
         AttackPlugin(
             name="rs",

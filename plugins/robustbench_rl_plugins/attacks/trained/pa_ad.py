@@ -25,6 +25,8 @@ FORCING_STEPS = 3
 
 
 class PaAd(Acting):
+    config: PaAdConfig
+
     def __init__(self, context: BuildContext[PaAdConfig]) -> None:
         task, self.gated = context.task, context.config.per == "episode"
         outputs = task.action_size + self.gated
