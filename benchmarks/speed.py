@@ -13,11 +13,11 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import gymnasium
 import mujoco
-import numpy as np
 import torch
 
 import robustbench_rl
@@ -66,6 +66,19 @@ def scoring(call=robustbench_rl.run, **options):
         return seconds(lambda: call(out=out, quiet=True, device="cpu", **{"jobs": 1} | options))
 
 
+def physics(task, steps):
+    """Bare `mj_step`'s rate for the steps of a recorded rollout, with the same controls and so the same contacts."""
+    with closing(task.make_envs(len(steps[0].rows))) as envs:
+        envs.reset(steps[0].rows, steps[0].rows.tolist())
+        model, skip, spent = envs._env.model, envs._env.frame_skip, 0.0
+        for step in steps:
+            data = [envs._data[row] for row in step.rows]
+            for each, action in zip(data, step.action, strict=True):
+                each.ctrl[:] = action
+            spent += seconds(lambda data=data: [mujoco.mj_step(model, each, skip) for each in data])
+    return sum(len(step.rows) for step in steps) / spent
+
+
 def locomotion(_):
     from stable_baselines3 import SAC
     from stable_baselines3.common.env_util import make_vec_env
@@ -76,22 +89,10 @@ def locomotion(_):
         rollout(agent, seed=0, shard=0, episodes=20, device=CPU, observer=steps.append)
         count = sum(len(step.rows) for step in steps)
 
-        def physics(task=agent.task, steps=steps, count=count):
-            """The same controls from the same starts, so the same contacts."""
-            with closing(task.make_envs(20)) as envs:
-                envs.reset(np.arange(20), range(20))
-                model, skip, spent = envs._env.model, envs._env.frame_skip, 0.0
-                for step in steps:
-                    data = [envs._data[row] for row in step.rows]
-                    for each, action in zip(data, step.action, strict=True):
-                        each.ctrl[:] = action
-                    spent += seconds(lambda data=data: [mujoco.mj_step(model, each, skip) for each in data])
-            return count / spent
-
         def ours(task=task, spec="sac", count=count):
             return count / scoring(task=task, agent=spec, attack="none")
 
-        compare(f"`{task}`, against bare `mj_step`", "0.7", ours, physics, "steps/s")
+        compare(f"`{task}`, against bare `mj_step`", "0.7", ours, partial(physics, agent.task, steps), "steps/s")
 
         # The zoo's actor as an SB3 checkpoint, with the statistics folded into its first layer.
         model = SAC("MlpPolicy", agent.task.env_id, buffer_size=1, policy_kwargs={"net_arch": [128, 128]}, device="cpu")

@@ -192,3 +192,12 @@ def test_training_learns_afterwards_the_noise_that_the_victim_really_drew():
     noisy = plugin.DefensePlugin(name="noisy", smoothing=lambda _: 0.5, factory=lambda _: recorder)
     bias = dataclasses.replace(installed().find(plugin.AttackPlugin, "bias"), trainer=plugin.Trainer(learner=Peeking))
     score(task=dataclasses.replace(task_of("point"), make_envs=Logged), agent="homing", defense=noisy, attack=bias)
+
+
+@pytest.mark.slow
+def test_workers_train_the_same_attackers_as_one_process(monkeypatch):
+    grid = {"agent": "homing:gain=2,gain=3", "attack": "best:eps=0.2,eps=0.1"}
+    apart = run(**grid, jobs=2)
+    monkeypatch.setenv("ROBUSTBENCH_RL_HOME", "elsewhere")
+    assert [(r.identity, r.returns) for r in apart] == [(r.identity, r.returns) for r in run(**grid, out="alone")]
+    assert [result.provenance.attacker.members[0].learned_at for result in apart] == [0.1, None] * 2

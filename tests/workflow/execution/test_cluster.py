@@ -45,7 +45,7 @@ def test_a_cluster_gives_local_returns_though_a_worker_is_killed(cluster, tmp_pa
     workers = {name: worker(name) for name in ("one", "two")}
     Path("notes.txt").write_text("only the client has this file")
     agents = ["homing:fault=noise,pause=0.01,notes=notes.txt", "drift:steps=20,validations=1"]
-    grid = {"agent": agents, "attack": ["none", "gaussian:eps=0.1"], "episodes": 40}
+    grid = {"agent": agents, "attack": ["none", "gaussian:eps=0.1", "best:eps=0.1,eps=0.2"], "episodes": 40}
     with distributed.Client(address, timeout=90, set_as_default=False) as client:
         client.wait_for_workers(2, timeout=90)
         killed = []
@@ -61,6 +61,7 @@ def test_a_cluster_gives_local_returns_though_a_worker_is_killed(cluster, tmp_pa
         killer.join()
         assert killed[0].wait() == -signal.SIGKILL
         assert any(tmp_path.glob("[ot]*/home/weights/point/drift*")), "a worker should have done the training"
+        assert any(tmp_path.glob("[ot]*/home/weights/point/bias*")), "and the attack's"
 
         worker("bare", PYTHONPATH="")
         client.wait_for_workers(2, timeout=90)
@@ -69,7 +70,7 @@ def test_a_cluster_gives_local_returns_though_a_worker_is_killed(cluster, tmp_pa
 
     monkeypatch.setenv("ROBUSTBENCH_RL_HOME", str(tmp_path / "another home"))
     near = run(**grid, out="near")
-    assert [each.status for each in far] == ["ok"] * 4
+    assert [each.status for each in far] == ["ok"] * 8
     assert [(each.returns, each.identity) for each in far] == [(each.returns, each.identity) for each in near]
 
 
