@@ -78,11 +78,14 @@ def play(cell: Cell, fresh: Result, shard: int, jitter: float) -> list[Played]:
     """One shard of the cell that gave `fresh`, in this process. It is empty if it fails."""
     original, played = cell.victim.task, list[Played]()
 
+    def make_envs(count: int) -> Envs:
+        """The first batch is the one that is scored. The audit makes others afterwards."""
+        return _Jittered(original.built, count, jitter, [] if played else played)
+
     class JitteredTask(TaskChoice):
         @cached_property
         def built(self) -> Task:
-            task = original.built
-            return replace(task, make_envs=lambda n: _Jittered(task, n, jitter, played), make_device_envs=None)
+            return replace(original.built, make_envs=make_envs, make_device_envs=None)
 
     task = JitteredTask(original.plugin, original.config, original.task)
     plan = Plan.of([cell])
