@@ -24,6 +24,8 @@ class Component(Generic[P]):
     config: Config
     task: Task | None
     """What the defaults were taken from. None for a task itself."""
+    label: str | None = None
+    """What the user calls it in tables. It is no part of its spec."""
 
     @classmethod
     def resolve(cls, plugin: Any, given: Mapping[str, Any], task: Task | None) -> Self:

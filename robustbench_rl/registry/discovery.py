@@ -14,6 +14,7 @@ from robustbench_rl.errors import InputError, describe, hint
 from robustbench_rl.plugin import AgentPlugin, AttackPlugin, DefensePlugin, TaskPlugin, TrainConfig
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.plugin.hooks import GROUP, Hooks
+from robustbench_rl.registry.packages import Release
 from robustbench_rl.registry.specs import NAME
 
 P = TypeVar("P", bound=Plugin)
@@ -33,6 +34,9 @@ class Registry:
     packages: dict[Plugin, str] = field(default_factory=dict)
     """Every component, with the name of the package that it came from."""
     zoos: list[Path] = field(default_factory=list)
+    bundled_zoos: list[Path] = field(default_factory=list)
+    releases: dict[str, Release] = field(default_factory=dict)
+    """By the name of each package that is not ours."""
     problems: list[str] = field(default_factory=list)
     homes: dict[Plugin, str] = field(default_factory=dict)
     """For each component that is not ours: the module that registered it."""
@@ -86,6 +90,8 @@ def _register(registry: Registry, entry: EntryPoint) -> Iterable[str]:
     manager.add_hookspecs(Hooks)
     if ours := _package(entry) == OURS:
         registry.bundled.add(entry.module.partition(".")[0])
+    else:
+        registry.releases[_package(entry)] = Release.of(entry.dist) if entry.dist else Release()
     module = entry.load()
     manager.register(module)
     callers = manager.get_hookcallers(module) or []
@@ -101,6 +107,7 @@ def _register(registry: Registry, entry: EntryPoint) -> Iterable[str]:
                 yield f"returned {type(item).__name__} from {caller.name}, not {kind.__name__}"
             elif isinstance(item, Path):
                 registry.zoos.append(item)
+                registry.bundled_zoos += [item] if ours else []
             elif fault := _fault(registry, item):
                 yield f"has its {item.kind} '{item.name}' ignored: {fault}"
             else:

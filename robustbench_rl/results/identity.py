@@ -6,6 +6,9 @@ from typing import Any
 
 from robustbench_rl.files import digest
 
+SOURCE_CODE = "source-code"
+"""The key under which a result's files hold the hash of a component's code."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class VictimIdentity:

@@ -1,6 +1,7 @@
 """Format 1 of a result: one cell, as one file of strict JSON."""
 
 import math
+from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, Literal, Self
 
@@ -11,6 +12,9 @@ from robustbench_rl.files import Record
 from robustbench_rl.plugin import References, Threat
 from robustbench_rl.results.identity import CellIdentity, VictimIdentity
 from robustbench_rl.weights.card import MemberScore
+
+Role = Literal["agent", "defense"]
+ROLES: tuple[Role, ...] = ("agent", "defense")
 
 
 class _Part(BaseModel):
@@ -69,6 +73,21 @@ class AttackerUsed(_Part):
         return self.key, self.sha256, self.winner
 
 
+class PluginUsed(_Part):
+    """A component that is not bundled, and the package that it came from."""
+
+    kind: str
+    name: str
+    package: str
+    version: str | None
+    source: str | None
+    """Where others can get it. Never a local path, and never with credentials."""
+
+    @property
+    def origin(self) -> str:
+        return " ".join(filter(None, [self.package, self.version, self.source and f"from {self.source}"]))
+
+
 class Provenance(_Part):
     env_id: str
     references: References | None
@@ -87,6 +106,9 @@ class Provenance(_Part):
     blind: bool = False
     """Whether the agent ignores its observations."""
     versions: dict[str, str]
+    plugins: list[PluginUsed] = Field(default_factory=list)
+    elsewhere: list[str] = Field(default_factory=list)
+    """What a rerun needs and the project does not hold. `submit` writes it, and it makes a result self-reported."""
     device: str | None
     command: str
     created: str
@@ -117,6 +139,8 @@ class Result(Record):
     agent: str
     defense: str
     attack: str
+    labels: dict[Role, str] = Field(default_factory=dict)
+    """What tables call the agent and the defense. They are no part of any identity."""
     configs: dict[str, dict[str, Any] | list[dict[str, Any]]]
     revisions: dict[str, Any]
     protocol: Literal["strict", "paper"]
@@ -219,6 +243,15 @@ class Result(Record):
     def updated(self, **changes: Any) -> Self:
         """A validated copy."""
         return self.model_validate(dict(self) | changes)
+
+    def labelled(self, labels: Mapping[Role, str]) -> Self:
+        """With these labels and no others. An empty one is left out."""
+        kept = {role: label for role, label in labels.items() if label}
+        return self if kept == self.labels else self.model_copy(update={"labels": kept})
+
+    def noting(self, **provenance: Any) -> Self:
+        """With these changes to its provenance."""
+        return self.model_copy(update={"provenance": self.provenance.model_copy(update=provenance)})
 
     def scored(self, returns: list[float], **changes: Any) -> Self:
         mean = fmean(returns)

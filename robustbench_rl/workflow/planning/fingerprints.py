@@ -10,9 +10,8 @@ from robustbench_rl.plugin import AgentPlugin, BuildContext
 from robustbench_rl.registry.component import Component, load
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.sources.closure import SourceCode, source_code
+from robustbench_rl.results.identity import SOURCE_CODE
 from robustbench_rl.workflow.planning.choices import TaskChoice
-
-SOURCE_CODE = "source-code"
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from robustbench_rl.workflow.planning.catalog import Catalog
 from robustbench_rl.workflow.planning.cells import Cell
 from robustbench_rl.workflow.planning.choices import TaskChoice
 from robustbench_rl.workflow.planning.live import is_live
+from robustbench_rl.workflow.planning.packages import outside_plugins
 from robustbench_rl.workflow.planning.plan import Obstacle, Plan
 
 OLDER_WEIGHTS = "weights-predate-code"
@@ -82,7 +83,7 @@ class Records:
         )
         if bounds := self.bounds(cell):
             result = Certificate.model_validate(dict(result) | dict(bounds) | {"kind": "certificate"})
-        return result.updated(provenance=result.provenance.model_copy(update={"command": repeating(result)}))
+        return result.noting(command=repeating(result), plugins=outside_plugins(result))
 
     def _asked(self, cell: Cell) -> dict[str, Any]:
         configs, revisions = cell.by_role(lambda part: part.values), cell.by_role(lambda part: part.plugin.revision)
