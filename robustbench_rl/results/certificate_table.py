@@ -9,15 +9,18 @@ from rich.text import Text
 
 from robustbench_rl.estimates import Limits
 from robustbench_rl.results.certificate import Certificate, SampleCertificate
+from robustbench_rl.results.naming import spec_names
 from robustbench_rl.results.rounding import decimals, rounded_down, with_interval
 
 
 def certificate_tables(certificates: Sequence[Certificate | SampleCertificate]) -> Iterator[RenderableType]:
+    cells = [each for each in certificates if isinstance(each, Certificate)]
+    agents, defenses = spec_names(cells, "agent"), spec_names(cells, "defense")
     for each in certificates:
         if isinstance(each, SampleCertificate):
             yield Text(f"\nReturns from {each.source}", style="bold")
         else:
-            yield Text(f"\n{each.agent} + {each.defense} on {each.task}", style="bold")
+            yield Text(f"\n{agents[each.agent]} + {defenses[each.defense]} on {each.task}", style="bold")
             if each.status != "ok":
                 yield Text(f"{each.status}: {each.reason}")
                 continue

@@ -1,7 +1,7 @@
 """A folder of results, which is also the cache that lets a command resume."""
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from robustbench_rl.errors import DamagedFileError, InputError, NewerFormatError
 from robustbench_rl.files import slug
 from robustbench_rl.results.certificate import Bounds, Certificate, read_result
 from robustbench_rl.results.identity import CellIdentity
-from robustbench_rl.results.schema import Result
+from robustbench_rl.results.schema import Result, Role
 
 
 class ResultStore:
@@ -58,6 +58,21 @@ class ResultStore:
         result.write(self.path(cell, scored=result.status == "ok"))
         if result.status == "ok":
             gap.unlink(missing_ok=True)
+
+    def relabel(self, named: Iterable[tuple[Result, Mapping[Role, str]]]) -> None:
+        """Give labels to everything that is stored for these results' victims, under any attack."""
+        wanted: dict[Hashable, Mapping[Role, str]] = {}
+        patterns = set()
+        for result, labels in named:
+            if labels:
+                wanted[result.task, result.victim_identity] = labels
+                patterns.add(f"{slug(result.task)}/{slug(result.agent)}_{slug(result.defense)}_*.json")
+        for path in (path for pattern in patterns for path in sorted(self.folder.glob(pattern))):
+            with suppress(DamagedFileError):  # whatever needs that file names the damage
+                stored = read_result(path)
+                changed = stored.labelled({**stored.labels, **wanted.get((stored.task, stored.victim_identity), {})})
+                if changed is not stored:
+                    changed.write(path)
 
     def path(self, cell: CellIdentity, *, scored: bool) -> Path:
         words = [slug(spec) for spec in (cell.agent, cell.defense, cell.attack if cell.kind == "run" else cell.kind)]

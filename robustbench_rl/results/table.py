@@ -1,7 +1,7 @@
 """The table that `run` prints: attacks down the side, defenses across."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich import box
 from rich.console import RenderableType
@@ -11,6 +11,7 @@ from rich.text import Text
 from robustbench_rl.grouping import grouped
 from robustbench_rl.results.doubts import doubts
 from robustbench_rl.results.limits import limits
+from robustbench_rl.results.naming import spec_names
 from robustbench_rl.results.rounding import decimals, with_interval
 from robustbench_rl.results.schema import Result
 from robustbench_rl.results.worst_case import worst_case
@@ -31,34 +32,36 @@ def tables(results: Sequence[Result], certificates: Sequence[Result] = ()) -> It
     """One table for each task, agent and setting, followed by the reasons for its gaps and flags."""
     groups = grouped(results, lambda r: (r.task, r.agent, r.protocol, r.seed, r.episodes))
     doubted = doubts([*results, *certificates])
+    agents, names = spec_names(results, "agent"), spec_names(results, "defense")
     for (task, agent, protocol, seed, episodes), group in groups.items():
-        yield Text(f"\n{agent} on {task}", style="bold")
+        yield Text(f"\n{agents[agent]} on {task}", style="bold")
         references = group[0].provenance.references
         measure = "Normalised score" if references else "Mean return"
         spread = f" [95% interval] over {episodes:,} episodes" if episodes > 1 else " of one episode"
         yield Text(f"{measure}{spread}; protocol {protocol}, seed {seed}")
         defenses = list(dict.fromkeys(result.defense for result in group))
         for first in range(0, len(defenses), MAX_COLUMNS):
-            yield _table(group, defenses[first : first + MAX_COLUMNS])
+            yield _table(group, defenses[first : first + MAX_COLUMNS], names)
         if references:
             scale = f"0 and 100 are returns of {references.low:.0f} and {references.high:.0f}: {references.source}."
             yield Text(scale, style="dim")
         else:
             yield Text("These are raw returns, because the task has no reference scores.", style="dim")
-        yield from _notes(group)
+        yield from _notes(group, names)
         members = {id(result) for result in group}
         for doubt in doubted:
             if id(doubt.result) in members:
-                yield Text(f"! {doubt.name} ({doubt.result.defense} under {doubt.result.attack}): {doubt.detail}")
+                cell = f"{names[doubt.result.defense]} under {doubt.result.attack}"
+                yield Text(f"! {doubt.name} ({cell}): {doubt.detail}")
 
 
-def _table(group: Sequence[Result], defenses: Sequence[str]) -> Table:
+def _table(group: Sequence[Result], defenses: Sequence[str], names: Mapping[str, str]) -> Table:
     cells = {(result.attack, result.defense): result for result in group}
     attacks = list(dict.fromkeys(result.attack for result in group))
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     table.add_column("attack \\ defense", overflow="fold")
     for defense in defenses:
-        table.add_column(Text(defense), justify="right", overflow="fold")
+        table.add_column(Text(names[defense]), justify="right", overflow="fold")
     for attack in attacks:
         row = (cells.get((attack, defense)) for defense in defenses)
         table.add_row(Text(attack), *(Text(brief(result) if result else "") for result in row))
@@ -75,12 +78,12 @@ def _worst(results: Sequence[Result | None]) -> str:
     return brief(worst.lowest) + (" (waiver)" if worst.waiver else "")
 
 
-def _notes(group: Sequence[Result]) -> Iterator[Text]:
+def _notes(group: Sequence[Result], names: Mapping[str, str]) -> Iterator[Text]:
     notes: defaultdict[str, list[str]] = defaultdict(list)
     for result in group:
         if (attacker := result.provenance.attacker) and attacker.winner:
-            notes[f"strongest member: {attacker.winner}"].append(f"{result.defense} under {result.attack}")
+            notes[f"strongest member: {attacker.winner}"].append(f"{names[result.defense]} under {result.attack}")
         for note in [f"{result.status}: {result.reason}"] if result.reason else [f"! {f}" for f in result.flags]:
-            notes[note].append(f"{result.defense} under {result.attack}")
+            notes[note].append(f"{names[result.defense]} under {result.attack}")
     for note, cells in notes.items():
         yield Text(f"{note} ({cells[0] if len(cells) == 1 else f'{len(cells)} cells'})")

@@ -105,7 +105,11 @@ class Runner:
                 f"the environment of {task} does not repeat from its seed, so its cells are not paired and their "
                 "returns will not repeat. Draw all its randomness from the seed that reset gets (self.np_random)."
             )
-        return [self._results[cell] for cell in self._plan.cells]
+        results = [self._labelled(cell, self._results[cell]) for cell in self._plan.cells]
+        self._store.relabel(
+            (result, cell.victim.labels) for cell, result in zip(self._plan.cells, results, strict=True)
+        )
+        return results
 
     @cached_property
     def _assets(self) -> Assets:
@@ -260,8 +264,12 @@ class Runner:
                         self._record(cell, result)
                         self._reporter.note(f"{cell.label}: {brief(result)}")
 
+    def _labelled(self, cell: Cell, result: Result) -> Result:
+        """A stored label stays until another is given."""
+        return result.labelled(self._stored.get(cell, result).labels | cell.victim.labels)
+
     def _record(self, cell: Cell, result: Result) -> None:
-        self._results[cell] = result
+        self._results[cell] = result = self._labelled(cell, result)
         if result.status == "ok" or cell not in self._stored:
             self._store.save(result)
         else:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from robustbench_rl.errors import InputError
@@ -12,6 +13,7 @@ from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.specs import Spec, parse
 from robustbench_rl.workflow.planning import live
 from robustbench_rl.workflow.planning.choices import AgentChoice, AttackChoice, DefenseChoice, TaskChoice
+from robustbench_rl.workflow.planning.labels import split_label
 from robustbench_rl.workflow.planning.victims import VictimSpec
 
 P = TypeVar("P", bound=Plugin)
@@ -50,7 +52,9 @@ class Catalog:
         """Chains, from which links that do nothing are left out unless nothing else remains."""
         links = self._links(choice)
         require_within_limit(math.prod(spec.size for _, spec in links))
-        active = [(p, spec) for p, spec in links if p.factory or p.agent_trainer or p.smoothing or spec.values]
+        active = [
+            (p, s) for p, s in links if p.factory or p.agent_trainer or p.smoothing or split_label(p, s)[0].values
+        ]
         return list(itertools.product(*(self._resolve(*link, task) for link in active or links[:1])))
 
     def attacks(self, choice: Any, task: Task) -> list[AttackChoice]:
@@ -88,5 +92,6 @@ class Catalog:
         key = (plugin, *spec.values.items(), task)
         if key not in self._resolved:
             kind: Any = Component if task else TaskChoice
-            self._resolved[key] = [kind.resolve(plugin, given, task) for given in spec.sweep()]
+            spec, label = split_label(plugin, spec)
+            self._resolved[key] = [replace(kind.resolve(plugin, given, task), label=label) for given in spec.sweep()]
         return self._resolved[key]

@@ -64,9 +64,18 @@ def cells(grids: Iterable[Grid], *, certifying: bool = False) -> list[Cell]:
             for choice in grid.attack or task.standard_attacks:
                 for attack in catalog.attacks(choice, task):
                     cell = Cell(victim, attack, grid.protocol, grid.seed, episodes)
-                    found.setdefault(cell.key, cell)
+                    found[cell.key] = _either(found.get(cell.key, cell), cell)
                     require_within_limit(len(found))
     return list(found.values())
+
+
+def _either(first: Cell, second: Cell) -> Cell:
+    """Of two requests for one cell, the one that has the labels of both."""
+    for cell, other in ((first, second), (second, first)):
+        if other.victim.labels.items() <= cell.victim.labels.items():
+            return cell
+    names = " and ".join(repr(" + ".join(cell.victim.labels.values())) for cell in (first, second))
+    raise InputError(f"{first.label} is labelled both {names}. Label it in one way")
 
 
 def victims(grid: Grid, catalog: Catalog) -> Iterator[VictimSpec]:

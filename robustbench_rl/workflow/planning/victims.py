@@ -7,8 +7,10 @@ from typing import Any
 
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component
+from robustbench_rl.results.schema import ROLES, Role
 from robustbench_rl.workflow.planning.choices import AgentChoice, AttackChoice, DefenseChoice, TaskChoice
 from robustbench_rl.workflow.planning.fingerprints import fingerprint
+from robustbench_rl.workflow.planning.labels import joined_label
 from robustbench_rl.workflow.planning.trainings import Training
 
 
@@ -27,6 +29,12 @@ class VictimSpec:
     @property
     def specs(self) -> dict[str, str]:
         return {"task": self.task.spec, "agent": self.agent.spec, "defense": self.defense_spec}
+
+    @property
+    def labels(self) -> dict[Role, str]:
+        """Those that were given."""
+        given = zip(ROLES, (self.agent.label, joined_label(self.defenses)), strict=True)
+        return {role: label for role, label in given if label is not None}
 
     @property
     def defense_spec(self) -> str:
