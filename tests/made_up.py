@@ -8,6 +8,21 @@ from robustbench_rl.results.store import ResultStore
 
 STANDARD = ["none", "gaussian:eps=0.1", "pgd:eps=0.1"]
 HOSTILE = "=<img src=x onerror=alert(1)>|**b** [l](http://x) $x^2$ \\input{/etc/passwd}%&#_~ é漢\x1b[31m\n+1"
+ENSEMBLE = {
+    "key": "k",
+    "sha256": "s",
+    "steps": 0,
+    "budget": {},
+    "seconds": 14.0,
+    "command": "train",
+    "winner": "offset:eps=0.1",
+    "validation_return": -7.2,
+    "members": [
+        {"attack": "pgd:eps=0.1", "validation_return": 30.0, "episodes": 10, "seconds": 1.5},
+        {"attack": "rs:eps=0.1", "reason": "it has no critic"},
+        {"attack": "offset:eps=0.1", "validation_return": -7.2, "episodes": 40, "seconds": 12.5},
+    ],
+}
 
 
 def result(agent, attack, returns=None, *, defense="none", training_seed=0, provenance=(), **fields):

@@ -57,6 +57,7 @@ def show(boards: Sequence[Board]) -> None:
         _difference(
             board, entry, attack, [each for each in entries if each is not entry and each.cell(attack).estimate]
         )
+    _members(cell)
     _trace(cell)
     st.subheader("Reproduce it")
     st.code("\n".join(map(repeating, cell.results)), "bash", wrap_lines=True)
@@ -82,6 +83,15 @@ def _difference(board: Board, entry: Entry, attack: str, rivals: list[Entry]) ->
         charts.histogram(
             own.minus(other).values, f"{board.unit}, less the other's from the same start", around_zero=True
         )
+
+
+def _members(cell: Score) -> None:
+    found = [(result, table) for result in cell.results if (table := details.members(result))]
+    if found:
+        st.subheader("How the attack was chosen")
+    for result, table in found:
+        page.notes([*[f"Against {result.agent} + {result.defense}:"] * (len(found) > 1), table.caption])
+        page.table(table)
 
 
 def _trace(cell: Score) -> None:

@@ -1,20 +1,18 @@
 """Sorting results into boards. Only what is on one board is ever ranked or drawn together."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from robustbench_rl.files import digest
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard.entries import Entry, Replicate
-from robustbench_rl.registry.specs import without
+from robustbench_rl.leaderboard.entries import Entry
+from robustbench_rl.leaderboard.pooling import Sourced, pooled
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.doubts import Doubt, doubts
+from robustbench_rl.results.naming import with_labels_shared
 from robustbench_rl.results.schema import Result
-
-Sourced = tuple[str, Result]
-"""A result, after a word on where it is from. That is empty where all are from one place, and for published ones."""
 
 # Gymnasium versions its environments by their ids, so these do not change what a task is.
 GENERAL_LIBRARIES = frozenset({"robustbench-rl", "python", "torch", "numpy", "gymnasium"})
@@ -62,43 +60,12 @@ class Board:
 
     @cached_property
     def entries(self) -> list[Entry]:
-        def name(item: Sourced) -> tuple[str, str, str]:
-            return without(item[1].agent, "seed"), without(item[1].defense, "seed"), item[0]
-
-        return [entry for key, items in grouped(self.results, name).items() for entry in self._entries(*key, items)]
+        return pooled(self.results, self._column)
 
     @cached_property
     def doubts(self) -> dict[int, list[Doubt]]:
         """By the id of the result."""
         return grouped(doubts([result for _, result in self.results]), lambda doubt: id(doubt.result))
-
-    def _entries(self, agent: str, defense: str, source: str, items: list[Sourced]) -> Iterator[Entry]:
-        """Training seeds of one recipe pool. Other weights or code under the same specs are another entry."""
-        results = [result for _, result in items]
-        pools: list[tuple[Hashable, dict[Hashable, Replicate], Result]] = []
-        for runs in grouped((r for r in results if r.returns), lambda result: result.victim_identity).values():
-            first = runs[0]
-            recipe, seed = first.victim_identity.recipe, _seeds(first)
-            if not (pool := next((each for each in pools if each[0] == recipe and seed not in each[1]), None)):
-                pools.append(pool := (recipe, {}, first))
-            parts = tuple(used.seed for used in first.provenance.weights)
-            self._fill(pool[1].setdefault(seed, Replicate(parts)), runs)
-        pools = pools or [(None, {}, results[0])]
-        specs = {(r.agent, r.defense): _seeds(r) for r in results if r.returns}
-        for gap in (r for r in results if not r.returns and not isinstance(r, Certificate)):
-            for _, victims, _ in pools:  # a gap may name no weights, so it goes by its specs
-                seed = specs.get((gap.agent, gap.defense), (gap.agent, gap.defense))
-                self._fill(victims.setdefault(seed, Replicate()), [gap])
-        for _, victims, example in pools:
-            notes = [source, f"version {digest(example.victim)[:6]}" if len(pools) > 1 else ""]
-            yield Entry(agent, defense, ", ".join(filter(None, notes)), list(victims.values()), example)
-
-    def _fill(self, victim: Replicate, results: Iterable[Result]) -> None:
-        for result in results:
-            if isinstance(result, Certificate):
-                victim.certificates.append(result)
-            else:
-                victim.runs.setdefault(self._column(result), []).append(result)
 
     @cached_property
     def _meanings(self) -> dict[str, Hashable]:
@@ -114,7 +81,9 @@ class Board:
 
 
 def boards(results: Iterable[Sourced]) -> list[Board]:
-    found = [Board(items) for items in grouped(results, lambda item: _setting(item[1])).values()]
+    by_source = grouped(results, lambda item: item[0]).items()
+    named = [(source, r) for source, items in by_source for r in with_labels_shared([result for _, result in items])]
+    found = [Board(items) for items in grouped(named, lambda item: _setting(item[1])).values()]
     for rivals in grouped(found, lambda board: (board.task, board.protocol)).values():
         if len(rivals) > 1:
             alike = Counter(board.environment for board in rivals)
@@ -137,8 +106,3 @@ def _simulators(result: Result) -> tuple[tuple[str, str], ...]:
 
 def _meaning(result: Result) -> tuple[str, str, str | None, str, str, float]:
     return str(result.revisions.get("attack")), *result.threat.model, result.threat.size
-
-
-def _seeds(result: Result) -> Hashable:
-    """The training seeds, which may be written on the agent or on the defense that trains it."""
-    return tuple(used.seed for used in result.provenance.weights) or (result.agent, result.defense)

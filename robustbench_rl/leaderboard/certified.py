@@ -32,6 +32,8 @@ class Certified:
 
     @property
     def seed(self) -> str:
+        if self.entry.example.labels and len(self.entry.specs) > 1:  # checkpoints that a label pools are numbered
+            return f"#{self.entry.victims.index(self.victim) + 1}"
         return ", ".join(dict.fromkeys(str(used.seed) for used in self.certificate.provenance.weights))
 
     @property
@@ -121,6 +123,8 @@ def table(board: Board, shown: Sequence[Certified], target: float | None = None)
         )
         about = {"task": board.task, "protocol": board.protocol, "environment": board.environment}
         about |= {"agent": stored.agent, "defense": stored.defense, "note": each.entry.note}
+        if stored.labels:
+            about |= each.entry.record | {"specs": f"{stored.agent} + {stored.defense}"}
         terms = {
             "unit": f"Certified {each.statistic} return",
             "episodes": stored.episodes,

@@ -76,9 +76,10 @@ class Figure:
 
 
 @lru_cache(maxsize=64)
-def robustness(board: Board) -> list[Figure]:
-    """A figure for each attack and threat model. Sweeps come first."""
+def robustness(board: Board, only: frozenset[str] | None = None) -> list[Figure]:
+    """A figure for each attack and threat model. Sweeps come first. `only` chooses among the columns."""
     sized = [name for name, result in board.columns.items() if result.threat.size and name == result.attack]
+    sized = [name for name in sized if only is None or name in only]
     families = grouped(sized, lambda name: (without(name, "eps", "dims"), board.columns[name].threat.model))
     figures = []
     for (attack, _), columns in families.items():

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from robustbench_rl.errors import printable
 from robustbench_rl.leaderboard.formats.latex import escape
 from robustbench_rl.leaderboard.tables import Item, Table
+from robustbench_rl.results.rounding import decimals
 from robustbench_rl.results.schema import Result
 
 
@@ -16,6 +17,8 @@ def provenance(results: Sequence[Result]) -> Table:
 def _facts(result: Result) -> Iterator[tuple[str, str]]:
     made, threat = result.provenance, result.threat
     yield "Environment", made.env_id
+    for role, label in result.labels.items():
+        yield "Label", f"{label}: {getattr(result, role)}"
     yield "Episodes", f"{result.episodes:,}, from evaluation seed {result.seed}"
     if threat.kind != "none":
         model = ", ".join(filter(None, [threat.kind, threat.norm, f"per {threat.per}", f"{threat.units} units"]))
@@ -27,10 +30,39 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
         if data := used.data:
             about = f"{data.get('id')}, {data.get('steps')} steps, SHA-256 {str(data.get('sha256'))[:16]}…"
             yield "Data", f"{about} {data.get('description', '')}"
+    if attacker := made.attacker:
+        yield "Attacker", f"{attacker.winner or result.attack}, SHA-256 {attacker.sha256[:16]}…"
+        yield "Attacker made by", attacker.command
+    for plugin in made.plugins:
+        yield "Plugin", f"the {plugin.kind} {plugin.name}, of {plugin.origin}"
+    for needed in made.elsewhere:
+        yield "Self-reported", f"the project does not hold {needed}"
     for name, value in made.files.items():
         yield "File", f"{name}: SHA-256 {value[:16]}…"
     yield "Versions", ", ".join(f"{name} {version}" for name, version in made.versions.items())
     yield "Run", f"{made.created}, on {made.device}, in {result.seconds:g} s"
+
+
+def members(result: Result) -> Table | None:
+    """How an ensemble chose the attack that was scored, strongest first."""
+    attacker = result.provenance.attacker
+    if not (attacker and attacker.members):
+        return None
+    unit = "normalised score" if result.provenance.references else "mean return"
+    caption = f"The winner is {attacker.winner}. Each member has the victim's {unit} on validation seeds."
+    table = Table("Members", caption, ["Member", "Validation", "Episodes", "Seconds", "Note"])
+    tried = [each.validation_return for each in attacker.members if each.validation_return is not None]
+    for each in sorted(attacker.members, key=lambda m: (m.validation_return is None, m.validation_return or 0)):
+        name = each.attack + ("" if each.learned_at is None else f" (learned at {each.learned_at:g})")
+        if (value := each.validation_return) is None:
+            table.rows.append([Item(name), Item("–", "gap"), Item(""), Item(""), Item(each.reason or "not tried")])
+            continue
+        score = result.normalized(value)
+        text = f"{value:z.{decimals(tried)}f}" if score is None else f"{score:z.1f}"
+        won = each.attack == attacker.winner and value == attacker.validation_return
+        cost = Item(f"{each.episodes:,}", "number"), Item(f"{each.seconds:,.1f}", "number")
+        table.rows.append([Item(name), Item(text, "strong" if won else "number"), *cost, Item("winner" * won)])
+    return table
 
 
 def citation(result: Result) -> str:

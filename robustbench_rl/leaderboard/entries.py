@@ -1,13 +1,14 @@
 """An entry: one agent and defense on one board, over however many training seeds."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
 from robustbench_rl.estimates import Estimate, clustered
 from robustbench_rl.grouping import grouped
+from robustbench_rl.registry.specs import without
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.limits import score_limits
 from robustbench_rl.results.schema import Result
@@ -19,8 +20,8 @@ NOT_RUN = "not run"
 class Replicate:
     """One training seed or, where several parts are trained, one seed of each."""
 
-    seeds: tuple[int, ...] = ()
-    """One for each trained part."""
+    seeds: tuple[Hashable, ...] = ()
+    """One for each trained part. Where a label pools checkpoints, their hashes stand for their seeds."""
 
     runs: dict[str, list[Result]] = field(default_factory=dict)
     """By column, with skips and failures."""
@@ -53,9 +54,9 @@ class Score:
 class Entry:
     agent: str
     defense: str
-    """Both are specs without their training seed."""
+    """Both are names to show: labels, or specs without their training seed and with paths cut short."""
     note: str
-    """What tells it from another entry of the same specs: its folder, or other weights."""
+    """What tells it from another entry of the same names: its folder, or other weights."""
     victims: list[Replicate]
     example: Result
     _cells: dict[str, Score] = field(default_factory=dict)
@@ -64,16 +65,41 @@ class Entry:
     def label(self) -> str:
         return f"{self.agent} + {self.defense}" + (f" ({self.note})" if self.note else "")
 
+    @cached_property
+    def _results(self) -> list[Result]:
+        """One or more of each replicate's."""
+        runs = [found[0] for each in self.victims for found in each.runs.values()]
+        return [*runs, *(certificate for each in self.victims for certificate in each.certificates)]
+
+    @cached_property
+    def specs(self) -> list[tuple[str, str]]:
+        """Of its agent and defense, without training seeds. Only a label pools several."""
+        results = self._results if self.example.labels else []
+        return sorted({(without(r.agent, "seed"), without(r.defense, "seed")) for r in [self.example, *results]})
+
+    @cached_property
+    def record(self) -> dict[str, str]:
+        """Its names for a spreadsheet, where paths stay whole."""
+        labels, (agent, defense) = self.example.labels, self.specs[0]
+        names = {"agent": labels.get("agent", agent), "defense": labels.get("defense", defense), "note": self.note}
+        return names | ({"specs": " | ".join(map(" + ".join, self.specs))} if labels else {})
+
     @property
+    def defended(self) -> bool:
+        return self.example.defense != "none"
+
+    @cached_property
     def blind(self) -> bool:
-        return self.example.provenance.blind
+        return all(
+            result.provenance.blind for result in [self.example, *(self._results if self.example.labels else [])]
+        )
 
     @cached_property
     def attacked(self) -> list[Replicate]:
         return [victim for victim in self.victims if victim.runs]
 
     @cached_property
-    def _parts(self) -> list[tuple[int, ...]]:
+    def _parts(self) -> list[tuple[Hashable, ...]]:
         """For each trained part, which of its trainings each replicate has."""
         return list(zip(*(victim.seeds for victim in self.attacked if victim.seeds), strict=False))
 

@@ -9,6 +9,7 @@ import numpy as np
 from robustbench_rl.estimates import Estimate, within_noise
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.entries import Entry, Score
+from robustbench_rl.leaderboard.vouching import SELF_REPORTED
 from robustbench_rl.results.worst_case import worst_case
 
 NOT_LEARNED = "does-not-beat-baselines"
@@ -43,7 +44,9 @@ def standings(board: Board) -> list[Standing]:
         rows, edges = np.nonzero(np.diff(close, axis=1, prepend=False, append=False))
         for row, start, end in zip(rows[::2].tolist(), edges[::2].tolist(), edges[1::2].tolist(), strict=True):
             ranked[row].peers.append((ranked[start].rank or 0, ranked[end - 1].rank or 0))
-    if baselines := [each.clean for each in found if each.entry.blind and each.clean]:
+    if baselines := [
+        each.clean for each in found if each.entry.blind and each.clean and SELF_REPORTED not in each.flags
+    ]:
         bar = max(baseline.mean + (baseline.margin or 0) for baseline in baselines)
         for each in found:
             if each.clean and not each.entry.blind and each.clean.mean - (each.clean.margin or 0) <= bar:
@@ -55,7 +58,8 @@ def flags(board: Board, cell: Score) -> list[str]:
     """The stored reasons to doubt a cell, and those that show beside the board's other results."""
     stored = [flag for result in cell.results for flag in result.flags]
     worked_out = [doubt.name for result in cell.results for doubt in board.doubts.get(id(result), ())]
-    return sorted({*stored, *worked_out})
+    unchecked = [SELF_REPORTED for result in cell.results if result.returns and result.provenance.elsewhere]
+    return sorted({*stored, *worked_out, *unchecked})
 
 
 def clean_column(board: Board) -> str | None:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from robustbench_rl.errors import InputError, hint
 from robustbench_rl.files import atomic, require_writable
-from robustbench_rl.leaderboard import certified, curves, formats, reported, sources, tables
+from robustbench_rl.leaderboard import certified, curves, formats, reported, selection, sources, tables
 from robustbench_rl.leaderboard.boards import Board
+from robustbench_rl.leaderboard.columns import ChosenColumn, choose_columns
 from robustbench_rl.leaderboard.ranking import standings
 
 VIEWS = ("scores", "certificates", "paper")
@@ -22,6 +23,7 @@ class ReportRequest:
     tasks: Sequence[str]
     protocol: str | None
     views: Sequence[str]
+    attacks: Sequence[str] = ()
 
     def fulfil(self, places: Sequence[Path], published: bool, warn: Callable[[str], None]) -> str | bytes:
         by_suffix = {f".{suffix}": kind for kind, suffix in formats.SUFFIXES.items()}
@@ -35,7 +37,7 @@ class ReportRequest:
         if not shelf.boards:
             folder = places[0] if places else Path("results")
             raise InputError(f"there is no result in {folder}. Fill it with: {sources.how_to_fill(folder)}")
-        made = report(self._chosen(shelf.boards), kind, views)
+        made = report(self._chosen(shelf.boards), kind, views, self.attacks)
         if self.output:
             if self.output.is_dir():
                 raise InputError(f"{self.output} is a folder. Name a file to write")
@@ -51,8 +53,9 @@ class ReportRequest:
             return {board.task.lower(), board.task.partition(":")[0].lower()}
 
         if self.tasks:
-            tasks = {_choice("task here named", task, set().union(*map(names, boards))) for task in self.tasks}
-            boards = [board for board in boards if tasks & names(board)]
+            tasks = [_choice("task here named", task, set().union(*map(names, boards))) for task in self.tasks]
+            asked = dict.fromkeys(board for task in tasks for board in boards if task in names(board))
+            boards = [*asked] if self.attacks else [board for board in boards if board in asked]
         if self.protocol:
             protocol = _choice("result under the protocol", self.protocol, {board.protocol for board in boards})
             boards = [board for board in boards if board.protocol == protocol]
@@ -65,11 +68,14 @@ def _choice(what: str, value: str, valid: Collection[str]) -> str:
     return chosen
 
 
-def report(boards: Sequence[Board], kind: str, views: Sequence[str]) -> str | bytes:
-    """With no views named: the scores and the certificates."""
-    views = views or VIEWS[:2]
+def report(boards: Sequence[Board], kind: str, views: Sequence[str], attacks: Sequence[str] = ()) -> str | bytes:
+    """With no views named: the scores and, unless attacks are chosen, the certificates."""
+    views = views or VIEWS[: 1 if attacks else 2]
+    if attacks and "scores" not in views:
+        raise InputError("--attack chooses among the scores. Add --view scores, or leave it out")
+    columns = choose_columns(boards, attacks) if attacks else None
     if kind in formats.FIGURE_FORMATS:
-        figures = [figure for board in boards for figure in _figures(board, views)]
+        figures = [figure for board in boards for figure in _figures(board, views, columns)]
         if not figures:
             raise InputError("there is no curve to draw: that takes an attack with a size, or a certificate")
         if kind != "pdf" and len(figures) > MAX_PANELS:
@@ -78,7 +84,10 @@ def report(boards: Sequence[Board], kind: str, views: Sequence[str]) -> str | by
                 "Choose with --task, --protocol or --view, or take a PDF, which has a page for each"
             )
         return formats.draw(figures, kind)
-    if not (found := [table for board in boards for table in _tables(board, views)]):
+    found = [] if columns is None else [*selection.selected(boards, columns)]
+    remaining = [view for view in views if columns is None or view != "scores"]
+    found += [table for board in boards for table in _tables(board, remaining)]
+    if not found:
         raise InputError(f"these results have nothing for the view '{views[0]}'")
     return formats.write(found, kind)
 
@@ -93,9 +102,10 @@ def _tables(board: Board, views: Sequence[str]) -> Iterator[tables.Table]:
         yield reported.table(board, compared)
 
 
-def _figures(board: Board, views: Sequence[str]) -> Iterator[curves.Figure]:
+def _figures(board: Board, views: Sequence[str], columns: Sequence[ChosenColumn] | None) -> Iterator[curves.Figure]:
     if "scores" in views:
-        for figure in curves.robustness(board):
+        only = None if columns is None else frozenset(each.names[board] for each in columns if board in each.names)
+        for figure in curves.robustness(board, only):
             yield figure if len(figure.series) <= len(curves.COLOURS) else figure.fullest(MAX_SERIES)
     if "certificates" in views:
         yield from certified.figures(board)

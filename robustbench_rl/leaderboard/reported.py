@@ -59,8 +59,9 @@ def has_figures(board: Board) -> bool:
 def _comparisons(board: Board) -> Iterator[Comparison]:
     """Only the methods as the paper has them compare: no chain, and no key but the preset and the chain's start."""
     for entry in sorted(board.entries, key=lambda entry: entry.label):
-        key = board.task.partition(":")[0], without(entry.agent, "preset"), without(entry.defense, "preset", "k")
-        for row in _figures().get(key, ()):
+        (agent, defense), *pooled = entry.specs
+        key = board.task.partition(":")[0], without(agent, "preset"), without(defense, "preset", "k")
+        for row in () if pooled else _figures().get(key, ()):
             if ours := entry.cell(row["attack"]).estimate:
                 yield Comparison(entry, row["attack"], ours, float(row["score"]), float(row["std"]), row["table"])
 
@@ -81,7 +82,6 @@ def table(board: Board, shown: list[Comparison]) -> Table:
                 Item(each.entry.budget),
             ]
         )
-        about = {"task": board.task, "protocol": board.protocol, "agent": each.entry.agent}
-        about |= {"defense": each.entry.defense, "note": each.entry.note, "attack": each.attack}
+        about = {"task": board.task, "protocol": board.protocol} | each.entry.record | {"attack": each.attack}
         made.records.append(about | {"value": each.ours.mean, "reported_by_its_authors_on_other_data": each.score})
     return made

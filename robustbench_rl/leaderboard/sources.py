@@ -6,6 +6,7 @@ from pathlib import Path
 
 from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard.boards import Board, boards
+from robustbench_rl.leaderboard.vouching import sourced
 from robustbench_rl.results.commands import command
 from robustbench_rl.results.schema import Result
 from robustbench_rl.results.store import read_all
@@ -37,15 +38,23 @@ class Shelf:
 
 
 def read(own: Sequence[Path], public: Path | None) -> Shelf:
-    """A result that is in both places shows once, as published."""
+    """A result that is in both places shows once, as published. Published entries go by their specs alone."""
     problems: list[str] = []
-    shared = list(read_all([public], problems.append)) if public else []
+    shared = [result.labelled({}) for result in read_all([public], problems.append)] if public else []
     private = {place: list(read_all([place], problems.append)) for place in own}
     known = grouped(shared, _glance)
-    found = [("", result) for result in shared]
-    for results in private.values():
-        found += [(OWN if public else "", r) for r in results if r not in known.get(_glance(r), ())]
+    found = sourced(shared, public, problems.append) if public else []
+    for place, results in private.items():
+        fresh = [r for r in results if not any(_is_copy(r, other) for other in known.get(_glance(r), ()))]
+        for source, result in sourced(fresh, place, problems.append):
+            found.append((", ".join(filter(None, [OWN if public else "", source])), result))
     return Shelf(boards(found), problems, [place for place, results in private.items() if not results])
+
+
+def _is_copy(own: Result, filed: Result) -> bool:
+    """But for what `submit` changes."""
+    made = filed.provenance
+    return own.labelled({}).noting(elsewhere=made.elsewhere, plugins=made.plugins) == filed
 
 
 def _glance(result: Result) -> tuple[str, float | None]:

@@ -1,6 +1,6 @@
 """Tables as plain text and numbers, ready for any format."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Figure, Point
 from robustbench_rl.leaderboard.entries import Entry, Score
 from robustbench_rl.leaderboard.ranking import NOT_LEARNED, WAIVER, Standing, flags, standings
+from robustbench_rl.leaderboard.vouching import SELF_REPORTED
 from robustbench_rl.results.rounding import decimals
 
 EXTRA_COLUMNS = 7
@@ -17,7 +18,10 @@ SHARED_WEIGHTS = (
     "(shared) Runs that share an agent's or a defense's weights are not independent. The count is that of the part "
     "with the fewest seeds. The interval covers the episodes, and each part that has several seeds."
 )
+LAST_COLUMNS = ("best", "specs")
+"""Those of a spreadsheet that only some reports have. They follow all the others, which so keep their places."""
 MEANINGS = {
+    SELF_REPORTED: "its plugin, weights or files are not in this project, and no maintainer has run it again",
     WAIVER: "an attack that needs a critic is waived, so the worst case is over fewer attacks",
     NOT_LEARNED: "its clean interval is not above those of the agents that ignore their observations",
     "zero-gradients": "most gradients were zero, so the attack may be missing the worst case",
@@ -38,7 +42,7 @@ MEANINGS = {
 @dataclass(frozen=True)
 class Item:
     text: str
-    style: Literal["text", "number", "strong", "gap"] = "text"
+    style: Literal["text", "number", "strong", "best", "gap"] = "text"
     margin: str = ""
     """Half of an interval, to show after the number."""
     mark: str = ""
@@ -60,6 +64,10 @@ class Table:
     notes: list[str] = field(default_factory=list)
     records: list[dict[str, Any]] = field(default_factory=list)
     """The same at full precision, one for each number, for a spreadsheet."""
+    sectioned: bool = False
+    """Whether the first column names groups of rows, so that a format may show it as their headings."""
+    stacked: bool = False
+    """Whether a format may put the keys of a spec in the header under its name."""
     _reasons: dict[str, str] = field(default_factory=dict)
 
     def numeric(self, column: int) -> bool:
@@ -110,25 +118,31 @@ def leaderboard(board: Board, shown: Sequence[Standing] | None = None) -> Table:
                 Item(peers, "number"),
                 Item("" if each.average is None else f"{each.average:z.{places}f}", "number"),
                 *cells,
-                Item(_seeds(entry), "number"),
+                Item(seeds(entry), "number"),
                 Item(entry.budget),
                 Item(", ".join(each.flags)),
             ]
         )
-        about = _about(board, entry) | {"rank": each.rank, "within_noise_of": peers}
-        table.records.append(about | _record("worst case", each.worst, None if each.worst else unranked, each.flags))
-        table.records.append(about | {"attack": "average", "value": each.average})
-        table.records += [about | _cell_record(board, entry, attack) for attack in board.standard]
-    raised = {flag for each in shown for flag in each.flags}
-    table.notes += [f"{flag}: {meaning}" for flag, meaning in MEANINGS.items() if flag in raised]
-    entries = [each.entry for each in shown]
-    if any(len(entry.attacked) == 1 for entry in entries):
-        table.notes.append("* One training seed: the interval is over episodes, and says nothing of other seeds.")
-    if any(len(entry.attacked) > 1 and not entry.shares_weights for entry in entries):
-        table.notes.append("With several training seeds, intervals are over the seeds' means.")
-    if any(entry.shares_weights for entry in entries):
-        table.notes.append(SHARED_WEIGHTS)
+        row = about(board, entry) | {"rank": each.rank, "within_noise_of": peers}
+        table.records.append(row | _record("worst case", each.worst, None if each.worst else unranked, each.flags))
+        table.records.append(row | {"attack": "average", "value": each.average})
+        table.records += [row | _cell_record(board, entry, attack) for attack in board.standard]
+    table.notes += flag_notes({flag for each in shown for flag in each.flags})
+    table.notes += seed_notes([each.entry for each in shown])
     return table
+
+
+def flag_notes(raised: Collection[str]) -> list[str]:
+    return [f"{flag}: {meaning}" for flag, meaning in MEANINGS.items() if flag in raised]
+
+
+def seed_notes(entries: Sequence[Entry]) -> Iterator[str]:
+    if any(len(entry.attacked) == 1 for entry in entries):
+        yield "* One training seed: the interval is over episodes, and says nothing of other seeds."
+    if any(len(entry.attacked) > 1 and not entry.shares_weights for entry in entries):
+        yield "With several training seeds, intervals are over the seeds' means."
+    if any(entry.shares_weights for entry in entries):
+        yield SHARED_WEIGHTS
 
 
 def other_attacks(board: Board, shown: Sequence[Standing] | None = None) -> Iterator[Table]:
@@ -143,7 +157,9 @@ def other_attacks(board: Board, shown: Sequence[Standing] | None = None) -> Iter
         for entry in (each.entry for each in shown if not each.entry.columns.isdisjoint(columns)):
             table.rows.append([*names(entry), *(_cell(table, board, entry.cell(name), places) for name in columns)])
             ran = (name for name in columns if name in entry.columns)
-            table.records += [_about(board, entry) | _cell_record(board, entry, name) for name in ran]
+            table.records += [about(board, entry) | _cell_record(board, entry, name) for name in ran]
+        results = (result for each in shown for name in columns for result in each.entry.cell(name).results)
+        table.notes += flag_notes({SELF_REPORTED for result in results if result.provenance.elsewhere})
         yield table
 
 
@@ -166,10 +182,13 @@ def names(entry: Entry) -> list[Item]:
     return [Item(entry.agent + (f" ({entry.note})" if entry.note else "")), Item(entry.defense)]
 
 
+def episode_counts(boards: Sequence[Board]) -> str:
+    counts = sorted({r.episodes for board in boards for _, r in board.results if r.kind == "run"}) or [0]
+    return f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
+
+
 def _caption(board: Board) -> str:
-    counts = sorted({result.episodes for _, result in board.results if result.kind == "run"}) or [0]
-    episodes = f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
-    text = f"{board.unit} ± 95% interval; {episodes} episodes a run; {board.environment}."
+    text = f"{board.unit} ± 95% interval; {episode_counts([board])} episodes a run; {board.environment}."
     if references := board.references:
         text += f" 0 and 100 are returns of {references.low:.0f} and {references.high:.0f}: {references.source}."
     return text + " The worst case is the lowest mean under these attacks; the average leaves out the clean score."
@@ -179,7 +198,7 @@ def _is_clean(board: Board, attack: str) -> bool:
     return attack in board.columns and board.columns[attack].threat.kind == "none"
 
 
-def _seeds(entry: Entry) -> str:
+def seeds(entry: Entry) -> str:
     if entry.shares_weights:
         return f"{entry.training_seeds} (shared)"
     return "1*" if len(entry.attacked) == 1 else str(len(entry.attacked))
@@ -194,10 +213,11 @@ def _cell(table: Table, board: Board, cell: Score, places: int) -> Item:
     return number(cell.estimate, places, doubts=flags(board, cell)) if cell.estimate else table.gap(cell.reason or "")
 
 
-def _about(board: Board, entry: Entry) -> dict[str, Any]:
+def about(board: Board, entry: Entry) -> dict[str, Any]:
     setting = {"task": board.task, "protocol": board.protocol, "environment": board.variant or board.environment}
-    victim = {"agent": entry.agent, "defense": entry.defense, "note": entry.note}
-    return setting | victim | {"training_seeds": entry.training_seeds, "training": entry.budget, "unit": board.unit}
+    return (
+        setting | entry.record | {"training_seeds": entry.training_seeds, "training": entry.budget, "unit": board.unit}
+    )
 
 
 def _record(attack: str, estimate: Estimate | None, reason: str | None, doubts: Sequence[str]) -> dict[str, Any]:
@@ -208,6 +228,9 @@ def _record(attack: str, estimate: Estimate | None, reason: str | None, doubts: 
 
 
 def _cell_record(board: Board, entry: Entry, attack: str) -> dict[str, Any]:
-    cell = entry.cell(attack)
+    return score_record(attack, cell := entry.cell(attack), flags(board, cell))
+
+
+def score_record(attack: str, cell: Score, doubts: Sequence[str]) -> dict[str, Any]:
     episodes = sum(result.episodes for result in cell.results) if cell.estimate else None
-    return _record(attack, cell.estimate, cell.reason, flags(board, cell)) | {"episodes": episodes}
+    return _record(attack, cell.estimate, cell.reason, doubts) | {"episodes": episodes}

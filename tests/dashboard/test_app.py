@@ -10,7 +10,7 @@ import pytest
 
 from browser import Browser, serving
 from helpers import wait_until
-from made_up import HOSTILE, certificate, entry, stored
+from made_up import ENSEMBLE, HOSTILE, certificate, entry, stored
 from robustbench_rl import load_results
 from robustbench_rl.leaderboard.sources import published
 
@@ -89,7 +89,8 @@ def require_private(browser, server):
 
 
 def test_own_folders_with_hostile_names_bad_files_and_nothing(browser, tmp_path):
-    folder = stored([*entry(HOSTILE, *[[41, 44]] * 3, task=HOSTILE), certificate(HOSTILE, [1, 2, 3], task=HOSTILE)])
+    options = {"task": HOSTILE, "labels": {"defense": HOSTILE}, "provenance": {"attacker": ENSEMBLE}}
+    folder = stored([*entry(HOSTILE, *[[41, 44]] * 3, **options), certificate(HOSTILE, [1, 2, 3], task=HOSTILE)])
     (folder / "<b>cut.json").write_text("{")
     Path("empty").mkdir()
     with serving("robustbench_rl", "app", "results", "empty", cwd=tmp_path) as (address, server):
@@ -100,6 +101,8 @@ def test_own_folders_with_hostile_names_bad_files_and_nothing(browser, tmp_path)
             browser.settled()
             assert HOSTILE[:60] in browser.text() and not browser.all("img[src=x], .katex, a[href='http://x']")
             browser.open(view)
+            browser.sees(words)
+        for words in ("The winner is offset:eps=0.1", "-7.2", "12.5", "it has no critic"):
             browser.sees(words)
         assert "rm -rf" not in browser.text() and not browser.all("img[src=x], .katex, a[href='http://x']")
         require_private(browser, server)

@@ -1,7 +1,8 @@
 """Booktabs tables, in a file that compiles alone and can also be `\\input` into a paper."""
 
+import itertools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from robustbench_rl.errors import printable
 from robustbench_rl.leaderboard.tables import Item, Table
@@ -64,17 +65,17 @@ def document(tables: Sequence[Table]) -> str:
 
 def _float(table: Table, first: int) -> str:
     """It is scaled down only if it is wider than the text."""
-    alignment = "".join("r" if table.numeric(i) else "l" for i in range(len(table.header)))
+    columns = range(table.sectioned, len(table.header))
+    alignment = "".join("r" if table.numeric(i) else "l" for i in columns)
     caption = f"{escape(table.title, NOTE_LENGTH)}. {escape(table.caption, 2 * NOTE_LENGTH)}"
     return "\n".join(
         [
             r"\begin{table}[htbp]\centering",
-            rf"\caption[]{{{caption}{' Continued.' if first else ''}}}",
+            rf"\caption[]{{{caption}{' Continued.' if first else ''}}}" + r"\smallskip" * table.stacked,
             rf"\sbox0{{\small\begin{{tabular}}{{{alignment}}}",
             r"\toprule",
-            " & ".join(escape(name, CELL_LENGTH) for name in table.header) + r" \\",
-            r"\midrule",
-            *(" & ".join(map(_item, row)) + r" \\" for row in table.rows[first : first + ROWS]),
+            *_header(table.header[columns.start :], table.stacked),
+            *_body(table.rows[first : first + ROWS], table.sectioned),
             r"\bottomrule",
             r"\end{tabular}}",
             r"\providecommand{\resizebox}[3]{#3}",
@@ -87,13 +88,29 @@ def _float(table: Table, first: int) -> str:
     )
 
 
+def _header(names: Sequence[str], stacked: bool) -> Iterator[str]:
+    """Stacked, each key of a spec has a line of its own, which keeps the columns narrow."""
+    lines = [name.replace(":", ",", 1).split(",") if stacked else [name] for name in names]
+    for depth, line in enumerate(itertools.zip_longest(*lines, fillvalue="")):
+        words = (escape(each, CELL_LENGTH) for each in line)
+        yield " & ".join(rf"{{\scriptsize {each}}}" if depth and each else each for each in words) + r" \\"
+
+
+def _body(rows: Sequence[Sequence[Item]], sectioned: bool) -> Iterator[str]:
+    for title, section in itertools.groupby(rows, lambda row: row[0].text if sectioned else None):
+        yield r"\midrule"
+        if title is not None:
+            yield rf"\multicolumn{{{len(rows[0]) - 1}}}{{l}}{{\textit{{{escape(title, CELL_LENGTH)}}}}} \\"
+        yield from (" & ".join(map(_item, row[sectioned:])) + r" \\" for row in section)
+
+
 def _item(item: Item) -> str:
     text = (
         item.text.replace("-", "$-$")
         if item.style != "text" and "-" in item.text[:1]
         else escape(item.text, CELL_LENGTH)
     )
-    text = rf"\textbf{{{text}}}" if item.style == "strong" else text
+    text = rf"\textbf{{{text}}}" if item.style in ("strong", "best") else text
     margin = rf"{{\scriptsize\,$\pm${item.margin}}}" if item.margin else ""
     interval = rf"{{\scriptsize\,${item.interval}$}}" if item.interval else ""
     return text + margin + interval + (rf"\textsuperscript{{{escape(item.mark)}}}" if item.mark else "")

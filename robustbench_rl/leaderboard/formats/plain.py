@@ -8,23 +8,30 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 from robustbench_rl.errors import printable
-from robustbench_rl.leaderboard.tables import Item, Table
+from robustbench_rl.leaderboard.tables import LAST_COLUMNS, Item, Table
 
 # Punctuation that starts Markdown, HTML or maths. The last two would make a bare address into a link, or an emoji.
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#@!]|(?<=www)\.|:(?=//|[\w+-]+:)")
+BOLD = "★"
 _FORMULA = re.compile(r"\s*[=+\-@]")
 
 
 def text(tables: Sequence[Table]) -> str:
     blocks = []
     for table in tables:
-        rows = [list(map(printable, table.header)), *([printable(str(item)) for item in row] for row in table.rows)]
+        rows = [list(map(printable, table.header)), *([*map(_plain, row)] for row in table.rows)]
         widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
         rows.insert(1, ["─" * width for width in widths])
         right = [table.numeric(i) for i in range(len(widths))]
         lines = ["  ".join(map(_pad, row, widths, right)).rstrip() for row in rows]
-        blocks.append([printable(table.title), printable(table.caption), "", *lines, "", *map(printable, table.notes)])
+        bold = any(item.style == "best" for row in table.rows for item in row)
+        notes = [*[f"{BOLD} stands for bold."] * bold, *map(printable, table.notes)]
+        blocks.append([printable(table.title), printable(table.caption), "", *lines, "", *notes])
     return "\n\n".join("\n".join(block).rstrip() for block in blocks) + "\n"
+
+
+def _plain(item: Item) -> str:
+    return printable(f"{BOLD} {item}" if item.style == "best" else str(item))
 
 
 def _pad(cell: str, width: int, right: bool) -> str:
@@ -48,7 +55,7 @@ def markdown_grid(table: Table) -> str:
 
 
 def _item(item: Item) -> str:
-    return f"**{_escape(str(item))}**" if item.style == "strong" else _escape(str(item))
+    return f"**{_escape(str(item))}**" if item.style in ("strong", "best") else _escape(str(item))
 
 
 def _escape(words: str) -> str:
@@ -60,7 +67,7 @@ def spreadsheet(tables: Sequence[Table]) -> str:
     """One row for each number. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     records = [record for table in tables for record in table.records]
     file = io.StringIO()
-    names = list(dict.fromkeys(name for record in records for name in record))
+    names = sorted(dict.fromkeys(name for record in records for name in record), key=LAST_COLUMNS.__contains__)
     writer = csv.DictWriter(file, names, lineterminator="\n", quoting=csv.QUOTE_MINIMAL)
     writer.writeheader()
     writer.writerows({name: _inert(value) for name, value in record.items()} for record in records)
