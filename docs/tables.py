@@ -8,9 +8,11 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 
+from robustbench_rl import load_results
 from robustbench_rl.estimates import Estimate, within_noise
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard import certified, sources
+from robustbench_rl.leaderboard import certified
+from robustbench_rl.leaderboard.boards import boards as sorted_into_boards
 from robustbench_rl.leaderboard.ranking import standings
 from robustbench_rl.leaderboard.tables import digits, number
 from robustbench_rl.results.rounding import rounded_down
@@ -23,7 +25,9 @@ GAUSSIAN = "gaussian:eps=0.1"
 
 @cache
 def boards():
-    return {(board.task, board.protocol): board for board in sources.read([], ROOT / "leaderboards").boards}
+    """Of the project's own results. Entries from elsewhere are on the leaderboard, and not in the docs."""
+    own = [("", result) for result in load_results(ROOT / "leaderboards") if not result.provenance.elsewhere]
+    return {(board.task, board.protocol): board for board in sorted_into_boards(own)}
 
 
 def estimate(task, agent, defense, attack, protocol="strict"):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         report,
         run,
         submit,
+        to_frame,
         train,
         verify,
     )
@@ -37,6 +38,7 @@ __all__ = [
     "report",
     "run",
     "submit",
+    "to_frame",
     "train",
     "verify",
 ]

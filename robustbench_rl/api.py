@@ -9,6 +9,8 @@ from robustbench_rl.errors import InputError
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.discovery import installed, rediscover
 from robustbench_rl.results.certificate import Certificate
+from robustbench_rl.results.frame import to_frame
+from robustbench_rl.results.notebook import ResultList
 from robustbench_rl.results.schema import Result
 from robustbench_rl.results.store import read_all
 from robustbench_rl.weights.store import Weights
@@ -40,6 +42,7 @@ __all__ = [
     "report",
     "run",
     "submit",
+    "to_frame",
     "train",
     "verify",
 ]
@@ -82,7 +85,7 @@ def run(
     asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol, baseline=baseline)
     cells = grid.cells(_grids(asked, suite))
     runner = Runner(Plan.of(cells), _path(out), resources, reporter, trace, rerun=rerun)
-    return runner.preview() if dry_run else runner.run()
+    return runner.preview() if dry_run else ResultList(runner.run())
 
 
 def certify(
@@ -125,14 +128,14 @@ def certify(
     if returns is not None:
         if asked.model_fields_set or suite or dry_run:
             raise InputError("returns that you measured are certified alone, with no task, agent, defense or episodes")
-        return [Sample.of(returns=returns, **measured).certify(question)]
+        return ResultList([Sample.of(returns=returns, **measured).certify(question)])
     if given := [name for name, value in measured.items() if value is not None]:
         raise InputError(f"{given[0]} describes returns that you measured. A victim's own σ is its defense's sigma key")
     reporter = _reporter(quiet)
     resources = Resources.of(device=device, jobs=jobs, train=train, cluster=cluster)
     cells = grid.cells(map(unattacked, _grids(asked, suite)), certifying=True)
     runner = Runner(Plan.of(cells, question), _path(out), resources, reporter, rerun=rerun)
-    return runner.preview() if dry_run else runner.run()
+    return runner.preview() if dry_run else ResultList(runner.run())
 
 
 def train(
@@ -236,7 +239,7 @@ def load_victim(
 
 def load_results(*places: Location) -> list[Result]:
     """Every result in these folders and files (default: `results`). A damaged file is named on stderr."""
-    return list(read_all(map(_path, places or ["results"]), Reporter().warn))
+    return ResultList(read_all(map(_path, places or ["results"]), Reporter().warn))
 
 
 def report(
@@ -247,14 +250,17 @@ def report(
     protocol: str | None = None,
     view: str | Sequence[str] | None = None,
     published: bool = False,
+    attack: str | Sequence[str] | None = None,
 ) -> str | bytes:
     """The leaderboard's tables as text, or its curves as the bytes of a PDF, SVG or PNG. With `output`, also a file.
 
     With no place given, it reads `results` or, if there is no such folder, the published results.
+    With `attack`, all tasks share one table, whose columns are the clean score, those attacks and the worst of them.
     """
     from robustbench_rl.leaderboard.report import ReportRequest
 
-    request = ReportRequest(format, None if output is None else _path(output), _several(task), protocol, _several(view))
+    file = None if output is None else _path(output)
+    request = ReportRequest(format, file, _several(task), protocol, _several(view), _several(attack))
     return request.fulfil([*map(_path, places)], published, Reporter().warn)
 
 
@@ -277,12 +283,15 @@ def verify(
     jobs: int | None = None,
     cluster: str | None = None,
     quiet: bool = False,
+    record: bool = False,
 ) -> "list[Verdict]":
-    """Run stored results again (default: the published ones), and return a verdict on each. Nothing is stored.
+    """Run stored results again (default: the published ones), and return a verdict on each.
 
     Code that a result names is imported only with `trust`. A damaged file raises `InputError`.
+    Nothing is stored, but for `record`: it reruns a leaderboard's self-reported results, and lists those that agree.
     """
     from robustbench_rl.leaderboard.sources import published
+    from robustbench_rl.workflow.publishing.attestation import attest
     from robustbench_rl.workflow.publishing.verification import Verification
 
     def refuse(problem: str) -> None:
@@ -290,7 +299,9 @@ def verify(
 
     asked = Verification.of(sample=sample, seed=seed, episodes=episodes, max_seconds=max_seconds, trust=trust)
     resources = Resources.of(device=device, jobs=jobs, train=train, cluster=cluster)
-    return asked.verify(list(read_all(map(_path, places or [published()]), refuse)), resources, _reporter(quiet))
+    paths = [*map(_path, places or [published()])]
+    results, reporter = list(read_all(paths, refuse)), _reporter(quiet)
+    return attest(asked, paths, results, resources, reporter) if record else asked.verify(results, resources, reporter)
 
 
 def _several(value: str | Sequence[str] | None) -> list[str]:

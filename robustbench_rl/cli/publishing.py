@@ -32,11 +32,21 @@ def report(
         list[str] | None, typer.Option(metavar="scores|certificates|paper", help="Default: the first two.")
     ] = None,
     published: Annotated[bool, typer.Option("--published", help="Add the published results.")] = False,
+    attack: Annotated[
+        list[str] | None, typer.Option(metavar="SPEC", help="Repeatable: the columns of one table for all tasks.")
+    ] = None,
 ) -> None:
     """Write the leaderboard's tables, or draw its curves."""
     with working():
         made = robustbench_rl.report(
-            *places or [], format=kind, output=output, task=task, protocol=protocol, view=view, published=published
+            *places or [],
+            format=kind,
+            output=output,
+            task=task,
+            protocol=protocol,
+            view=view,
+            published=published,
+            attack=attack,
         )
         if not output and isinstance(made, bytes) and sys.__stdout__ and sys.__stdout__.isatty():
             raise InputError(f"a {kind} cannot be shown here. Name a file with --output")
@@ -72,6 +82,11 @@ def submit(
         return
     filed = f"{len(done.filed):,} {'would be' if dry_run else 'were'} filed in {to}"
     typer.echo(f"All {len(done.filed) + done.present:,} results pass. {filed}; {done.present:,} were there already.")
+    if done.self_reported and done.filed:
+        typer.echo(
+            f"{done.self_reported:,} rest on a plugin, weights or files that the project does not hold. "
+            "The board marks them self-reported until a maintainer has run them again."
+        )
     if done.filed and not dry_run:
         typer.echo("Commit them and open a pull request, as CONTRIBUTING.md describes.")
 
@@ -84,6 +99,9 @@ def verify(
     max_seconds: Annotated[float | None, typer.Option(metavar="T", help="Only cells that took no longer.")] = None,
     trust: Annotated[bool, typer.Option("--trust", help="Import and run the code that the results name.")] = False,
     train: Annotated[bool, typer.Option("--train", help="Train weights that are missing.")] = False,
+    record: Annotated[
+        bool, typer.Option("--record", help="For maintainers: rerun what is self-reported, and list what agrees.")
+    ] = False,
     device: Device = "auto",
     jobs: Jobs = None,
     cluster: Cluster = None,
@@ -102,9 +120,10 @@ def verify(
             device=device,
             jobs=jobs,
             cluster=cluster,
+            record=record,
         )
     if as_json:
-        named = {"kind", "task", "agent", "defense", "attack", "protocol", "seed"}
+        named = {"kind", "task", "agent", "defense", "attack", "protocol", "seed", "labels"}
         print_json([vars(each) | {"result": each.result.model_dump(include=named)} for each in verdicts])
     else:
         for line in _lines(verdicts):

@@ -33,7 +33,7 @@ def test_the_suites_regenerate_the_published_results_with_no_training():
         cells = call(suite=suite, dry_run=True, out=PUBLISHED)
         assert {cell["action"] for cell in cells} <= {"reuse", "skip"}, suite
         planned |= {(kind, *(cell[name] for name in CELL)) for cell in cells}
-    results = robustbench_rl.load_results(PUBLISHED)
+    results = [result for result in robustbench_rl.load_results(PUBLISHED) if not result.provenance.elsewhere]
     assert planned == {(result.kind, *(getattr(result, name) for name in CELL)) for result in results}
 
     scored = {used.sha256 for result in results if result.returns for used in result.provenance.weights}

@@ -8,11 +8,13 @@ from robustbench_rl.estimates import Estimate, Limits
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.specs import parse, spell
 from robustbench_rl.results.certificate import Certificate
-from robustbench_rl.results.schema import Result
+from robustbench_rl.results.schema import AttackerUsed, Result, WeightsUsed
+from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.planning.catalog import Catalog, only
 from robustbench_rl.workflow.planning.cells import Cell
 from robustbench_rl.workflow.planning.choices import TaskChoice
 from robustbench_rl.workflow.planning.grid import Grid
+from robustbench_rl.workflow.planning.packages import absent_plugins
 
 C = TypeVar("C", bound=Component[Any])
 
@@ -32,6 +34,8 @@ def recorded_cell(result: Result, catalog: Catalog, *, trust: bool) -> Cell:
     if result.provenance.live:
         raise InputError("it was scored from a live object, which no spec can rebuild")
     Grid.of(seed=result.seed, episodes=result.episodes)
+    for plugin in absent_plugins(result):
+        raise InputError(f"the {plugin.kind} '{plugin.name}' is not installed. Read, and then install, {plugin.origin}")
     task = recorded_task(result, catalog, trust=trust)
     victim = catalog.victim(task, result.agent, result.defense)
     attack = only(catalog.attacks(result.attack, task.built), "attack")
@@ -105,15 +109,13 @@ def recorded_bounds(result: Result) -> Limits:
     return Limits(result.provenance.min_return, result.provenance.max_return)
 
 
-def false_weights(stored: Result, expected: Result) -> str | None:
-    """What a result says about its weights, and their cards say otherwise."""
-    ours, theirs = expected.provenance.weights, stored.provenance.weights
-    if len(ours) != len(theirs):
-        return f"it names {len(theirs)} sets of weights, and its specs need {len(ours)}"
-    for card, claimed in zip(ours, theirs, strict=True):
-        for name in ("sha256", "seed", "steps", "budget"):
-            if (right := getattr(card, name)) != (wrong := getattr(claimed, name)):
-                return f"its weights' {name} should be {right}, not {wrong}. Run it again with those that are here"
+def false_weights(claimed: WeightsUsed | AttackerUsed, weights: Weights) -> str | None:
+    """What a result says about a victim's or an attacker's weights, and their card says otherwise."""
+    whose, more = ("weights'", ["seed"]) if isinstance(claimed, WeightsUsed) else ("attacker's", ["key", "winner"])
+    card = dict(weights.card) | {"sha256": weights.sha256}
+    for name in ("sha256", *more, "steps", "budget"):
+        if (right := card[name]) != (wrong := getattr(claimed, name)):
+            return f"its {whose} {name} should be {right}, not {wrong}. Run it again with those that are here"
     return None
 
 

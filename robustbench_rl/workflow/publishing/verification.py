@@ -57,11 +57,14 @@ class Verification(Checked):
         chosen = [r for r in results if r.returns and r.seconds <= (self.max_seconds or math.inf)]
         if not chosen:
             raise InputError("there is no scored result to verify" + (" within that time" if self.max_seconds else ""))
+        catalog = Catalog()
+        if self.sample:  # a draw is not spent on what lives elsewhere and is not here
+            here = [r for r in chosen if not r.provenance.elsewhere or self._is_here(r, catalog, resources.train)]
+            chosen = here or chosen
         if self.sample and self.sample < len(chosen):
             chosen = random.Random(self.seed).sample(chosen, self.sample)
         verdicts: dict[int, Verdict] = {}
         cells: dict[int, Cell] = {}
-        catalog = Catalog()
         for place, result in enumerate(chosen):
             if problem := unsound(result):
                 verdicts[place] = Verdict(result=result, status="disagrees", reason=problem)
@@ -82,9 +85,15 @@ class Verification(Checked):
                     verdicts[place] = self._compare(stored, fresh, cells[place], seen[stored.task], LEVEL / len(cells))
         return [verdicts[place] for place in range(len(chosen))]
 
+    def _is_here(self, result: Result, catalog: Catalog, may_train: bool) -> bool:
+        try:
+            return bool(self._cell(result, catalog, may_train))
+        except InputError:
+            return False
+
     def _cell(self, result: Result, catalog: Catalog, may_train: bool) -> Cell:
         cell = recorded_cell(result, catalog, trust=self.trust)
-        if missing := not may_train and next(iter(Plan.of([cell]).missing), None):
+        if (missing := next(iter(Plan.of([cell]).missing), None)) and not may_train:
             raise InputError(f"there are no weights for {missing.label}. Install them, or train them with --train")
         if self.episodes:
             from robustbench_rl.workflow.publishing.jitter import batch_size

@@ -30,7 +30,7 @@ def test_complete_results_are_filed_once():
     assert {each.identity for each in robustbench_rl.load_results("leaderboards")} == {
         each.identity for each in results
     }
-    assert cli_json("submit results") == {"filed": [], "present": 6}
+    assert cli_json("submit results") == {"filed": [], "present": 6, "self_reported": 6}
 
     run(agent="homing", attack="uniform:eps=0.3", out="more")  # what is filed already makes it complete
     assert len(cli_json("submit more")["filed"]) == 1
@@ -103,8 +103,14 @@ def test_false_claims_about_weights_are_refused(claim):
     assert "weights" not in rejected()
     rewrite(lambda each: provenance(weights=[each.provenance.weights[0].model_copy(update=claim)])(each))
     assert f"its weights' {next(iter(claim))} should be" in rejected()
-    Path("home").rename("gone")
-    assert "hash cannot be checked" in rejected()
+
+
+@pytest.mark.parametrize(("claim", "reason"), [({"sha256": "0" * 64}, "attacker's sha256"), (None, "no attacker")])
+def test_false_claims_about_an_attacker_are_refused(claim, reason):
+    run(agent="homing", attack="bias")
+    assert "attacker" not in rejected()
+    rewrite(lambda each: provenance(attacker=claim and each.provenance.attacker.model_copy(update=claim))(each))
+    assert reason in rejected()
 
 
 def test_configs_are_checked_without_the_code_that_a_result_names():
