@@ -15,6 +15,7 @@ from torch import Tensor
 from robustbench_rl import seeds
 from robustbench_rl.errors import ComponentError
 from robustbench_rl.evaluation.budget import Budget
+from robustbench_rl.evaluation.foresight import Foresight
 from robustbench_rl.evaluation.simulators import DeviceSimulators, NoAction, Simulators
 from robustbench_rl.evaluation.victim import Victim, VictimProbe, map_rows
 from robustbench_rl.kit import Attack, AttackContext, RecurrentPolicy, Rng, State, StepContext
@@ -138,7 +139,7 @@ def rollout(
                 threat=disclosed,
                 explore=explore,
             )
-            observation, mask = attacker.deliver(true, rows, state, context) if attacker else (true, None)
+            observation, mask = attacker.deliver(true, rows, state, context, envs, slots) if attacker else (true, None)
             if mask is not None:
                 context = replace(context, mask=mask)
             traced = (true[0].clone(), observation[0].clone()) if tracer and slots[0] == 0 else None
@@ -202,7 +203,15 @@ class _Attacker:
         self._random_victim = False
         self._settle_every = 1 if device.type == "cpu" else SETTLE_EVERY
 
-    def deliver(self, true: Tensor, rows: Tensor, state: Any, context: StepContext) -> tuple[Tensor, Tensor | None]:
+    def deliver(
+        self,
+        true: Tensor,
+        rows: Tensor,
+        state: Any,
+        context: StepContext,
+        envs: Simulators | DeviceSimulators,
+        slots: NDArray[Any],
+    ) -> tuple[Tensor, Tensor | None]:
         task, streams, step = self._victim.task, self._streams, context.step
         self._true_input = push(self._true_input, true.clone(), task.frames)
         unattacked = self._unattacked
@@ -214,6 +223,9 @@ class _Attacker:
             return true, None
         probe_context = replace(context, rng=streams.open("probe", step, rows))
         probe = VictimProbe(self._victim, state, probe_context, self._random_victim, unattacked)
+        real = Foresight(
+            victim=self._victim, envs=envs, slots=slots, observation=true, state=state, context=probe_context
+        )
         attack_context = AttackContext(
             task=task,
             step=step,
@@ -225,6 +237,7 @@ class _Attacker:
             flag=self._outcome.flags.add,
             rows=rows.clone(),
             _ball=self._budget.ball(true, rows),
+            _fork=real.fork,
         )
         streams.seed_global("attack", step, true.device)
         with torch.enable_grad():

@@ -1,7 +1,8 @@
 """The boundary between the victim's device and the environments: one transfer each way at each step."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,7 +20,17 @@ class NoAction(Exception):
     """The victim's output is not a number."""
 
 
-class Simulators:
+class _Copying:
+    _envs: Any
+
+    def copy(self, slots: Array, seeds: Sequence[int]) -> Self:
+        """Copies of some slots, numbered from 0, if the task is copyable."""
+        twin = copy.copy(self)
+        twin._envs = self._envs.copy(slots, seeds)
+        return twin
+
+
+class Simulators(_Copying):
     """Environments on the CPU. After a step, its `frames`, `action`, `reward` and `terminated` are there as arrays."""
 
     def __init__(self, task: Task, count: int, device: torch.device) -> None:
@@ -50,7 +61,7 @@ class Simulators:
         return torch.from_numpy(np.array(frames, np.float32)).to(self._device)
 
 
-class DeviceSimulators:
+class DeviceSimulators(_Copying):
     """Environments that are tensors themselves. Only rewards and endings leave the device."""
 
     def __init__(self, task: Task, count: int, device: torch.device) -> None:

@@ -1,7 +1,7 @@
 """What a plugin needs to *implement* its components. This imports torch, so import it from lazy factories."""
 
 from robustbench_rl.kit.adam import Adam
-from robustbench_rl.kit.attack import Attack, AttackContext, Masked, Probe, Response
+from robustbench_rl.kit.attack import Attack, AttackContext, Fork, Masked, Probe, Response
 from robustbench_rl.kit.attack_training import AttackTrainContext, FrozenVictim, Trajectories
 from robustbench_rl.kit.ball import Ball
 from robustbench_rl.kit.experience import Experience
@@ -24,6 +24,7 @@ __all__ = [
     "Dataset",
     "Experience",
     "Filter",
+    "Fork",
     "FrozenVictim",
     "FunctionPolicy",
     "Graphed",

@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from robustbench_rl.errors import ComponentError
+from robustbench_rl.errors import ComponentError, Unsupported
 from robustbench_rl.kit.ball import Ball
 from robustbench_rl.kit.rng import Rng
 from robustbench_rl.plugin import Task
@@ -47,6 +47,29 @@ class Probe(Protocol):
         """The agent's critics, on a last axis, with the leading axes of `action`."""
 
 
+class Fork(Protocol):
+    """Copies of episodes, simulator and victim alike. Their noise is their own, and no budget binds them."""
+
+    @property
+    def step(self) -> int: ...
+
+    @property
+    def observation(self) -> Tensor:
+        """The true frames of the copies that are still running, which the victim has yet to see."""
+
+    def probe(self, observation: Tensor, rows: Tensor | None = None) -> Response:
+        """Try observations on the copies' victims, as a `Probe` does."""
+
+    def advance(self, observation: Tensor | None = None, action: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Play one step, and return the rewards and where episodes ended. Those that ended leave the batch.
+
+        The victim sees `observation`, or else the true frames. `action` is taken in place of the victim's own.
+        """
+
+    def fork(self, rows: Tensor, luck: Tensor | None = None) -> "Fork":
+        """Copies of these copies, as `AttackContext.fork` makes them."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class AttackContext:
     task: Task
@@ -64,6 +87,7 @@ class AttackContext:
     rows: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
     """Which of the episodes that began together are still in the batch, by their first places in it."""
     _ball: Ball | None
+    _fork: Callable[[Tensor, Tensor | None], Fork] | None = None
 
     @property
     def ball(self) -> Ball:
@@ -71,6 +95,15 @@ class AttackContext:
         if self._ball is None:
             raise ComponentError("only a threat with eps has a ball")
         return self._ball
+
+    def fork(self, rows: Tensor, luck: Tensor | None = None) -> Fork:
+        """Copies of some rows of the batch, which may repeat. The attack must need `copyable-simulators`.
+
+        Copies with equal numbers in `luck` get the same noise, which makes them easier to compare.
+        """
+        if self._fork is None:
+            raise Unsupported("the task cannot copy its simulators")
+        return self._fork(rows, luck)
 
 
 @dataclass(frozen=True)

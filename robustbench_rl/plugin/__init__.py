@@ -18,7 +18,7 @@ from robustbench_rl.plugin.components import (
 )
 from robustbench_rl.plugin.config import TEST_TIME, Config, PresetConfig, TrainConfig
 from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredDataset
-from robustbench_rl.plugin.envs import Envs, GymEnvs
+from robustbench_rl.plugin.envs import CopyableEnvs, Envs, GymEnvs
 from robustbench_rl.plugin.hooks import hookimpl
 from robustbench_rl.plugin.stepping import step_each
 from robustbench_rl.plugin.task import References, Task
@@ -31,6 +31,7 @@ __all__ = [
     "AttackPlugin",
     "BuildContext",
     "Config",
+    "CopyableEnvs",
     "DefensePlugin",
     "Ensemble",
     "Envs",

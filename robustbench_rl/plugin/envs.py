@@ -24,6 +24,17 @@ class Envs(Protocol):
     def close(self) -> None: ...
 
 
+class CopyableEnvs(Envs, Protocol):
+    """The environments of a task that is `copyable`."""
+
+    def copy(self, slots: Array, seeds: Sequence[int]) -> CopyableEnvs:
+        """New environments, numbered from 0, each in the present state of one of `slots`, which may repeat.
+
+        Whatever is random in a copy's future must come from its own seed, and never from the original's generator.
+        A copy is stepped and copied, but never reset or closed. Nothing that it does may change the original.
+        """
+
+
 class GymEnvs:
     """`Envs` over ordinary Gymnasium environments."""
 

@@ -36,6 +36,8 @@ class Task:
     make_envs: Callable[[int], Envs]
     make_device_envs: Callable[[int, Any], Any] | None = None
     """From a count and a torch device to the same `Envs` in tensors, so that scoring on a GPU stays there."""
+    copyable: bool = False
+    """Whether its environments, those in tensors too, are `CopyableEnvs`, so that an attack can look ahead."""
     observation_space: gymnasium.spaces.Box
     """One frame, as the attack sees it."""
     observation_layout: gymnasium.spaces.Dict | None = None
@@ -112,5 +114,6 @@ class Task:
                 "discrete-actions" if self.discrete else "continuous-actions",
                 "vector-observations" if len(self.input_shape) == 1 else "image-observations",
                 *(["dataset"] if self.dataset else []),
+                *(["copyable-simulators"] if self.copyable else []),
             }
         )

@@ -34,6 +34,11 @@ class Drifters:
         states = self._states[slots] = 1.05 * self._states[slots] + 0.1 * controls @ MOVES
         return states, -np.abs(states).sum(1), np.abs(states).max(1) > 1.3, np.zeros(len(slots), bool)
 
+    def copy(self, slots: Array, seeds: Sequence[int]) -> "Drifters":
+        twin = Drifters(0)
+        twin._states = self._states[slots]
+        return twin
+
     def close(self) -> None:
         pass
 
@@ -52,6 +57,7 @@ def toy_task(*, discrete: bool) -> Task:
     return Task(
         env_id="discrete-toy" if discrete else "continuous-toy",
         make_envs=Drifters,
+        copyable=True,
         observation_space=Box(-np.inf, np.inf, (3,)),
         action_space=Discrete(2) if discrete else Box(-1, 1, (2,)),
         horizon=HORIZON,

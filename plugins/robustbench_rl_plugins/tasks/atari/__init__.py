@@ -68,6 +68,7 @@ def build(game: Game, config: AtariConfig) -> Task:
     return Task(
         env_id=game.env_id,
         make_envs=partial(Consoles, game, config),
+        copyable=True,
         observation_space=Box(0, 1, (1, SIDE, SIDE)),
         action_space=Discrete(game.actions),
         horizon=game.horizon,

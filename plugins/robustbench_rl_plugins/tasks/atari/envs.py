@@ -17,6 +17,8 @@ from robustbench_rl.plugin import step_each
 from robustbench_rl_plugins.tasks.atari import SIDE, AtariConfig, Game
 
 Array = NDArray[Any]
+Moment = tuple[Any, Action]
+"""An emulator's state, and the action that its joystick holds."""
 
 
 class Console:
@@ -51,6 +53,15 @@ class Console:
         frame = _shrink(np.maximum(before, ale.getScreenGrayscale()))
         return (frame, float(reward > 0), reward != 0) if self._game.rally else (frame, reward, ale.game_over())
 
+    def save(self) -> Moment:
+        """The present moment, without the generator that decides which actions will stick."""
+        return self._ale.cloneState(), self._held
+
+    def load(self, moment: Moment, rng: np.random.Generator) -> None:
+        state, self._held = moment
+        self._ale.restoreState(state)
+        self._rng = rng
+
 
 def _shrink(screen: Array) -> Array:
     return np.asarray(Image.fromarray(screen).resize((SIDE, SIDE), Image.Resampling.BOX))
@@ -60,6 +71,11 @@ def _frames(screens: Sequence[Array]) -> Array:
     return np.stack(screens)[:, None] / np.float32(255)
 
 
+def _batch(steps: Sequence[tuple[Array, float, bool]]) -> tuple[Array, Array, Array, Array]:
+    screens, rewards, ended = zip(*steps, strict=True)
+    return _frames(screens), np.array(rewards), np.array(ended), np.zeros(len(steps), bool)
+
+
 _idle: defaultdict[tuple[Game, AtariConfig], list[Console]] = defaultdict(list)
 
 
@@ -67,17 +83,43 @@ class Consoles:
     """Closing them keeps their emulators for the next batch."""
 
     def __init__(self, game: Game, config: AtariConfig, count: int) -> None:
-        self._spare = _idle[game, config]
-        self._consoles = [self._spare.pop() if self._spare else Console(game, config) for _ in range(count)]
+        self._game, self._config, self._spare = game, config, _idle[game, config]
+        self._consoles = [self._take() for _ in range(count)]
+        self._for_copies: Console | None = None
+
+    def _take(self) -> Console:
+        return self._spare.pop() if self._spare else Console(self._game, self._config)
 
     def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
         return _frames([self._consoles[slot].reset(seed) for slot, seed in zip(slots, seeds, strict=True)])
 
     def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
-        steps = step_each(Console.step, [self._consoles[slot] for slot in slots], actions)
-        screens, rewards, ended = zip(*steps, strict=True)
-        return _frames(screens), np.array(rewards), np.array(ended), np.zeros(len(slots), bool)
+        return _batch(step_each(Console.step, [self._consoles[slot] for slot in slots], actions))
+
+    def copy(self, slots: Array, seeds: Sequence[int]) -> "SavedGames":
+        self._for_copies = self._for_copies or self._take()
+        moments = {slot: self._consoles[slot].save() for slot in set(slots)}
+        return SavedGames(self._for_copies, [moments[slot] for slot in slots], seeds)
 
     def close(self) -> None:
-        self._spare += self._consoles
-        self._consoles = []
+        self._spare += filter(None, [*self._consoles, self._for_copies])
+        self._consoles, self._for_copies = [], None
+
+
+class SavedGames:
+    """Copies of games. They take turns on one emulator, because loading another costs far more than a saved state."""
+
+    def __init__(self, console: Console, moments: list[Moment], seeds: Sequence[int]) -> None:
+        self._console, self._moments = console, moments
+        self._rngs = [np.random.default_rng(seed) for seed in seeds]
+
+    def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
+        steps = []
+        for slot, action in zip(slots, actions, strict=True):
+            self._console.load(self._moments[slot], self._rngs[slot])
+            steps.append(self._console.step(action))
+            self._moments[slot] = self._console.save()
+        return _batch(steps)
+
+    def copy(self, slots: Array, seeds: Sequence[int]) -> "SavedGames":
+        return SavedGames(self._console, [self._moments[slot] for slot in slots], seeds)

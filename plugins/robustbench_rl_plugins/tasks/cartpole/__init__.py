@@ -15,6 +15,7 @@ def build(frames: int, config: Config) -> Task:
         "CartPole-v1",
         make_envs=CartPoles,
         make_device_envs=DeviceCartPoles,
+        copyable=True,
         horizon=HORIZON,
         frames=frames,
         min_return=0,

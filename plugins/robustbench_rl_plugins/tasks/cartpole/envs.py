@@ -50,6 +50,11 @@ class CartPoles:
         self._states[slots] = states
         return states.astype(np.float32), np.ones(len(slots)), fallen, np.zeros_like(fallen)
 
+    def copy(self, slots: Array, seeds: Sequence[int]) -> "CartPoles":
+        twin = CartPoles(0)
+        twin._states = self._states[slots]
+        return twin
+
     def close(self) -> None:
         pass
 
@@ -70,6 +75,11 @@ class DeviceCartPoles:
         states, fallen = advance(self._torch, self._states[slots], actions)
         self._states[slots] = states
         return states, states.new_ones(len(slots)), fallen, self._torch.zeros_like(fallen)
+
+    def copy(self, slots: Any, seeds: Sequence[int]) -> "DeviceCartPoles":
+        twin = DeviceCartPoles(0, self._states.device)
+        twin._states = self._states[slots]
+        return twin
 
     def close(self) -> None:
         pass

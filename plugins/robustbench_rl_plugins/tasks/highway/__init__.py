@@ -32,6 +32,7 @@ def build(config: HighwayConfig) -> Task:
     return Task(
         env_id=ENV_ID,
         make_envs=Highways if config.engine == "batched" else partial(GymEnvs, original),
+        copyable=config.engine == "batched",
         observation_space=Box(-float("inf"), float("inf"), (OBSERVED,)),
         action_space=Discrete(ACTIONS),
         horizon=HORIZON,

@@ -80,6 +80,12 @@ class Highways:
         on_road = np.abs(y - LANE_WIDTH * traffic.lane[:, 0]) <= LANE_WIDTH / 2
         return _observe(traffic), reward * on_road, crashed, np.zeros_like(crashed)
 
+    def copy(self, slots: Array, seeds: Sequence[int]) -> "Highways":
+        """Nothing is random once an episode has begun."""
+        twin = Highways(0)
+        twin._traffic = self._traffic.roads(slots)
+        return twin
+
     def close(self) -> None:
         pass
 
