@@ -1,0 +1,122 @@
+"""Where chance has a part: short runs of one forced action, each tried in several copies against doing nothing."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from robustbench_rl.kit import Ball
+from robustbench_rl_plugins.attacks.lookahead.forcing import PASS, Forcer, Responder
+from robustbench_rl_plugins.attacks.lookahead.selection import originals
+
+LENGTHS, NOISY_LENGTHS = (1, 4), (1, 4, 16)  # of runs, against a victim without noise and with it
+ROUND = 2  # trials after which a run that has done no harm is dropped
+CONFIDENCE = 1.5  # standard errors by which a run must beat doing nothing, to be paid for out of an episode's budget
+LOOKS = 10  # however narrow the Q gaps, it looks ahead this many times in a full episode
+MERGE_EVERY = 5
+
+
+class Trials:
+    """A run is a row of two numbers: the action to force, and for how many more steps."""
+
+    def __init__(self, forcer: Forcer) -> None:
+        self.forcer, self.context, self.config = forcer, forcer.context, forcer.config
+        self.noisy = self.context.victim.random
+
+    def perturb(self, observation: Tensor) -> Tensor:
+        context, everyone = self.context, torch.arange(len(observation), device=observation.device)
+        scores = self.forcer.scores(context.victim, observation, everyone)
+        runs = context.memory.setdefault("runs", everyone.new_zeros(len(everyone), 2))
+        looking = self.worth_a_look(scores) & (runs[:, 1] == 0) & (context.ball.radius > 0)
+        for rows in self.forcer.batches(everyone[looking], (self.config.width + 1) * ROUND * self.config.samples):
+            runs[rows] = self.choose(rows, scores[rows])
+        if self.config.per == "step":  # nothing is saved by waiting, so fall back on the victim's own opinion
+            idle = runs[:, 1] == 0
+            runs[idle, 0], runs[idle, 1] = self.worst(everyone[idle], scores[idle]), 1
+        delivered = self.deliver(context.victim, context.ball, runs)
+        runs[:, 1] = (runs[:, 1] - 1).clamp_min(0)
+        return delivered
+
+    def worth_a_look(self, scores: Tensor) -> Tensor:
+        """Simulation is dear, so it is kept for the steps at which the victim thinks that most is at stake."""
+        memory = self.context.memory
+        gap = (scores.amax(1, keepdim=True) - scores).nan_to_num(posinf=0).amax(1)
+        memory["gaps"] = memory.get("gaps", 0) + torch.stack([gap, torch.ones_like(gap)], 1)
+        total, count = memory["gaps"].T
+        due = (count - 1) % max(1, self.context.task.horizon // LOOKS) == 0
+        return due | (gap >= self.config.threshold * total / count)
+
+    def deliver(self, probe: Responder, ball: Ball, runs: Tensor) -> Tensor:
+        rows = ((runs[:, 1] > 0) & (runs[:, 0] != PASS)).nonzero()[:, 0]
+        if not len(rows):
+            return ball.center
+        own, (targets, left) = ball.select(rows), runs[rows].T
+        if not self.noisy:
+            return ball.center.index_put((rows,), self.forcer.force(probe, own, rows, targets)[0])
+        share = own.with_radius(own.radius / left.sqrt()) if self.config.per == "episode" else own
+        return ball.center.index_put((rows,), self.forcer.push(probe, share, rows, targets))
+
+    def reachable(self, rows: Tensor, scores: Tensor) -> Tensor:
+        """For each row and action, whether a run could start with it."""
+        allowed = scores.isfinite()
+        if not self.noisy:
+            allowed.scatter_(1, scores.argmax(1, keepdim=True), False)
+            place, targets = allowed.nonzero().T
+            ball = self.context.ball.select(rows[place])
+            allowed[place, targets] = self.forcer.force(self.context.victim, ball, rows[place], targets)[1]
+        return allowed
+
+    def worst(self, rows: Tensor, scores: Tensor) -> Tensor:
+        allowed = self.reachable(rows, scores)
+        return scores.masked_fill(~allowed, torch.inf).argmin(1).masked_fill(~allowed.any(1), PASS)
+
+    def choose(self, rows: Tensor, scores: Tensor) -> Tensor:
+        """Each row's most harmful run, or one of no steps."""
+        # The first run does nothing. The others lead with the actions that the victim likes least.
+        lengths = rows.new_tensor(NOISY_LENGTHS if self.noisy else LENGTHS)
+        allowed = self.reachable(rows, scores)
+        targets = scores.masked_fill(~allowed, torch.inf).argsort(dim=1, stable=True).repeat_interleave(len(lengths), 1)
+        runs = torch.stack([targets, lengths.repeat(scores.shape[1]).expand_as(targets)], 2)[:, : self.config.width]
+        alive = allowed.gather(1, runs[..., 0])
+        runs = torch.cat([torch.zeros_like(runs[:, :1]), runs], 1)
+        if self.context.task.min_return == 0 and (some := alive.any(1)).any():
+            # Where the victim is about to earn nothing anyway, there is nothing to take from it.
+            alive[some] &= (self.play(rows[some], runs[some, 0]) != 0).any(1, keepdim=True)
+        harms = scores.new_zeros(*alive.shape, 0)
+        while harms.shape[2] < self.config.trials and alive.any():
+            place, run = torch.cat([alive.any(1, keepdim=True), alive], 1).nonzero().T
+            returns = scores.new_zeros(*runs.shape[:2], ROUND)
+            returns[place, run] = self.play(rows[place], runs[place, run])
+            harms = torch.cat([harms, returns[:, :1] - returns[:, 1:]], 2)
+            alive &= harms.mean(2) > 0
+        if alive.any() and self.config.per == "episode":
+            alive &= harms.mean(2) >= CONFIDENCE * harms.std(2) / harms.shape[2] ** 0.5
+        best = harms.sum(2).masked_fill(~alive, -torch.inf).argmax(1)
+        return runs[torch.arange(len(rows), device=rows.device), (1 + best) * alive.any(1)]
+
+    def play(self, rows: Tensor, runs: Tensor) -> Tensor:
+        """The victim's return over `depth` steps, for each run and trial. In one trial, a row's runs share noise."""
+        context, copies = self.context, torch.arange(len(rows) * ROUND, device=rows.device)
+        rows, runs = rows.repeat_interleave(ROUND), runs.repeat_interleave(ROUND, 0)
+        luck = rows * ROUND + copies % ROUND
+        fork, radius = context.fork(rows, luck), context.ball.radius[rows]
+        rewards = torch.zeros_like(radius)
+        returns, stand_in, running = torch.zeros_like(radius), copies.clone(), copies
+        before = fork.observation
+        for step in range(1, self.config.depth + 1):
+            ball = replace(context.ball, center=fork.observation, radius=radius[running])
+            delivered = self.deliver(fork.probe, ball, runs[running])
+            radius[running], runs[:, 1] = self.forcer.left_after(ball, delivered), runs[:, 1] - 1
+            reward, ended = fork.advance(delivered)
+            returns += rewards.index_put((running,), reward)[stand_in]
+            running, before = running[~ended], delivered[~ended]
+            if not len(running):
+                break
+            if step % MERGE_EVERY == 0 and (runs[running, 1] <= -context.task.frames).all():
+                # Most flips are soon undone. Copies with the same luck that look the same again are played as one.
+                looks = torch.cat([luck[running, None], before.flatten(1), fork.observation.flatten(1)], 1)
+                first = originals(looks, running)
+                stand_in = copies.index_put((running,), running[first])[stand_in]
+                running = running[kept := first.unique()]
+                fork = fork.fork(kept, luck[running])
+        return returns.view(-1, ROUND)
