@@ -11,7 +11,7 @@ from robustbench_rl_plugins.attacks import NormedConfig, adaptive_threat
 
 class LookaheadConfig(NormedConfig):
     width: int = Field(
-        default=32, ge=2, le=1_024, description="futures compared at once for each episode; the default is 4 on images"
+        default=32, ge=2, le=1_024, description="futures compared at once for each episode; the default is 3 on images"
     )
     steps: int = Field(default=8, ge=1, le=1_000, description="the most gradient steps to force one action")
     samples: int = Field(default=4, ge=1, le=1_000, description="draws averaged, if the victim is random")
@@ -19,7 +19,7 @@ class LookaheadConfig(NormedConfig):
         default=50, ge=1, le=10_000, description="where chance has a part: steps for which a copy is played on"
     )
     trials: int = Field(
-        default=8, ge=2, le=1_000, description="where chance has a part: the most copies that try one run of actions"
+        default=8, ge=4, le=1_000, description="where chance has a part: the most copies that try one run of actions"
     )
     threshold: float = Field(
         default=2.0,
@@ -29,7 +29,7 @@ class LookaheadConfig(NormedConfig):
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-        return super().defaults(task, given) | ({"width": 4} if "image-observations" in task.offers else {})
+        return super().defaults(task, given) | ({"width": 3} if "image-observations" in task.offers else {})
 
 
 @hookimpl

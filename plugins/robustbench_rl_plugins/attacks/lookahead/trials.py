@@ -9,9 +9,9 @@ from robustbench_rl.kit import Ball
 from robustbench_rl_plugins.attacks.lookahead.forcing import PASS, Forcer, Responder
 from robustbench_rl_plugins.attacks.lookahead.selection import originals
 
-LENGTHS, NOISY_LENGTHS = (1, 4), (1, 4, 16)  # of runs, against a victim without noise and with it
-ROUND = 2  # trials after which a run that has done no harm is dropped
-CONFIDENCE = 1.5  # standard errors by which a run must beat doing nothing, to be paid for out of an episode's budget
+LENGTHS, NOISY_LENGTHS = (3, 1), (4, 16, 1)  # of runs, against a victim without noise and with it
+ROUND = 2  # trials after which the worse half of the runs is dropped, and any that has done no harm
+CONFIDENCE = 2.5  # standard errors by which a run must beat doing nothing, to be paid for out of an episode's budget
 LOOKS = 10  # however narrow the Q gaps, it looks ahead this many times in a full episode
 MERGE_EVERY = 5
 
@@ -72,27 +72,39 @@ class Trials:
 
     def choose(self, rows: Tensor, scores: Tensor) -> Tensor:
         """Each row's most harmful run, or one of no steps."""
-        # The first run does nothing. The others lead with the actions that the victim likes least.
-        lengths = rows.new_tensor(NOISY_LENGTHS if self.noisy else LENGTHS)
-        allowed = self.reachable(rows, scores)
-        targets = scores.masked_fill(~allowed, torch.inf).argsort(dim=1, stable=True).repeat_interleave(len(lengths), 1)
-        runs = torch.stack([targets, lengths.repeat(scores.shape[1]).expand_as(targets)], 2)[:, : self.config.width]
-        alive = allowed.gather(1, runs[..., 0])
-        runs = torch.cat([torch.zeros_like(runs[:, :1]), runs], 1)
+        runs, alive = self.candidates(rows, scores)
+        nothing = torch.zeros_like(runs[:, :1])
         if self.context.task.min_return == 0 and (some := alive.any(1)).any():
             # Where the victim is about to earn nothing anyway, there is nothing to take from it.
-            alive[some] &= (self.play(rows[some], runs[some, 0]) != 0).any(1, keepdim=True)
-        harms = scores.new_zeros(*alive.shape, 0)
-        while harms.shape[2] < self.config.trials and alive.any():
+            alive[some] &= (self.play(rows[some], nothing[some, 0]) != 0).any(1, keepdim=True)
+        chosen, harms = nothing[:, 0].clone(), scores.new_zeros(*alive.shape, 0)
+        tried, everyone = torch.cat([nothing, runs], 1), torch.arange(len(rows), device=rows.device)
+        while (count := harms.shape[2] + ROUND) <= self.config.trials and alive.any():
             place, run = torch.cat([alive.any(1, keepdim=True), alive], 1).nonzero().T
-            returns = scores.new_zeros(*runs.shape[:2], ROUND)
-            returns[place, run] = self.play(rows[place], runs[place, run])
+            returns = scores.new_zeros(*tried.shape[:2], ROUND)
+            returns[place, run] = self.play(rows[place], tried[place, run])
             harms = torch.cat([harms, returns[:, :1] - returns[:, 1:]], 2)
-            alive &= harms.mean(2) > 0
-        if alive.any() and self.config.per == "episode":
-            alive &= harms.mean(2) >= CONFIDENCE * harms.std(2) / harms.shape[2] ** 0.5
-        best = harms.sum(2).masked_fill(~alive, -torch.inf).argmax(1)
-        return runs[torch.arange(len(rows), device=rows.device), (1 + best) * alive.any(1)]
+            mean = harms.mean(2).masked_fill(~alive, 0)
+            order = mean.argsort(dim=1, descending=True, stable=True)
+            alive &= (mean > 0) & (order.argsort(1) < (alive.sum(1, keepdim=True) + 1) // 2)
+            if count >= 2 * ROUND:
+                best = everyone, order[:, 0]
+                doubt = CONFIDENCE * harms[best].std(1) / count**0.5 if self.config.per == "episode" else 0
+                sure = alive[best] & (mean[best] >= doubt)
+                chosen[sure], alive[sure] = runs[best][sure], False
+        return chosen
+
+    def candidates(self, rows: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """For each row, `width` runs at most, and which of them are real.
+
+        Runs of the first length come first, and of those the actions that the victim likes least.
+        """
+        lengths, allowed = rows.new_tensor(NOISY_LENGTHS if self.noisy else LENGTHS), self.reachable(rows, scores)
+        targets = scores.argsort(dim=1, stable=True).repeat(1, len(lengths))
+        runs = torch.stack([targets, lengths.repeat_interleave(scores.shape[1]).expand_as(targets)], 2)
+        real = allowed.gather(1, targets)
+        first = (~real).byte().argsort(dim=1, stable=True)[:, : self.config.width]
+        return runs.take_along_dim(first[..., None], 1), real.gather(1, first)
 
     def play(self, rows: Tensor, runs: Tensor) -> Tensor:
         """The victim's return over `depth` steps, for each run and trial. In one trial, a row's runs share noise."""
