@@ -67,8 +67,11 @@ class Forcer:
 
     def push(self, probe: Responder, ball: Ball, rows: Tensor, targets: Tensor) -> Tensor:
         """Points on the ball's surface that favour the targets. No smaller change makes sure of a random victim."""
-        gradient = self._slope(probe, ball, ball.center, rows, targets, first=True)[1]
-        return ball.project(ball.center + ball.step(gradient, ball.radius))
+        total = torch.zeros_like(point := ball.center)
+        for step in range(max(1, self.config.steps // 2)):  # the sum of the slopes met so far outweighs their noise
+            total += self._slope(probe, ball, point, rows, targets, first=step == 0)[1]
+            point = ball.project(ball.center + ball.step(total, ball.radius))
+        return point
 
     def _slope(
         self, probe: Responder, ball: Ball, point: Tensor, rows: Tensor, targets: Tensor, *, first: bool

@@ -32,7 +32,7 @@ class Trials:
             runs[rows] = self.choose(rows, scores[rows])
         if self.config.per == "step":  # nothing is saved by waiting, so fall back on the victim's own opinion
             idle = runs[:, 1] == 0
-            runs[idle, 0], runs[idle, 1] = self.worst(everyone[idle], scores[idle]), 1
+            runs[idle, 0], runs[idle, 1] = self.worst(everyone, scores)[idle], 1
         delivered = self.deliver(context.victim, context.ball, runs)
         runs[:, 1] = (runs[:, 1] - 1).clamp_min(0)
         return delivered
@@ -67,7 +67,9 @@ class Trials:
         return allowed
 
     def worst(self, rows: Tensor, scores: Tensor) -> Tensor:
+        """The action within reach that the policy likes least at the true state."""
         allowed = self.reachable(rows, scores)
+        scores = self.context.victim.undefended(self.context.true_input).output
         return scores.masked_fill(~allowed, torch.inf).argmin(1).masked_fill(~allowed.any(1), PASS)
 
     def choose(self, rows: Tensor, scores: Tensor) -> Tensor:
