@@ -12,19 +12,21 @@ class AutoConfig(EffortConfig):
 
 
 def members(context: BuildContext[AutoConfig]) -> Ensemble:
+    """Those that need no training come first. The core passes over any that does not suit the victim."""
     config, task = context.config, context.task
-    quick = config.effort == "low"
-    flips = task.discrete and config.per == "episode"
-    greedy = ["pgd:unmask=true"]
+    quick, per_episode = config.effort == "low", config.per == "episode"
+    untrained = ["pgd:unmask=true"]
     if not quick:
-        greedy = ["uniform", "mad", "minq", *greedy, "pgd:objective=q,unmask=true", "apgd:unmask=true"]
-        greedy += ["pgd:lean=20,unmask=true"] if flips else []
-    trained = ["offset", "pa-ad"] if quick else ["offset", "rs", "switch", "pa-ad", "sa-rl"]
-    if config.per == "episode":  # most of the search is for when to spend
-        trained = ["offset", "switch", "tilt"] + ([] if quick else ["rs", "sa-rl"]) + ["pa-ad"]
-    specs = [*greedy, *(f"{name}:effort={config.effort}" for name in trained)]
+        untrained = ["uniform", "mad", "minq", *untrained, "pgd:objective=q,unmask=true", "apgd:unmask=true"]
+        untrained += ["pgd:lean=20,unmask=true"] if task.discrete and per_episode else []
+    untrained += ["lookahead"] if task.discrete else []
+    if per_episode:  # most of the search is for when to spend, which switch and tilt learn soonest
+        trained = ["offset", "switch", "tilt", *([] if quick else ["rs", "sa-rl"]), "pa-ad"]
+    else:
+        trained = ["offset", "pa-ad"] if quick else ["offset", "rs", "switch", "pa-ad", "sa-rl"]
+    specs = [*untrained, *(f"{name}:effort={config.effort}" for name in trained), *config.also.split()]
     episodes = {"low": 0.5, "standard": 1, "high": 3}[config.effort] * min(200, task.shard_size)
-    return Ensemble(members=[*specs, *config.also.split()], episodes=max(8, round(episodes)))
+    return Ensemble(members=specs, episodes=max(8, round(episodes)))
 
 
 @hookimpl

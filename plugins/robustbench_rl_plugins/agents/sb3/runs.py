@@ -80,7 +80,7 @@ def _statistics_beside(path: Path) -> Iterator[Path]:
         yield from (path.parent / name for name in STATISTICS)
 
 
-class _TagsAsData(yaml.SafeLoader):  # type: ignore[misc]
+class _TagsAsData(yaml.SafeLoader):
     """Reads Python tags without running them: an ordered dict as a dict, and a class or an object as its name."""
 
     def python(self, tag: str, node: Any) -> Any:
