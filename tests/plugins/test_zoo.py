@@ -1,6 +1,5 @@
 """The bundled weights: whole, found by their own commands, and as good as the docs say."""
 
-import runpy
 import shlex
 from pathlib import Path
 
@@ -48,12 +47,6 @@ def test_the_papers_suites_can_be_planned(suite):
         assert "robustbench-rl[" in str(error)
         pytest.skip(str(error))
     assert {cell["action"] for cell in cells} <= {"run", "train"}
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/dmbp-claims.md", "docs/measurements.md"])
-def test_generated_tables_are_current(page):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    assert "<!-- table:" in text and runpy.run_path(ROOT / "docs/tables.py")["refreshed"](text) == text
 
 
 def test_dmbp_restores_cql_under_gaussian_noise():

@@ -1,0 +1,1 @@
+"""What `docs/tables.py` writes into the docs."""

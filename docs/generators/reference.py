@@ -1,0 +1,60 @@
+"""Tables that list what the code declares. Each function gives a header and rows."""
+
+from generators import keys
+from generators.markdown import code
+from generators.published import bundled
+from robustbench_rl.grouping import grouped
+from robustbench_rl.leaderboard.tables import MEANINGS
+
+ELSEWHERE = {
+    "none": "../glossary.md#components",
+    "sb3": "../sb3.md",
+    "d3rlpy": "../own-policies.md#d3rlpy",
+    "cleanrl": "../own-policies.md#cleanrl",
+    "python": "../own-policies.md#any-python-policy",
+}
+"""The components that are no methods, and so have no page in docs/methods: where each is described."""
+
+
+def _index(kind):
+    yield [kind.title(), "What it is"]
+    for plugin in bundled(kind):
+        yield [f"[`{plugin.name}`]({ELSEWHERE.get(plugin.name, f'{plugin.name}.md')})", plugin.summary]
+
+
+def agent_index():
+    return _index("agent")
+
+
+def defense_index():
+    return _index("defense")
+
+
+def attack_index():
+    return _index("attack")
+
+
+def flag_meanings():
+    return [["Flag", "What it means"], *([code(flag), meaning] for flag, meaning in MEANINGS.items())]
+
+
+def task_rules():
+    yield ["Task", "Most steps", "Episodes in a run", "In a certificate", "Default σ", "Standard attacks"]
+    for name in keys.TASKS:
+        task = keys.built(name)
+        counts = (f"{count:,}" for count in (task.horizon, task.episodes, task.certificate_episodes))
+        yield [code(name), *counts, keys.shown(task.defaults.get("sigma")), code(*task.standard_attacks)]
+
+
+def task_keys():
+    def default(field):
+        return keys.REQUIRED if field.is_required() else keys.shown(field.get_default(call_default_factory=True))
+
+    yield ["Tasks", "Key", "Default", "Meaning"]
+    found = [
+        (plugin.name, (code(key), default(field), field.description or ""))
+        for plugin in bundled("task")
+        for key, field in plugin.config.model_fields.items()
+    ]
+    rows = [[code(*(name for name, _ in alike)), *row] for row, alike in grouped(found, lambda pair: pair[1]).items()]
+    yield from sorted(rows, key=lambda row: row[0])

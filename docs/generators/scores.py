@@ -1,0 +1,151 @@
+"""The tables that the README and the pages of measurements hold. Each function gives a header and rows."""
+
+from statistics import fmean
+
+from generators.published import boards
+from robustbench_rl.estimates import Estimate, within_noise
+from robustbench_rl.grouping import grouped
+from robustbench_rl.leaderboard import certified
+from robustbench_rl.leaderboard.ranking import standings
+from robustbench_rl.leaderboard.tables import digits, number
+from robustbench_rl.results.rounding import rounded_down
+
+HOPPER = "hopper-medium-replay"
+REPLAY = [HOPPER, "walker2d-medium-replay", "halfcheetah-medium-replay"]
+GAUSSIAN = "gaussian:eps=0.1"
+
+
+def estimate(task, agent, defense, attack, protocol="strict"):
+    entries = boards()[task, protocol].entries
+    return next((e.cell(attack).estimate for e in entries if (e.agent, e.defense) == (agent, defense)), None)
+
+
+def shown(found, places=0):
+    return str(number(found, places)) if found else "–"
+
+
+def agents(task, protocol="strict"):
+    return sorted({entry.agent for entry in boards()[task, protocol].entries})
+
+
+def change(task, agent, attack, protocol="strict"):
+    """Without DMBP and with it. The higher is bold, if by more than noise and by a point or more."""
+    defenses = ("none", "dmbp" if protocol == "strict" else "dmbp:k=table")
+    pair = [estimate(task, agent, defense, attack, protocol) for defense in defenses]
+    if not all(pair):
+        return "–"
+    close = within_noise(pair)[0, 1] or abs(pair[0].mean - pair[1].mean) < 1
+    better = None if close else max(pair, key=lambda each: each.mean)
+    return " → ".join(f"**{each.mean:z.0f}**" if each is better else f"{each.mean:z.0f}" for each in pair)
+
+
+def headline():
+    attacks = {"Clean": "none", "Gaussian 0.1": GAUSSIAN, "MAD 0.1": "mad:eps=0.1", "PGD 0.05": "pgd:eps=0.05"}
+    yield ["Agent", "Defense", *attacks]
+    for agent in ("cql", "iql"):
+        for defense in ("none", "dmbp"):
+            scores = (shown(estimate(HOPPER, agent, defense, attack), 1) for attack in attacks.values())
+            yield [f"`{agent}`", f"`{defense}`", *scores]
+
+
+def name(task):
+    return task.partition("-")[0]
+
+
+def headings(attacks):
+    return [attack.replace(":eps=", " ") for attack in attacks]
+
+
+def dmbp(tasks, protocol="strict"):
+    attacks = boards()[HOPPER, "strict"].standard
+    yield ["Task", "Agent", *headings(attacks)]
+    for task in tasks:
+        for agent in agents(task, protocol):
+            yield [name(task), f"`{agent}`", *(change(task, agent, each, protocol) for each in attacks)]
+
+
+def replay():
+    return dmbp(REPLAY)
+
+
+def paper():
+    return dmbp([HOPPER], "paper")
+
+
+def expert():
+    return dmbp([task for task, _ in boards() if "-expert" in task])
+
+
+def ablations():
+    board = boards()["hopper-expert", "strict"]
+    attacks = board.standard[:5]
+    yield ["Defense", *headings(attacks)]
+    for defense in ("none", "dmbp", "dmbp:unroll=1", "dmbp:history=1", "dmbp:network=mlp"):
+        yield [f"`{defense}`", *(shown(estimate(board.task, "td3bc", defense, attack)) for attack in attacks)]
+
+
+def kept():
+    yield ["Task", "Agents", "Mean share of the clean score kept", "Hurt by the noise", "Of those, helped by DMBP"]
+    every = [(task, agent) for task in REPLAY for agent in agents(task)]
+    cells = [("none", "none"), ("none", GAUSSIAN), ("dmbp", GAUSSIAN)]
+    for label, members in [*grouped(every, lambda each: name(each[0])).items(), ("all", every)]:
+        scores = [[estimate(*member, *cell) for cell in cells] for member in members]
+        hurt = [s for s in scores if s[1].mean < s[0].mean and not within_noise(s)[0, 1]]
+        helped = [s for s in hurt if s[2].mean > s[1].mean and not within_noise(s)[1, 2]]
+        yield [label, len(scores), f"{fmean(s[2].mean / s[0].mean for s in scores):.0%}", len(hurt), len(helped)]
+
+
+def masks():
+    yield ["Agent", "Clean", *(f"{count} hidden" for count in range(1, 6))]
+    for agent in ("cql", "iql"):
+        yield [f"`{agent}`", *(change(HOPPER, agent, a) for a in ["none", *(f"mask:dims={n}" for n in range(1, 6))])]
+
+
+def sac():
+    tasks = [name(task) for task in REPLAY]
+    yield [f"`{task}`" for task in tasks]
+    yield [shown(estimate(task, "sac", "none", "none"), 1) for task in tasks]
+
+
+def proved(bound, places):
+    return rounded_down(bound.at(bound.sigma), places) if bound else "–"
+
+
+COLUMNS = ["Agent", "Defense", "Clean", "Worst standard attack", "Certified at τ = σ"]
+
+
+def entries(task):
+    """Each entry, and of the agents that see nothing, `random` and the best constant action."""
+    board = boards()[task, "strict"]
+    bounds, places = {each.entry.label: each for each in certified.certificates(board)}, digits(board)
+    ranked = sorted(standings(board), key=lambda each: -each.clean.mean)
+    constants = [each for each in ranked if each.entry.agent.startswith("constant")]
+    for each in (each for each in ranked if each not in constants[1:]):
+        scores = [shown(each.clean, places), shown(each.worst, places), proved(bounds.get(each.entry.label), places)]
+        yield [f"`{each.entry.agent}`", f"`{each.entry.defense}`", *scores]
+
+
+def highway():
+    return [COLUMNS, *entries("highway")]
+
+
+def atari():
+    yield ["Task", *COLUMNS]
+    for task in ("pong", "freeway", "bankheist"):
+        yield from ([f"`{task}`", *row] for row in entries(task))
+
+
+def cartpole():
+    defenses = ("none", "gaussian-aug", "noisynet", "camp")
+    yield ["Task", "Seeds", *(f"`{defense}`" for defense in defenses)]
+    for task in ("cartpole-1", "cartpole-5"):
+        seeds = max(len(entry.attacked) for entry in boards()[task, "strict"].entries)
+        yield [f"`{task}`", seeds, *(shown(estimate(task, "dqn", defense, "pgd:eps=1")) for defense in defenses)]
+
+
+def camp():
+    radii = (0, 0.2, 0.4, 0.6)
+    yield ["Defense", "Seeds", *(f"τ = {radius}" for radius in radii)]
+    found = [each for each in certified.certificates(boards()["cartpole-1", "strict"]) if each.sigma == 0.2]
+    for defense, seeds in grouped(found, lambda each: each.entry.defense).items():
+        yield [f"`{defense}`", len(seeds), *(shown(Estimate([each.at(r) for each in seeds])) for r in radii)]
