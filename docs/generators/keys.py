@@ -48,7 +48,8 @@ def suitable(plugin):
 
 def works_with(plugin):
     component = _resolved(plugin, suitable(plugin)[0])[0]
-    needs = [NEEDS.get(need, code(need)) for need in sorted(component.needs)]
+    needs = [words for need, words in NEEDS.items() if need in component.needs]
+    needs += map(code, sorted(component.needs - NEEDS.keys()))
     text = f"It needs {_listed(needs)}." if needs else "It works with any task and any agent."
     if plugin.kind == "agent":
         text = text.replace(" and any agent", "")
