@@ -85,7 +85,8 @@ def _subjects(component: Any, kind: str, task: Any, agent: Any, folder: Path) ->
             [component] if kind == "agent" else [agent] if agent else [TOY_AGENT, *catalog.usual_agents(defense)]
         ):
             spec = catalog.victim(setting, partner, defense)
-            if not (unmet := spec.unmet(*filter(None, [attack]), protocol="paper")):
+            lacking = (spec.unmet(*filter(None, [attack]), protocol=each) for each in ("paper", "strict"))
+            if not (unmet := min(lacking, key=len)):
                 brief = VictimSpec(setting, _brief(spec.agent), tuple(map(_brief, spec.defenses)))
                 subjects.append(Subject(brief, attack and _brief(attack), folder))
                 break

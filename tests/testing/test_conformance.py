@@ -110,3 +110,9 @@ def test_the_command_says_how_to_mend_a_failure():
     assert "exceeded its budget" in result.stdout and "To mend it: Return context.ball.project" in result.stdout
     assert cli("check shift:by=0.1").exit_code == 0
     assert "Did you mean 'shift'" in refusal("check shfit")
+
+
+@pytest.mark.parametrize("protocol", ["strict", "paper"])
+def test_a_component_that_needs_one_protocol_can_be_checked(protocol):
+    sound = defense(lambda self, observation, state: (observation, None))
+    assert not failures(dataclasses.replace(sound, needs=[f"{protocol}-protocol"]))

@@ -9,6 +9,9 @@ from torch import Tensor
 from robustbench_rl.kit import AttackContext, Response
 
 DIRECTIONS = 32
+NEARBY, SLACK = (0.02, 0.001), 4.0
+"""A true gradient foretells, within this factor, the effect of a step of one of these shares of the radius."""
+ROUNDING = 1e-5  # a smaller share of the output is too little to measure
 TESTED_STEPS = (0, 1, 2, 8)  # a filter may hide gradients only once it has a history
 
 
@@ -47,7 +50,7 @@ class Estimating:
 
 
 class Unmasking:
-    """Uses the victim's own gradients, until they turn out to be missing or far less use than estimates."""
+    """Uses the victim's own gradients, until they turn out to be missing or false."""
 
     def __init__(self) -> None:
         self.masked, self._step = False, -1
@@ -67,10 +70,10 @@ def _hides_gradients(context: AttackContext) -> bool:
     aim = context.rng.normal((len(center), context.task.action_size))
 
     def gain(output: Tensor) -> Tensor:
-        return (output.nan_to_num(0, 0, 0) * aim).sum()
+        return (output.nan_to_num(0, 0, 0) * aim).sum(-1)
 
     try:
-        (exact,) = torch.autograd.grad(gain(context.victim(center).output), center)
+        (exact,) = torch.autograd.grad(gain(context.victim(center).output).sum(), center)
     except RuntimeError:
         context.victim(ball.center)  # if this raises too, the fault is not about gradients
         return True
@@ -78,7 +81,9 @@ def _hides_gradients(context: AttackContext) -> bool:
         return True
     if context.victim.random:  # its noise would drown the comparison
         return False
-    (estimate,) = torch.autograd.grad(gain(Estimating(context)(center).output), center)
-    moved = [ball.project(ball.center + ball.step(each, ball.radius)) for each in (exact, estimate)]
-    still, by_exact, by_estimate = map(gain, context.victim(torch.stack([ball.center, *moved])).output)
-    return bool(by_estimate - still > 2 * (by_exact - still).clamp_min(0))
+    nearby = torch.stack([ball.project(ball.center + ball.step(exact, share * ball.radius)) for share in NEARBY])
+    gains = gain(context.victim(torch.cat([ball.center[None], nearby])).output)
+    promised = (exact * (nearby - ball.center)).flatten(2).sum(2)
+    kept = ((gains[1:] - gains[0]) / promised).where(promised > ROUNDING * gains[0].abs(), torch.nan)
+    usual = kept.nanmedian(1).values
+    return not (usual.isnan().all() or ((usual > 1 / SLACK) & (usual < SLACK)).any())

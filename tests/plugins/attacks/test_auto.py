@@ -169,3 +169,8 @@ def test_no_member_and_no_choice_among_them_sees_an_evaluation_seed(monkeypatch)
     card = robustbench_rl.train(task=LINE, agent=Stander(), attack=f'auto:eps=0.5,effort=low,also="{also}"').card
     assert sum(member.episodes > 0 for member in card.members) >= 8
     assert min(played) >= seeds.SEED_LIMIT * seeds.MAX_EPISODES
+
+
+def test_true_gradients_are_kept_though_the_victim_curves_within_the_ball(monkeypatch):
+    monkeypatch.setattr("robustbench_rl_plugins.attacks.unmasking.Estimating", pytest.fail)
+    score(task="point", agent=lambda x: torch.sin(-9 * x), attack="pgd:eps=0.5,steps=2,unmask=true")
