@@ -149,3 +149,44 @@ def camp():
     found = [each for each in certified.certificates(boards()["cartpole-1", "strict"]) if each.sigma == 0.2]
     for defense, seeds in grouped(found, lambda each: each.entry.defense).items():
         yield [f"`{defense}`", len(seeds), *(shown(Estimate([each.at(r) for each in seeds])) for r in radii)]
+
+
+def _auto_cells():
+    for board in boards().values():
+        for _, result in sorted(board.results, key=lambda item: (item[1].agent, item[1].defense, item[1].threat.size)):
+            if result.provenance.attacker and result.provenance.attacker.winner:
+                yield board, result
+
+
+def _victim(result):
+    return f"`{result.agent}`" + ("" if result.defense == "none" else f" + `{result.defense}`") + f", `{result.task}`"
+
+
+def auto_scores():
+    yield ["Victim", "ε", "Clean", "`auto`", "Winner", "CPU minutes to find it"]
+    for board, result in _auto_cells():
+        scores = (estimate(board.task, result.agent, result.defense, attack) for attack in ("none", result.attack))
+        found = result.provenance.attacker
+        winner = found.winner.partition(":")[0]
+        cells = [shown(each, 2 if abs(result.mean) < 1 else 1) for each in scores]
+        yield [_victim(result), f"{result.threat.eps:g}", *cells, f"`{winner}`", f"{found.seconds / 60:.0f}"]
+
+
+def auto_members():
+    """Each kind of attack's lowest validation score. The lowest of a row is bold."""
+    kinds = ["pgd", "apgd", "lookahead", "offset", "switch", "tilt", "rs", "sa-rl", "pa-ad"]
+    yield ["Victim", "ε", *(f"`{kind}`" for kind in kinds)]
+    for _, result in _auto_cells():
+        tried = [each for each in result.provenance.attacker.members if each.validation_return is not None]
+        lowest = {
+            kind: min(each.validation_return for each in group)
+            for kind, group in grouped(tried, lambda each: each.attack.partition(":")[0]).items()
+        }
+        cells = (_member(result, lowest[kind], min(lowest.values())) if kind in lowest else "–" for kind in kinds)
+        yield [_victim(result), f"{result.threat.eps:g}", *cells]
+
+
+def _member(result, value, least):
+    places = 2 if abs(result.mean) < 1 else 1 if result.mean < 10 else 0
+    text = f"{value if result.score is None else result.normalized(value):.{places}f}"
+    return f"**{text}**" if value == least else text

@@ -7,6 +7,7 @@ import pytest
 
 import robustbench_rl
 from helpers import ROOT, cli_json, run
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.weights import store
 from robustbench_rl_plugins import zoo
 
@@ -36,6 +37,7 @@ def test_the_suites_regenerate_the_published_results_with_no_training():
     assert planned == {(result.kind, *(getattr(result, name) for name in CELL)) for result in results}
 
     scored = {used.sha256 for result in results if result.returns for used in result.provenance.weights}
+    scored |= {result.provenance.attacker.sha256 for result in results if result.provenance.attacker}
     assert scored == {store.Weights.open(folder).sha256 for folder in store.folders([ZOO])}
 
 
@@ -69,3 +71,18 @@ def test_camp_is_certified_and_no_attack_goes_below_that():
 def test_pgd_halves_the_undefended_dqn():
     clean, attacked = run(agent="dqn", attack=["none", "pgd:eps=1"], episodes=50, train=False)
     assert clean.mean > 195 and attacked.mean < clean.mean / 2
+
+
+def test_published_auto_is_never_weaker_than_another_attack_or_below_a_certificate():
+    results = [result for result in robustbench_rl.load_results(PUBLISHED) if result.returns]
+    compared = 0
+    for auto in (result for result in results if result.attack.startswith("auto:")):
+        same = (auto.task, auto.protocol, auto.victim_identity)
+        for other in (each for each in results if (each.task, each.protocol, each.victim_identity) == same):
+            if other.kind == "certificate":
+                bound = other.curve(other.returns).mean(auto.threat.eps)
+                assert not auto.threat.certifiable or auto.ci95[1] >= bound, auto.label
+            elif other.threat.model == auto.threat.model and other.threat.size <= auto.threat.size:
+                assert not Estimate(auto.returns).minus(Estimate(other.returns)).is_positive(0.01), other.label
+            compared += 1
+    assert compared > 30
