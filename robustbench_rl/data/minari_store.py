@@ -139,12 +139,15 @@ def read(dataset_id: str, origin: dict[str, Any]) -> Dataset:
 
 def _env_spec(task: Task) -> EnvSpec | None:
     """The task's registered environment, if it has one, in a form that JSON can hold."""
-    if (spec := gymnasium.registry.get(task.env_id)) is None:
+    if (spec := gymnasium.registry.get(task.env_id)) is None or task.env_options is None:
         return None
     entry: Any = spec.entry_point
     if callable(entry):
         entry = f"{entry.__module__}:{getattr(entry, '__qualname__', '')}"
-    return dataclasses.replace(spec, entry_point=entry, vector_entry_point=None, max_episode_steps=task.horizon)
+    options = {key: value for key, value in task.env_options.items() if key != "max_episode_steps"}
+    return dataclasses.replace(
+        spec, entry_point=entry, vector_entry_point=None, max_episode_steps=task.horizon, kwargs=spec.kwargs | options
+    )
 
 
 def _hdf5(dataset: Dataset) -> io.BytesIO:

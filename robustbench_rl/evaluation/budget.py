@@ -23,7 +23,9 @@ class Budget:
     """The account of one shard's episodes. It is kept on the device, and `settle` reads it."""
 
     def __init__(self, task: Task, threat: Threat, scale: Tensor, episodes: int) -> None:
-        self._task, self._threat, self._scale = task, threat, scale
+        self._attackable = None if task.attackable is None else torch.as_tensor(task.attackable, device=scale.device)
+        self._task, self._threat = task, threat
+        self._scale = scale if self._attackable is None else scale * self._attackable
         self._spent = torch.zeros(episodes, dtype=torch.float64, device=scale.device)  # squared ℓ₂ norms
         self._charged = torch.zeros_like(self._spent)  # the same, less rounding
         self._sizes = torch.zeros_like(self._spent)  # under a budget for each step: the sum of the norms
@@ -48,20 +50,28 @@ class Budget:
             norm=self._threat.norm or "linf",
             scale=self._scale.clone(),
             valid_range=self._task.observation_range,
+            attackable=None if self._attackable is None else self._attackable.clone(),
         )
 
     def deliver(self, true: Tensor, proposal: Tensor | Masked, rows: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The observation and the mask that the victim gets, if the threat allows them."""
+        """The observation and the mask that the victim gets, if the threat allows them.
+
+        Dimensions that the task protects arrive as they are, whatever the attack proposes for them.
+        """
         if isinstance(proposal, Masked) != (self._threat.kind == "mask"):
             raise ComponentError("an attack returns Masked if, and only if, its threat is a mask")
         if isinstance(proposal, Masked):
             expect_shape(proposal.mask, true.shape, "the attack")
             mask = proposal.mask.bool().clone()
+            if self._attackable is not None:
+                mask &= self._attackable
             count = mask.flatten(1).sum(1)
             self._note(used=count, charged=count)
             return true.masked_fill(mask, 0), mask
         expect_shape(proposal, true.shape, "the attack")
         delivered = proposal.detach().to(true, copy=True)
+        if self._attackable is not None:
+            delivered = delivered.where(self._attackable, true)
         self._waiting_values += true.numel()
         if self._threat.per == "episode" or self._waiting_values > WAITING_VALUES:
             self._waiting.append((true, delivered, rows))

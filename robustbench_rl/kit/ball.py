@@ -21,6 +21,8 @@ class Ball:
     scale: Tensor
     """The size of one unit in each dimension."""
     valid_range: tuple[float, float] | None = None
+    attackable: Tensor | None = None
+    """Where the task protects some dimensions: True in the others. The ball is flat in those, and their scale is 0."""
 
     def with_radius(self, radius: Tensor) -> "Ball":
         return replace(self, radius=radius)
@@ -37,13 +39,15 @@ class Ball:
             offset = rng.uniform(shape, -1, 1)
             offset = offset.sign() if surface else offset
         else:
-            offset = self._unit(rng.normal(shape))
+            offset = self._unit(self._within(rng.normal(shape)))
+            size = self.center[0].numel() if self.attackable is None else self.attackable.sum()
             if not surface:
-                offset = offset * self._per_row(rng.uniform(shape[:1]) ** (1 / self.center[0].numel()))
+                offset = offset * self._per_row(rng.uniform(shape[:1]) ** (1 / size))
         return self._point(offset.unflatten(0, (count, -1)) * self._per_row(self.radius))
 
     def at(self, unit: Tensor) -> Tensor:
         """The point that a vector stands for, where the ball has radius 1. A longer one is pulled back into it."""
+        unit = self._within(unit)
         unit = unit.clamp(-1, 1) if self.norm == "linf" else unit / self._length(unit).clamp_min(1)
         return self._point(unit * self._per_row(self.radius))
 
@@ -71,7 +75,10 @@ class Ball:
         return tuple(range(1 - self.center.ndim, 0))
 
     def _offset(self, point: Tensor) -> Tensor:
-        return (point - self.center) / self.scale.clamp_min(1e-30)
+        return self._within(point - self.center) / self.scale.clamp_min(1e-30)
+
+    def _within(self, offset: Tensor) -> Tensor:
+        return offset if self.attackable is None else offset * self.attackable
 
     def _point(self, offset: Tensor) -> Tensor:
         point = self.center + offset * self.scale

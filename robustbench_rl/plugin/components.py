@@ -97,6 +97,11 @@ class TaskPlugin(Plugin):
     factory: Factory
     """From the config to a `Task`."""
     usual_agent: str | None = None
+    adopt: Factory | None = None
+    """Called with a live object that was passed as the task, unless that is a `Task`.
+
+    For an object of its own library it returns a `TaskPlugin` that scores on it, and for any other None.
+    """
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

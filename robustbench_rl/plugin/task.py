@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from robustbench_rl.errors import InputError
+from robustbench_rl.errors import InputError, hint
 from robustbench_rl.plugin.datasets import Recipe, StoredDataset
 from robustbench_rl.plugin.envs import Envs, GymEnvs
 
 if TYPE_CHECKING:
     import gymnasium
+    from numpy.typing import NDArray
 
 _NOISE = ("none", "gaussian:eps=0.1", "uniform:eps=0.1")
 DISCRETE_ATTACKS = (*_NOISE, "pgd:eps=0.1")
 CONTINUOUS_ATTACKS = (*_NOISE, "mad:eps=0.1", "minq:eps=0.1", "pgd:eps=0.05", "pgd:eps=0.1")
+BRIGHTEST = 255
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +36,8 @@ class Task:
     """Building one should be quick and import no torch: planning does it before anything is loaded."""
 
     env_id: str
+    env_options: Mapping[str, Any] | None = field(default_factory=dict)
+    """What `gymnasium.make(env_id)` needs to rebuild it, which collected datasets record. None where it cannot."""
     make_envs: Callable[[int], Envs]
     make_device_envs: Callable[[int, Any], Any] | None = None
     """From a count and a torch device to the same `Envs` in tensors, so that scoring on a GPU stays there."""
@@ -42,6 +47,8 @@ class Task:
     """One frame, as the attack sees it."""
     observation_layout: gymnasium.spaces.Dict | None = None
     """Where a frame is a Dict observation as `gymnasium.spaces.flatten` joins it: that Dict's space."""
+    attackable_keys: tuple[str, ...] = ()
+    """The keys of that Dict which an attack may change. The default is all of them."""
     action_space: gymnasium.spaces.Box | gymnasium.spaces.Discrete
     horizon: int
     """Episodes are cut after this many steps."""
@@ -55,7 +62,10 @@ class Task:
     """A floor that no episode's return can go below, whatever the policy does."""
     max_return: float | None = None
     standard_attacks: tuple[str, ...] = ()
-    """An entry ranks by its lowest mean under these. The default depends on the kind of action."""
+    """An entry ranks by its lowest mean under these. The default depends on the kind of action.
+
+    For pixels from 0 to 255, the default's budgets are 255 times as large.
+    """
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Values that components may take as their defaults here, such as `norm`, `per` and `sigma`."""
     episodes: int = 20
@@ -68,10 +78,31 @@ class Task:
     """Of the user's code or data behind the task, by name. When one changes, nothing stored is reused."""
     libraries: tuple[str, ...] = ()
     """Distributions whose versions affect the dynamics, to be recorded in results."""
+    make_rendering_env: Callable[[], gymnasium.Env[Any, Any]] | None = None
+    """For videos: one environment that plays the same episodes, and whose `render` returns an RGB array."""
+    warnings: tuple[str, ...] = ()
+    """What the user must be told, once for a command, because it may make the scores mislead."""
 
     def __post_init__(self) -> None:
+        for key in self.attackable_keys:
+            if self.observation_layout is None:
+                raise InputError(f"{self.env_id} observes an array, which has no keys. Leave the attackable keys out")
+            if key not in (keys := self.observation_layout.spaces):
+                raise InputError(f"the observations of {self.env_id} have no key '{key}'. {hint(key, map(str, keys))}")
         if not self.standard_attacks:
-            object.__setattr__(self, "standard_attacks", DISCRETE_ATTACKS if self.discrete else CONTINUOUS_ATTACKS)
+            attacks: tuple[str, ...] = DISCRETE_ATTACKS if self.discrete else CONTINUOUS_ATTACKS
+            if self._attacks_pixels():
+                attacks = tuple(re.sub(r"[\d.]+$", lambda eps: f"{float(eps[0]) * BRIGHTEST:g}", a) for a in attacks)
+            object.__setattr__(self, "standard_attacks", attacks)
+
+    def _attacks_pixels(self) -> bool:
+        space, chosen = self.observation_space, self.attackable
+        if not hasattr(space, "low"):
+            return False
+        low, high = (end if chosen is None else end[chosen] for end in (space.low, space.high))
+        if self.observation_range:
+            low, high = (end.astype(float).clip(*self.observation_range) for end in (low, high))
+        return bool((low == 0).all() and (high == BRIGHTEST).all())
 
     @classmethod
     def from_gymnasium(cls, env_id: str, **fields: Any) -> Task:
@@ -84,11 +115,23 @@ class Task:
                 raise InputError(f"{env_id} has no time limit, so its task needs a horizon")
             found: dict[str, Any] = {
                 "make_envs": partial(GymEnvs, make),
+                "make_rendering_env": partial(make, render_mode="rgb_array"),
                 "observation_space": env.observation_space,
                 "action_space": env.action_space,
                 "horizon": env.spec.max_episode_steps,
             }
         return cls(env_id=env_id, **found | fields)
+
+    @property
+    def attackable(self) -> NDArray[Any] | None:
+        """True in each dimension of a frame that an attack may change. None where it may change them all."""
+        if not self.attackable_keys or self.observation_layout is None:
+            return None
+        import numpy as np
+        from gymnasium.spaces import flatdim
+
+        parts = self.observation_layout.spaces
+        return np.repeat([key in self.attackable_keys for key in parts], [*map(flatdim, parts.values())])
 
     @property
     def discrete(self) -> bool:

@@ -1,5 +1,6 @@
 """Missing sensors."""
 
+import torch
 from torch import Tensor
 
 from robustbench_rl.kit import Attack, AttackContext, Masked
@@ -12,8 +13,15 @@ class Mask(Attack):
 
     def __init__(self, context: BuildContext[MaskConfig]) -> None:
         self.dims, size = context.config.dims, context.task.observation_space.shape[0]
+        attackable, which = context.task.attackable, ""
+        self.protected = None if attackable is None else torch.as_tensor(~attackable)
+        if attackable is not None:
+            size, which = attackable.sum(), " in its attackable keys"
         if self.dims > size:
-            raise Unsupported(f"mask cannot hide {self.dims} dimensions of an observation that has {size}")
+            raise Unsupported(f"mask cannot hide {self.dims} dimensions of an observation that has {size}{which}")
 
     def perturb(self, observation: Tensor, context: AttackContext) -> Masked:
-        return Masked(context.episode_rng.uniform(observation.shape).argsort(1).argsort(1) < self.dims)
+        draws = context.episode_rng.uniform(observation.shape)
+        if self.protected is not None:
+            draws = draws.masked_fill(self.protected.to(draws.device), torch.inf)
+        return Masked(draws.argsort(1).argsort(1) < self.dims)

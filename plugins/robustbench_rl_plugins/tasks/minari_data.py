@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import minari
+import numpy as np
+from gymnasium import spaces
 from minari.dataset.minari_dataset import parse_dataset_id
 from minari.dataset.minari_storage import MinariStorage
 from minari.storage.datasets_root_dir import get_dataset_path
@@ -21,15 +23,15 @@ from robustbench_rl.plugin import Episode, InputError, StoredDataset
 REACH_SECONDS = 5
 
 
-def stored(dataset_id: str, part: str | None = None) -> StoredDataset:
-    """Where observations are dicts, `part` is the key that the agent sees."""
+def stored(dataset_id: str, part: str | None = None, layout: spaces.Dict | None = None) -> StoredDataset:
+    """Where observations are dicts, the agent sees the key `part`, or else all the keys of `layout`, flattened."""
     try:
         parse_dataset_id(dataset_id)
     except (ValueError, TypeError):
         raise InputError(f"'{dataset_id}' is not a Minari id, which looks like D4RL/door/human-v2") from None
     return StoredDataset(
         id=dataset_id,
-        load=partial(_episodes, dataset_id, part),
+        load=partial(_episodes, dataset_id, part, layout),
         describe=lambda: str(metadata(dataset_id).get("description") or ""),
     )
 
@@ -69,13 +71,49 @@ def download(dataset_id: str, folder: Path) -> None:
         ) from None
 
 
-def _episodes(dataset_id: str, part: str | None) -> Iterator[Episode]:
-    metadata(dataset_id)
-    for episode in minari.load_dataset(dataset_id).iterate_episodes():
-        seen = episode.observations
+def _episodes(dataset_id: str, part: str | None, layout: spaces.Dict | None) -> Iterator[Episode]:
+    arrow = metadata(dataset_id).get("data_format") in ("arrow", "parquet")
+    dataset = minari.load_dataset(dataset_id)
+    for episode in _arrow_episodes(dataset.storage) if arrow else map(vars, dataset.iterate_episodes()):
+        seen, actions = episode["observations"], episode["actions"]
+        if isinstance(seen, dict):
+            seen = seen[part] if part else _flattened(layout, seen) if layout else seen
+        if isinstance(dataset.action_space, spaces.Discrete):
+            actions = actions - int(dataset.action_space.start)
         yield Episode(
-            observations=seen[part] if part and isinstance(seen, dict) else seen,
-            actions=episode.actions,
-            rewards=episode.rewards,
-            terminated=bool(episode.terminations[-1:].any()),
+            observations=seen,
+            actions=actions,
+            rewards=episode["rewards"],
+            terminated=bool(episode["terminations"][-1:].any()),
         )
+
+
+def _arrow_episodes(storage: Any) -> Iterator[dict[str, Any]]:
+    """Without their infos, which Minari fails to read where they hold one number a step."""
+    from minari.dataset._storages.arrow_storage import _decode_space, ds
+
+    shaped = {"observations": storage.observation_space, "actions": storage.action_space}
+    for index in range(storage.total_episodes):
+        files = ds.dataset(
+            storage.data_path / str(index), format=storage.FORMAT, ignore_prefixes=["_", ".", "metadata"]
+        )
+        table = files.to_table(columns=[*shaped, "rewards", "terminations"])
+        episode = {}
+        for name in table.column_names:
+            column = table[name].combine_chunks()[: None if name == "observations" else -1]  # the rest are padded
+            decoded = _decode_space(shaped[name], column, storage.jpeg_encoding) if name in shaped else None
+            episode[name] = np.asarray(column) if decoded is None else decoded
+        yield episode
+
+
+def _flattened(space: spaces.Space[Any], steps: Any) -> Any:
+    """`gymnasium.spaces.flatten` for all of an episode's steps at once."""
+    if isinstance(space, spaces.Dict):
+        if missing := [key for key in space if key not in steps]:
+            raise InputError(f"its observations lack the environment's key '{missing[0]}'. Name the right environment")
+        return np.hstack([_flattened(part, steps[key]) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return np.hstack([_flattened(*pair) for pair in zip(space, steps, strict=True)])
+    if isinstance(space, spaces.Box):
+        return np.reshape(steps, (len(steps), -1))
+    return np.array([spaces.flatten(space, step) for step in steps])

@@ -14,6 +14,7 @@ from robustbench_rl.registry.component import load
 from robustbench_rl.registry.discovery import installed
 
 P = TypeVar("P", bound=Plugin)
+A = TypeVar("A", AgentPlugin, TaskPlugin)
 
 
 def is_live(plugin: Plugin) -> bool:
@@ -38,7 +39,7 @@ def as_plugin(kind: type[P], value: Any) -> P:
 
 
 _EXPECTED = {
-    "task": "a plugin.Task",
+    "task": "a plugin.Task or a single gymnasium.Env",
     "agent": "a kit.Policy, a torch module, a callable, or a model of a library that an agent plugin adopts",
     "defense": "a kit.Filter",
     "attack": "a kit.Attack with a `threat` attribute",
@@ -66,14 +67,16 @@ def _wrap(kind: type[Plugin], value: Any) -> Plugin | None:
         return DefensePlugin(name=name, factory=duplicate)
     if isinstance(value, Attack) and isinstance(threat := getattr(value, "threat", None), Threat):
         return AttackPlugin(name=name, factory=duplicate, threat=lambda _: threat)
-    if kind is AgentPlugin and (adopted := _adopted(value)):
+    if kind is TaskPlugin:
+        return _adopted(TaskPlugin, value)
+    if kind is AgentPlugin and (adopted := _adopted(AgentPlugin, value)):
         return replace(adopted, name=name)
     if kind is AgentPlugin and callable(value):
         return AgentPlugin(name=name, factory=lambda context: FunctionPolicy(duplicate(context), context.task))
     return None
 
 
-def _adopted(value: Any) -> AgentPlugin | None:
-    """What the first installed agent that knows the object's library makes of it."""
-    offers = (load(plugin.adopt)(value) for plugin in installed().all(AgentPlugin).values() if plugin.adopt)
+def _adopted(kind: type[A], value: Any) -> A | None:
+    """What the first installed agent or task that knows the object's library makes of it."""
+    offers = (load(plugin.adopt)(value) for plugin in installed().all(kind).values() if plugin.adopt)
     return next(filter(None, offers), None)

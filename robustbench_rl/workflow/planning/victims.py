@@ -53,8 +53,8 @@ class VictimSpec:
 
     @property
     def warnings(self) -> Sequence[str]:
-        """What the agent's inspection has to tell the user."""
-        return fingerprint(self.agent).warnings
+        """What the task, and the agent's inspection, have to tell the user."""
+        return [*self.task.built.warnings, *fingerprint(self.agent).warnings]
 
     @property
     def agent_offers(self) -> frozenset[str]:

@@ -1,5 +1,6 @@
 """A task from an HDF5 file of flat columns, as D4RL and d3rlpy write them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from robustbench_rl.plugin import Episode, InputError, StoredDataset, Task
 from robustbench_rl_plugins.tasks.outside import D4rlConfig, gym
@@ -19,17 +21,21 @@ OPTIONAL = ("timeouts", "episode_terminals", "next_observations")
 def build(config: D4rlConfig) -> Task:
     if not config.path.is_file() or not h5py.is_hdf5(config.path):
         raise InputError(f"{config.path} is not an HDF5 file" if config.path.exists() else f"there is no {config.path}")
-    task = gym.from_id(config.env, config)
+    old_walker = re.search(r"walker2d.*v[0-4]", config.path.name, re.IGNORECASE)
+    warnings = gym.walker_warnings(str(config.path), config.env) if old_walker else ()
+    task, actions = gym.from_id(config.env, config, warnings=warnings)
+    load = partial(read, config.path, task.horizon, actions if isinstance(actions, Discrete) else None)
     # The file's hash is in the key of whatever is trained on it, so the id need not tell files apart.
-    return replace(task, dataset=StoredDataset(id="hdf5", load=partial(read, config.path, task.horizon)))
+    return replace(task, dataset=StoredDataset(id="hdf5", load=load))
 
 
-def read(path: Path, horizon: int) -> Iterator[Episode]:
+def read(path: Path, horizon: int, choices: Discrete | None = None) -> Iterator[Episode]:
     """Episodes end where `episode_terminals` says; or else at terminals, timeouts and jumps in `next_observations`.
 
     A file with none of these but terminals is also cut at the horizon, as D4RL's own loader does.
     Without `next_observations`, an episode's last frame is unknown. After a termination no learner bootstraps
     from it, so the frame before stands in. After a timeout, the last transition is dropped.
+    Discrete actions are the environment's own `choices`, unless they all could be counted from 0.
     """
     with h5py.File(path) as file:
         names = {name.lower(): name for name in file}
@@ -46,6 +52,8 @@ def read(path: Path, horizon: int) -> Iterator[Episode]:
             if column.size != rows:
                 raise InputError(f"its {name} must have one value a row, not shape {column.shape}")
             columns[name] = column.ravel()
+    if choices is not None and not np.isin(columns["actions"], range(choices.n)).all():
+        columns["actions"] = columns["actions"] - choices.start
 
     observations, following = columns["observations"], columns.get("next_observations")
     terminals = columns["terminals"] != 0

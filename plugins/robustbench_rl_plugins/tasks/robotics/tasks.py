@@ -9,15 +9,13 @@ from io import StringIO
 from typing import Any
 
 import gymnasium
-import mujoco
 
 from robustbench_rl.plugin import GymEnvs, InputError, References, Task
-from robustbench_rl_plugins.tasks import minari_data, quiet_mujoco
+from robustbench_rl_plugins.tasks import minari_data, quiet_mujoco, too_new_mujoco
 from robustbench_rl_plugins.tasks.robotics import ADROIT, KITCHEN, RoboticsConfig
 
 Env = gymnasium.Env[Any, Any]
 KITCHEN_GOALS = ["microwave", "kettle", "light switch"]
-KITCHEN_BREAKS_AT = (3, 12)
 
 _idle: defaultdict[str, list[Env]] = defaultdict(list)
 
@@ -51,15 +49,12 @@ def adroit(name: str, config: RoboticsConfig) -> Task:
 def kitchen(name: str, config: RoboticsConfig) -> Task:
     """Each goal pays 1 when it is first reached. The datasets pay for it at every step, as D4RL's do."""
     _register("kitchen")
-    if tuple(map(int, mujoco.__version__.split(".")[:2])) >= KITCHEN_BREAKS_AT:
-        raise InputError(
-            f"Franka Kitchen does not build on mujoco {mujoco.__version__}. "
-            "Install robustbench-rl[kitchen], best in a virtual environment of its own"
-        )
+    if refusal := too_new_mujoco("Franka Kitchen"):
+        raise refusal
     env_id, (horizon, last) = "FrankaKitchen-v1", KITCHEN[name]
 
-    def make() -> Env:
-        env: Any = gymnasium.make(env_id, tasks_to_complete=[*KITCHEN_GOALS, last], max_episode_steps=horizon)
+    def make(**more: Any) -> Env:
+        env: Any = gymnasium.make(env_id, tasks_to_complete=[*KITCHEN_GOALS, last], max_episode_steps=horizon, **more)
         space = env.observation_space["observation"]
         return gymnasium.wrappers.TransformObservation(env, lambda seen: seen["observation"], space)
 
@@ -85,13 +80,14 @@ def _register(extra: str) -> None:
         raise InputError(f"this task needs gymnasium-robotics: pip install 'robustbench-rl[{extra}]'") from None
 
 
-def _task(name: str, env_id: str, make: Callable[[], Env], **fields: Any) -> Task:
+def _task(name: str, env_id: str, make: Callable[..., Env], **fields: Any) -> Task:
     if not _idle[name]:
         _idle[name].append(make())
     env: Any = _idle[name][0]
     return Task(
         env_id=env_id,
         make_envs=partial(Reused, name, make),
+        make_rendering_env=partial(make, render_mode="rgb_array"),
         observation_space=env.observation_space,
         action_space=env.action_space,
         libraries=("mujoco", "gymnasium-robotics"),
