@@ -70,6 +70,7 @@ def run(
     out: Location = "results",
     quiet: bool = False,
     rerun: bool = False,
+    video: bool = False,
 ) -> list[Any]:
     """Score every combination of task, agent, defense and attack, and return a `Result` for each.
 
@@ -77,6 +78,7 @@ def run(
     value, or else its default: the task's episode count, seed 0, the `strict` protocol, and a baseline.
     A cell that cannot be scored has a `status` and a `reason`; bad input raises `InputError`.
     With `rerun`, every cell is scored afresh, and replaces its stored result if it succeeds. Weights are kept.
+    With `video`, each result gets a `.webp` beside it: its worst episode, next to the same start unattacked.
     With `dry_run`, nothing is run or written, and each cell is a dict whose `action` says what would happen.
     """
     reporter = _reporter(quiet)
@@ -85,7 +87,16 @@ def run(
     asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol, baseline=baseline)
     cells = grid.cells(_grids(asked, suite))
     runner = Runner(Plan.of(cells), _path(out), resources, reporter, trace, rerun=rerun)
-    return runner.preview() if dry_run else ResultList(runner.run())
+    if not video:
+        return runner.preview() if dry_run else ResultList(runner.run())
+    from robustbench_rl.workflow.execution import filming
+
+    filming.require_drawable(cells)
+    if dry_run:
+        return runner.preview()
+    results = ResultList(runner.run())
+    filming.film(cells, results, _path(out), resources.jobs, reporter)
+    return results
 
 
 def certify(

@@ -132,7 +132,7 @@ class Budget:
         charge = ((change - rounding).clamp_min(0) / scale).flatten(1)
         if self.noise:
             self._note(used=size)
-            self.noise.add(charge, rows)
+            self.noise.add(charge if self._attackable is None else charge[:, self._attackable], rows)
             return
         if valid := self._task.observation_range:
             self._note(out_of_range=(delivered != delivered.clamp(*valid)) & (delivered != true))

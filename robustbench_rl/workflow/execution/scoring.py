@@ -1,5 +1,6 @@
 """Playing one shard's episodes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.evaluation.audit import Audit
-from robustbench_rl.evaluation.rollout import rollout
+from robustbench_rl.evaluation.rollout import Step, rollout
 from robustbench_rl.plugin import stepping
 from robustbench_rl.results.schema import Trace
 from robustbench_rl.weights.store import Weights
@@ -20,7 +21,16 @@ JOINED_SHARDS = {"cuda": 16}
 TRACE_STEPS, TRACE_DIMENSIONS = 1_000, 64
 
 
-def score(arena: Arena, cell: Cell, attacker: Weights | None, shard: int, *, threads: int, trace: bool) -> JobResult:
+def score(
+    arena: Arena,
+    cell: Cell,
+    attacker: Weights | None,
+    shard: int,
+    *,
+    threads: int,
+    trace: bool,
+    observer: Callable[[Step], None] | None = None,
+) -> JobResult:
     joined = JOINED_SHARDS.get(arena.device.type, 1)
     if shard % joined:
         return JobResult()
@@ -40,6 +50,7 @@ def score(arena: Arena, cell: Cell, attacker: Weights | None, shard: int, *, thr
             shard=index,
             episodes=min(size, cell.episodes - index * size),
             device=arena.device,
+            observer=observer,
             tracer=record if trace else None,
             audit=Audit(victim, thorough=shard == 0),
         )

@@ -1,6 +1,6 @@
 """The job of scoring one batch of a cell's episodes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ class Shard(Job):
     attacker: Weights | None
     dataset_std: list[Any] | None
     trace: bool = False
+    observer: Callable[[Any], None] | None = None
+    """Sees each step. A shard that has one cannot be sent to a worker."""
 
     @property
     def supplies(self) -> list[Path]:
@@ -39,7 +41,9 @@ class Shard(Job):
         arena = Arena(
             victim=victim, threat=cell.threat, protocol=cell.protocol, device=device, dataset_std=self.dataset_std
         )
-        scored = score(arena, cell, self.attacker, self.index, threads=self.threads, trace=self.trace)
+        scored = score(
+            arena, cell, self.attacker, self.index, threads=self.threads, trace=self.trace, observer=self.observer
+        )
         for part in cell.components:  # afterwards, because code may be imported at any step
             if path := fingerprint(part).code.edited():
                 raise ComponentError(f"{path} changed while it was being scored")

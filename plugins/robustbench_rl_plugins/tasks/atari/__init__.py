@@ -63,12 +63,13 @@ GAMES = {
 def build(game: Game, config: AtariConfig) -> Task:
     from gymnasium.spaces import Box, Discrete
 
-    from robustbench_rl_plugins.tasks.atari.envs import Consoles
+    from robustbench_rl_plugins.tasks.atari.envs import Consoles, WatchedConsole
 
     return Task(
         env_id=game.env_id,
         make_envs=partial(Consoles, game, config),
         copyable=True,
+        make_rendering_env=partial(WatchedConsole, game, config),
         observation_space=Box(0, 1, (1, SIDE, SIDE)),
         action_space=Discrete(game.actions),
         horizon=game.horizon,

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 from ale_py import Action, ALEInterface, LoggerMode, roms
 from numpy.typing import NDArray
@@ -61,6 +62,26 @@ class Console:
         state, self._held = moment
         self._ale.restoreState(state)
         self._rng = rng
+
+    def screen(self) -> Array:
+        return self._ale.getScreenRGB()
+
+
+class WatchedConsole(gymnasium.Env[Any, Any]):
+    """One console, for videos, which show its whole screen in colour."""
+
+    def __init__(self, game: Game, config: AtariConfig) -> None:
+        self._console = Console(game, config)
+        self.metadata = {"render_fps": 60 / config.frame_skip}
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        return self._console.reset(seed or 0), {}
+
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        return *self._console.step(action), False, {}
+
+    def render(self) -> Any:
+        return self._console.screen()
 
 
 def _shrink(screen: Array) -> Array:

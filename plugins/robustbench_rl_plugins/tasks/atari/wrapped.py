@@ -23,10 +23,11 @@ MAX_FRAMES = 108_000  # half an hour of play, at which the emulator ends a game
 
 
 class WrappedAtari(gymnasium.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, config: WrappedAtariConfig) -> None:
+    def __init__(self, config: WrappedAtariConfig, **options: Any) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        super().__init__(gymnasium.make(config.id))
+        super().__init__(gymnasium.make(config.id, **options))
         self.observation_space, self._config = FRAME, config
+        self.metadata = self.metadata | {"render_fps": 60 / config.frame_skip}
         game: Any = self.unwrapped
         self._fires = "FIRE" in game.get_action_meanings()
 
@@ -86,6 +87,7 @@ def build(config: WrappedAtariConfig) -> Task:
     return Task(
         env_id=config.id,
         make_envs=partial(GymEnvs, partial(WrappedAtari, config)),
+        make_rendering_env=partial(WrappedAtari, config, render_mode="rgb_array"),
         observation_space=FRAME,
         action_space=actions,
         horizon=config.horizon or MAX_FRAMES // config.frame_skip,

@@ -18,10 +18,10 @@ class HighwayConfig(Config):
     )
 
 
-def original() -> Any:
+def original(**options: Any) -> Any:
     import gymnasium
 
-    return gymnasium.wrappers.FlattenObservation(gymnasium.make(f"highway_env:{ENV_ID}"))
+    return gymnasium.wrappers.FlattenObservation(gymnasium.make(f"highway_env:{ENV_ID}", **options))
 
 
 def build(config: HighwayConfig) -> Task:
@@ -33,6 +33,7 @@ def build(config: HighwayConfig) -> Task:
         env_id=ENV_ID,
         make_envs=Highways if config.engine == "batched" else partial(GymEnvs, original),
         copyable=config.engine == "batched",
+        make_rendering_env=partial(original, render_mode="rgb_array"),
         observation_space=Box(-float("inf"), float("inf"), (OBSERVED,)),
         action_space=Discrete(ACTIONS),
         horizon=HORIZON,

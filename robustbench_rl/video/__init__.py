@@ -1,0 +1,1 @@
+"""Drawing episodes, and putting them side by side in a file."""
