@@ -1,6 +1,8 @@
 """The view of one entry under one attack."""
 
+from base64 import b64encode
 from collections.abc import Sequence
+from pathlib import Path
 
 import streamlit as st
 
@@ -12,13 +14,14 @@ from robustbench_rl.leaderboard.curves import Figure, Point, Series
 from robustbench_rl.leaderboard.entries import Entry, Score
 from robustbench_rl.leaderboard.ranking import flags, standings
 from robustbench_rl.leaderboard.tables import MEANINGS, digits, number
+from robustbench_rl.results import videos
 from robustbench_rl.results.commands import repeating
 from robustbench_rl.results.schema import Trace
 
 FIRST_STEPS = 150
 
 
-def show(boards: Sequence[Board]) -> None:
+def show(boards: Sequence[Board], folders: Sequence[Path] = ()) -> None:
     if not (boards := [board for board in boards if board.has_runs]):
         page.notice("These results are all certificates, which have their own view.")
         return
@@ -59,6 +62,7 @@ def show(boards: Sequence[Board]) -> None:
         )
     _members(cell)
     _trace(cell)
+    _video(cell, folders)
     st.subheader("Reproduce it")
     st.code("\n".join(map(repeating, cell.results)), "bash", wrap_lines=True)
     st.subheader("Provenance")
@@ -116,3 +120,13 @@ def _trace(cell: Score) -> None:
     figure = Figure(cell.results[0].label, "The first episode", "Step", f"Dimension {dimension}", series, False)
     charts.lines(figure, 260, from_zero=False)
     page.downloads("episode", figure=figure)
+
+
+def _video(cell: Score, folders: Sequence[Path]) -> None:
+    st.subheader("The worst episode")
+    for result in sorted((each for each in cell.results if each.returns), key=lambda each: min(each.returns or ())):
+        if path := videos.find(result, folders):
+            st.image(f"data:image/webp;base64,{b64encode(path.read_bytes()).decode()}")  # as bytes, it would not move
+            page.notes([f"Episode {videos.worst_episode(result)} of {result.agent} + {result.defense}: {path}"])
+            return
+    page.notes(["To watch it beside the same start unattacked, add --video to the command below."])

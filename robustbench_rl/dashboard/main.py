@@ -33,8 +33,11 @@ def main(published: Path | None = None) -> None:
         st.session_state.files = _signature([*filter(None, [public]), *own])
     shelf = _read(tuple(own), public, st.session_state.files)
 
+    extra = {"entry": [own]}  # where its videos lie
     pages = [
-        st.Page(partial(view, shelf.boards), title=title, url_path=path, default=path == "leaderboard")
+        st.Page(
+            partial(view, shelf.boards, *extra.get(path, [])), title=title, url_path=path, default=path == "leaderboard"
+        )
         for path, (title, view) in VIEWS.items()
     ]
     chosen = st.navigation(pages, position="top")

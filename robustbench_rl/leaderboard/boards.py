@@ -11,6 +11,7 @@ from robustbench_rl.leaderboard.entries import Entry
 from robustbench_rl.leaderboard.pooling import Sourced, pooled
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.doubts import Doubt, doubts
+from robustbench_rl.results.identity import TASK_FILES
 from robustbench_rl.results.naming import with_labels_shared
 from robustbench_rl.results.schema import Result
 
@@ -95,6 +96,7 @@ def boards(results: Iterable[Sourced]) -> list[Board]:
 
 def _setting(result: Result) -> Hashable:
     provenance, own = result.provenance, f"{result.task.partition(':')[0]}."
+    own = TASK_FILES if any(name.startswith(TASK_FILES) for name in provenance.files) else own
     files = tuple(value for name, value in provenance.files.items() if name.startswith(own))
     environment = provenance.env_id, str(result.revisions.get("task")), _simulators(result), files
     return result.task, result.protocol, environment, provenance.references, *provenance.standard_attacks

@@ -6,6 +6,8 @@ from typing import Any
 
 from robustbench_rl.files import digest
 
+TASK_FILES = "task:"
+"""Goes before the names of a task's files, where another component of the cell has the task's name."""
 SOURCE_CODE = "source-code"
 """The key under which a result's files hold the hash of a component's code."""
 

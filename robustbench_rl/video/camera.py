@@ -83,6 +83,8 @@ def _opened(task: Task) -> Iterator[Env]:
     with task.make_rendering_env() as env:
         mujoco = sys.modules.get("mujoco")
         simulated = mujoco and isinstance(getattr(env.unwrapped, "model", None), mujoco.MjModel)
+        if simulated:
+            _follow_the_robot(mujoco, env.unwrapped)
         wanted = NO_DEVICES | (opengl.settings() if simulated or "mujoco" in task.libraries else {})
         added = {name: value for name, value in wanted.items() if not os.environ.get(name)}
         os.environ.update(added)
@@ -91,6 +93,12 @@ def _opened(task: Task) -> Iterator[Env]:
         finally:
             for name in added:
                 del os.environ[name]
+
+
+def _follow_the_robot(mujoco: Any, env: Any) -> None:
+    """Gymnasium's own camera stands still, and the robot runs out of the picture. Its models have one that follows."""
+    if hasattr(env, "mujoco_renderer") and getattr(env.mujoco_renderer, "camera_id", None) == -1:
+        env.mujoco_renderer.camera_id = mujoco.mj_name2id(env.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
 
 
 def _picture(env: Env) -> Image.Image:

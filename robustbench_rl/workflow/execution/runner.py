@@ -211,7 +211,9 @@ class Runner:
             if stored := self._store.reusable(records.identity(cell), records.bounds(cell)):
                 self._stored[cell] = stored
             if stored and self._serves(stored, cell):
-                self._results[cell] = stored
+                self._results[cell] = self._stored[cell] = records.restated(cell, stored)
+                if self._results[cell] is not stored:
+                    self._store.save(self._results[cell])
             else:
                 self._running[cell] = Tally(self._std(cell.victim.task) if cell.threat.units == "std" else None)
         except NewerFormatError as error:

@@ -10,6 +10,7 @@ from robustbench_rl.plugin import (
 )
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component
+from robustbench_rl.results.identity import TASK_FILES
 from robustbench_rl.workflow.planning.choices import AttackChoice, Protocol
 from robustbench_rl.workflow.planning.fingerprints import fingerprint
 from robustbench_rl.workflow.planning.victims import VictimSpec
@@ -65,9 +66,11 @@ class Cell:
     def files(self) -> dict[str, str]:
         """The hash of everything of the user's that the cell reads."""
         found: dict[str, str] = {}
+        task, *others = self.components
+        shared = task.plugin.name in {part.plugin.name for part in others}
         for part in self.components:
             for key, value in fingerprint(part).hashes.items():
-                name = f"{part.plugin.name}.{key}"
+                name = f"{TASK_FILES if shared and part is task else ''}{part.plugin.name}.{key}"
                 # Two components may have one name, as two links of a chain do.
                 found[name if found.get(name, value) == value else f"{name}.{len(found)}"] = value
         return found

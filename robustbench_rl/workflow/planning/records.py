@@ -50,6 +50,13 @@ class Records:
     def other_conditions(self, cell: Cell, stored: Result, device: str | None) -> str | None:
         return other_conditions(stored, self._versions(cell.victim.task.built.libraries), device)
 
+    def restated(self, cell: Cell, stored: Result) -> Result:
+        """With the task's standard attacks as they are today, or the result would stay on a board of its own."""
+        standard = self._standard(cell.victim.task)
+        if stored.provenance.standard_attacks == standard:
+            return stored
+        return stored.updated(provenance=stored.provenance.model_copy(update={"standard_attacks": standard}))
+
     def bounds(self, cell: Cell) -> Bounds | None:
         return self._plan.question.about_cell(cell) if self._plan.question else None
 
