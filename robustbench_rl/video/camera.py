@@ -19,6 +19,7 @@ Env = gymnasium.Env[Any, Any]
 
 PANEL_PIXELS = 110_000  # a picture is shrunk to this area, or a small one enlarged towards it
 NO_DEVICES = {"SDL_AUDIODRIVER": "dummy", "SDL_VIDEODRIVER": "offscreen"}  # or pygame complains where it has none
+HOW = "Let it, and any function that makes it, take render_mode='rgb_array', so that render returns a picture"
 MAX_PICTURES = 150
 MAX_RATE = 25  # pictures a second
 USUAL_RATE = 15  # steps a second, for an environment that does not say
@@ -47,8 +48,9 @@ def require_drawable(task: Task) -> None:
             env.reset(seed=10**9)
             _picture(env)
     except Exception as error:
-        advice = "" if isinstance(error, InputError) else ". Mend its render method, or install what that needs"
-        raise InputError(f"{task.env_id} cannot be filmed: {describe(error)}{advice}. Or leave out --video") from None
+        cause = describe(error).partition(" was raised from")[0].rstrip(".")
+        advice = "" if isinstance(error, InputError) else f". {HOW}, and install what that needs"
+        raise InputError(f"{task.env_id} cannot be filmed: {cause}{advice}. Or leave out --video") from None
 
 
 def record(task: Task, seed: int, episodes: Sequence[Sequence[Any]]) -> Footage:
@@ -107,10 +109,7 @@ def _picture(env: Env) -> Image.Image:
     except NotImplementedError:
         pixels = None
     if not (isinstance(pixels, np.ndarray) and pixels.ndim == 3 and pixels.shape[2] in (3, 4) and pixels.size):
-        raise InputError(
-            "its render method returns no RGB array. Give it one for render_mode='rgb_array', and let any function "
-            "that makes it take render_mode and pass that on"
-        )
+        raise InputError(f"its render method returns no RGB array. {HOW}")
     if pixels.dtype.kind == "f" and pixels.max() <= 1:
         pixels = pixels * 255
     picture = Image.fromarray(np.ascontiguousarray(pixels[..., :3], np.uint8))

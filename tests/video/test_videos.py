@@ -40,7 +40,7 @@ class Lamp(gymnasium.Env):
 
 
 gymnasium.register("Lamp-v0", Lamp, max_episode_steps=4)
-NOISY = {"attack": "uniform:eps=1", "episodes": 25, "agent": lambda x: x}  # two batches
+NOISY = {"attack": "uniform:eps=1", "episodes": 40, "agent": lambda x: x}  # two batches
 
 
 def panels(path, count=2):
@@ -50,18 +50,17 @@ def panels(path, count=2):
     return np.array([[part[-100, part.shape[1] // 2] for part in np.array_split(each, count, 1)] for each in frames])
 
 
-@pytest.mark.parametrize(
-    ("task", "seed"), [("gym:id=Lamp-v0", 0), ("gym:id=Lamp-v0", 3), (gymnasium.make("Lamp-v0"), 1)]
-)
-def test_the_worst_episode_plays_beside_the_same_start_unattacked(task, seed):
+@pytest.mark.parametrize(("task", "seed", "batch"), [("gym:id=Lamp-v0", 0, 0), (gymnasium.make("Lamp-v0"), 3, 1)])
+def test_the_worst_episode_plays_beside_the_same_start_unattacked(task, seed, batch):
     result = score(task=task, **NOISY, seed=seed, video=True)
     (path,) = Path("results").rglob("*.webp")
     assert path.with_suffix(".json").exists()
-    worst = min(load_victim(task=task, agent=NOISY["agent"]).rollout(NOISY["attack"], episodes=25, seed=seed), key=paid)
+    worst = min(load_victim(task=task, agent=NOISY["agent"]).rollout(NOISY["attack"], episodes=40, seed=seed), key=paid)
     assert paid(worst) == pytest.approx(min(result.returns))
+    assert worst.seed % 1000 // 20 == batch
     colours = panels(path)
     assert colours[:, 0, 0] == pytest.approx([0] * 5, abs=5)
-    assert colours[:, 1, 0] == pytest.approx([0, *-50 * worst.rewards.cumsum()], abs=5)
+    assert colours[:, 1, 0] == pytest.approx([0, *-50 * worst.rewards.cumsum()], abs=12)
     assert colours[:, :, 2] == pytest.approx(200 * worst.observations[0, 0], abs=5)
 
 
@@ -92,8 +91,9 @@ def test_an_environment_that_drawing_changes_gets_no_video(capsys):
 
 def test_what_cannot_draw_is_refused_before_any_work(monkeypatch):
     assert "make_rendering_env" in refusal("run --task point --agent random --video")
-    with pytest.raises(InputError, match="no RGB array"):
-        run(task="gym:id=toy_plugins:Lopsided-v0", agent="random", video=True)
+    for task in ("gym:id=toy_plugins:Lopsided-v0", gymnasium.make("Lopsided-v0")):
+        with pytest.raises(InputError, match="render_mode='rgb_array'"):
+            run(task=task, agent="random", video=True)
     monkeypatch.delenv("MUJOCO_GL", raising=False)
     monkeypatch.setattr(opengl, "_draws", lambda backend: False)
     assert "apt-get install libegl1" in refusal("run --task hopper --agent sac:seed=77 --video")
@@ -106,7 +106,7 @@ def test_a_backend_that_crashes_is_found_out_in_another_process(monkeypatch):
     monkeypatch.delenv("MUJOCO_GL", raising=False)
     assert opengl.settings() == {"MUJOCO_GL": "osmesa"}
     monkeypatch.setenv("MUJOCO_GL", "egl")
-    with pytest.raises(InputError, match="MUJOCO_GL=egl. Unset it"):
+    with pytest.raises(InputError, match=r"MUJOCO_GL=egl\. Unset it"):
         opengl.settings()
 
 

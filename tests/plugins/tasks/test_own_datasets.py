@@ -53,7 +53,7 @@ def light(**options):
 
 
 def idle_return(task):
-    return score(task=task, agent="constant", episodes=2).returns
+    return score(task=task, agent="constant:action=0", episodes=2).returns
 
 
 def test_naming_the_environment_keeps_the_datasets_options_and_time_limit():

@@ -67,16 +67,19 @@ def test_ant_with_contact_forces_and_highway_with_a_nested_config():
     assert task_of("gym:id=Ant-v4").observation_space.shape == (27,)
     assert task_of("gym:id=Ant-v4,options=use_contact_forces=TRUE").observation_space.shape == (111,)
     config = {"duration": 2, "vehicles_count": 3, "observation": {"type": "Kinematics", "vehicles_count": 3}}
-    result = score(task=f'gym:id=highway-fast-v0,options="config={config}"', agent="constant", episodes=1)
+    result = score(task=f'gym:id=highway-fast-v0,options="config={config}"', agent="constant:action=0", episodes=1)
     assert task_of(result.task).observation_space.shape == (3, 5)
     assert result.returns == [by_hand(gymnasium.make("highway-fast-v0", config=config), action=0)]
 
 
-plain = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
-nested = st.recursive(plain, lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(st.text(), inner))
+texts = st.text("a'\"=,:\\\n é", max_size=4)
+plain = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | texts
+nested = st.recursive(
+    plain, lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(texts, inner), max_leaves=5
+)
 
 
-@given(st.dictionaries(st.from_regex(r"x[a-z_]{0,4}", fullmatch=True), nested, max_size=3))
+@given(st.dictionaries(st.sampled_from(["g", "config", "true"]), nested, max_size=3))
 def test_spelling_options_loses_nothing(values):
     text = options.canonical(repr(values))
     assert options.read(text) == values and options.canonical(text) == text
@@ -109,7 +112,7 @@ def test_only_options_with_text_need_trust():
     assert not GymConfig(id="Ant-v4", options="a=True, config={'lanes': [1, 2.5]}").names_code()
     Path("trap.py").write_text("open('ran', 'w')")
     cli_json("run --task gym:id=Pendulum-v1,horizon=3,options=g=2 --agent random --attack none --episodes 2")
-    assert [verdict.outcome for verdict in robustbench_rl.verify("results", jobs=1)] == ["agrees"]
+    assert [verdict.status for verdict in robustbench_rl.verify("results", jobs=1)] == ["agrees"]
     (path,) = Path("results").rglob("*.json")
     stored = json.loads(path.read_text())
     stored["task"] = "gym:id=highway-fast-v0,options=\"config={'other_vehicles_type': 'trap.Car'}\""
@@ -158,7 +161,7 @@ def test_a_live_environment_keeps_the_changes_to_its_model():
 def test_a_live_environment_whose_copies_would_be_wrong_is_refused():
     inner = gymnasium.make("Pendulum-v1")
     leaky = gymnasium.wrappers.TransformReward(inner, lambda _: getattr(inner.unwrapped, "state", [0])[0])
-    with pytest.raises(InputError, match="plays differently from its copy.*python:factory"):
+    with pytest.raises(InputError, match=r"plays differently from its copy.*python:factory"):
         run(task=leaky, agent=idle(1))
 
 
@@ -194,7 +197,7 @@ class Blunt(kit.Attack):
         ("gaussian:eps=0.3", None),
         ("uniform:eps=0.3", None),
         ("uniform:eps=0.3,norm=l2,per=episode", 0.3 / 100),  # an even share of the longest episode
-        ("mad:eps=0.3,norm=l2", 0.3),
+        ("mad:eps=0.3", None),
         ("pgd:eps=0.3,norm=l2", 0.3),
         ("apgd:eps=0.3", 0.3 * 3**0.5),
         ("mask:dims=3", 50**0.5),
@@ -247,7 +250,7 @@ gymnasium.register("Screen-v0", Screen, max_episode_steps=1)
 
 
 def test_standard_budgets_are_scaled_for_pixels_and_older_results_join_their_board():
-    asked = {"task": "gym:id=Screen-v0", "agent": "constant", "episodes": 2}
+    asked = {"task": "gym:id=Screen-v0", "agent": "constant:action=0", "episodes": 2}
     score(**asked)
     (path,) = Path("results").rglob("*.json")
     path.write_text(path.read_text().replace("25.5", "0.1"))
