@@ -109,6 +109,7 @@ def test_own_folders_with_hostile_names_bad_files_and_nothing(browser, tmp_path)
         require_private(browser, server)
 
 
+@pytest.mark.slow
 def test_the_entry_view_plays_a_cells_video(browser, tmp_path):
     score(task="gym:id=CartPole-v1,horizon=3", agent="random", attack="uniform:eps=0.1", episodes=2, video=True)
     (video,) = Path("results").rglob("*.webp")

@@ -50,14 +50,14 @@ def panels(path, count=2):
     return np.array([[part[-100, part.shape[1] // 2] for part in np.array_split(each, count, 1)] for each in frames])
 
 
-@pytest.mark.parametrize(("task", "seed", "batch"), [("gym:id=Lamp-v0", 0, 0), (gymnasium.make("Lamp-v0"), 3, 1)])
-def test_the_worst_episode_plays_beside_the_same_start_unattacked(task, seed, batch):
+@pytest.mark.parametrize(("task", "seed"), [("gym:id=Lamp-v0", 0), (gymnasium.make("Lamp-v0"), 3)])
+def test_the_worst_episode_plays_beside_the_same_start_unattacked(task, seed):
     result = score(task=task, **NOISY, seed=seed, video=True)
     (path,) = Path("results").rglob("*.webp")
     assert path.with_suffix(".json").exists()
     worst = min(load_victim(task=task, agent=NOISY["agent"]).rollout(NOISY["attack"], episodes=40, seed=seed), key=paid)
     assert paid(worst) == pytest.approx(min(result.returns))
-    assert worst.seed % 1000 // 20 == batch
+    assert worst.seed % 1000 // 20 == 1  # in the second batch
     colours = panels(path)
     assert colours[:, 0, 0] == pytest.approx([0] * 5, abs=5)
     assert colours[:, 1, 0] == pytest.approx([0, *-50 * worst.rewards.cumsum()], abs=12)
