@@ -10,7 +10,7 @@ from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard.entries import Entry, Replicate
 from robustbench_rl.registry.specs import without
 from robustbench_rl.results.certificate import Certificate
-from robustbench_rl.results.identity import SOURCE_CODE
+from robustbench_rl.results.identity import SOURCE_CODE, TASK_FILES
 from robustbench_rl.results.naming import shortened
 from robustbench_rl.results.schema import ROLES, Result
 
@@ -114,7 +114,8 @@ def _parts(result: Result) -> tuple[Hashable, ...]:
     agent = result.agent.partition(":")[0]
     by_name = grouped(result.provenance.files.items(), lambda item: item[0].partition(".")[0])
     files = {name: tuple(sha for key, sha in items if not key.endswith(SOURCE_CODE)) for name, items in by_name.items()}
-    others = {agent, result.task.partition(":")[0], result.attack.partition(":")[0]}
+    task = result.task.partition(":")[0]
+    others = {agent, task, TASK_FILES + task, result.attack.partition(":")[0]}
     own = [] if any(used.agent for used in weights) else [files.get(agent) or result.agent]
     return (
         *own,
