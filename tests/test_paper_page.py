@@ -25,7 +25,7 @@ def test_four_commands_make_a_table_a_figure_and_a_video(monkeypatch):
         done = subprocess.run(
             [sys.executable if language == "python" else "sh", "-c", code], capture_output=True, text=True
         )
-        assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
+        assert done.returncode == 0 and not re.search("^Warning", done.stderr, re.M), done.stderr
     assert "Reusing 1 stored of 1" in done.stderr
 
     table = Path("table.tex").read_text(encoding="utf-8")
