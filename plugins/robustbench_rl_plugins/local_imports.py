@@ -31,6 +31,8 @@ def module_of(factory: str, *, afresh: bool = False) -> tuple[ModuleType, str]:
     if not place.lower().endswith(".py"):
         return import_module(place), name
     path = Path(place).expanduser().resolve()
+    if not path.is_file():
+        raise InputError(f"there is no file {path}. Give the factory's file from the working folder, or in full")
     key = path, file_sha256(path)
     if afresh or key not in _RUN:
         _RUN[key] = _run_file(*key)
