@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Mapping
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,7 @@ def from_id(
             raise
         cause = str(error).partition(" was raised from")[0]
         raise InputError(f"{spec.id} does not take {config.options}: {cause}. Correct the options") from None
-    with env:
+    with closing(env):
         module = type(env.unwrapped).__module__
         # These files are part of the keys of weights. `sources` covers all that they import.
         installed = adapting.distributions(env) or module.startswith("gymnasium.")

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
@@ -40,7 +40,7 @@ def _build(env: Env, config: EnvConfig) -> Task:
             made.unwrapped.render_mode = render_mode
         return made
 
-    with make() as sample:
+    with closing(make()) as sample:
         return adapting.task_of(sample, make, config, env_id=adapting.registered_id(env), env_options=None)
 
 
