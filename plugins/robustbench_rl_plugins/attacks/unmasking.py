@@ -35,7 +35,7 @@ class Estimating:
     @cached_property
     def _jacobian(self) -> Tensor:
         """Along every axis of a small frame, and along random directions in a large one."""
-        ball = self._context.ball
+        ball = replace(self._context.ball, valid_range=None)  # a value at its limit can still move the other way
         size = ball.center[0].numel()
         if size <= DIRECTIONS:
             axes = torch.eye(size, device=ball.center.device).reshape(size, 1, *ball.center.shape[1:])
@@ -44,9 +44,12 @@ class Estimating:
             points = ball.sample(self._context.rng, DIRECTIONS, surface=True)
         steps = points - ball.center
         ahead, behind = self._victim(torch.stack([points, ball.center - steps])).output
-        steps = steps.flatten(2)
-        steps = steps * (size / len(steps)) / steps.square().sum(-1, keepdim=True).clamp_min(1e-30)
-        return torch.einsum("kbo,kbi->boi", (ahead - behind).nan_to_num(0, 0, 0) / 2, steps)
+        scale = ball.scale.expand_as(ball.center[0]).flatten()
+        inverse = scale.reciprocal().where(scale > 0, 0)
+        units = steps.flatten(2) * inverse
+        share = 1 if size <= DIRECTIONS else (scale > 0).sum() / DIRECTIONS
+        weights = units * inverse * share / units.square().sum(-1, keepdim=True).clamp_min(1e-30)
+        return torch.einsum("kbo,kbi->boi", (ahead - behind).nan_to_num(0, 0, 0) / 2, weights)
 
 
 class Unmasking:

@@ -181,16 +181,16 @@ class AttackTraining(Trainable):
         if not self.ensemble:
             return self
         found = max(self._smaller_budgets(), key=lambda pair: pair[0], default=None)
-        return replace(self, smaller=Weights.open(found[1])) if found else self
+        return replace(self, smaller=found[1]) if found else self
 
-    def _smaller_budgets(self) -> Iterator[tuple[float, Path]]:
+    def _smaller_budgets(self) -> Iterator[tuple[float, Weights]]:
         pattern = f"{self.place.parent}/{slug(self.attack.plugin.name)}-*"
         for folder in (folder for root in (*installed().zoos, store.cache()) for folder in sorted(root.glob(pattern))):
             with suppress(DamagedFileError):  # a command that needs those weights names the damage
                 target = (card := Card.read(folder / store.CARD)).target
                 fits = target and target.series == self.series and not self.staleness(card)
                 if target and fits and 0 < (target.eps or 0) < (self.threat.eps or 0):
-                    yield target.eps or 0, folder
+                    yield target.eps or 0, Weights.open(folder)
 
     @property
     def _method(self) -> list[Any]:

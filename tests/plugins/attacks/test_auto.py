@@ -1,7 +1,9 @@
 """`auto` and its members, on tasks small enough that the best attack is known."""
 
 import itertools
+from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -9,8 +11,10 @@ import pytest
 import torch
 
 import robustbench_rl
-from helpers import cli_json, refusal, run, score
+from helpers import cli_json, refusal, rng, run, score
 from robustbench_rl import kit, plugin, seeds
+from robustbench_rl_plugins.attacks.trained.offset import on_surface
+from robustbench_rl_plugins.attacks.unmasking import Estimating
 
 HORIZON, EPS, PIT = 12, 0.5, 3
 TRAINED = ["offset", "switch", "sa-rl", "pa-ad", "rs"]
@@ -104,7 +108,8 @@ def test_estimated_gradients_do_as_much_harm_as_the_hidden_ones(how):
     clean, exact = run(**victim, attack=["none", "pgd:eps=0.3,steps=3"])
     assert score(**victim, attack="pgd:eps=0.3,steps=3,unmask=true").mean == pytest.approx(exact.mean, rel=0.1)
     masked = score(**victim, defense=Masking(how), attack="pgd:eps=0.3,steps=3,unmask=true")
-    assert clean.mean - masked.mean > 0.85 * (clean.mean - exact.mean) > 1 and not masked.flags
+    assert clean.mean - masked.mean > 0.85 * (clean.mean - exact.mean) > 1
+    assert "zero-gradients" not in masked.flags
 
 
 class Huge(Stander):
@@ -150,6 +155,14 @@ def test_each_member_keeps_to_every_threat_through_memory_and_smoothing(name, di
         assert 0 < result.threat.max_used < 0.3001
 
 
+def test_tilt_finds_the_harm_of_a_steady_push_against_a_smoothed_threshold():
+    """One step, and a frame of 1 under noise of 1: a push of 1 takes the chance of a win from Φ(1) to a half."""
+    attack = "tilt:eps=1,effort=low,steps=60,episodes=512,lr=0.01"
+    result = score(agent="threshold", defense="smoothing:sigma=1", attack=attack, episodes=5000)
+    assert result.mean == pytest.approx(0.5, abs=0.03)
+    assert run(agent="threshold", attack=attack)[0].status == "skipped"
+
+
 def test_auto_needs_no_critic_or_gradient_and_takes_a_plugins_attack_as_a_member():
     result = score(agent="homing:fault=numpy", attack="auto:eps=0.3,effort=low,also=bias")
     members = {member.attack.partition(":")[0]: member for member in result.provenance.attacker.members}
@@ -174,3 +187,49 @@ def test_no_member_and_no_choice_among_them_sees_an_evaluation_seed(monkeypatch)
 def test_true_gradients_are_kept_though_the_victim_curves_within_the_ball(monkeypatch):
     monkeypatch.setattr("robustbench_rl_plugins.attacks.unmasking.Estimating", pytest.fail)
     score(task="point", agent=lambda x: torch.sin(-9 * x), attack="pgd:eps=0.5,steps=2,unmask=true")
+
+
+@pytest.mark.parametrize("size", [3, 60])
+def test_estimated_slopes_are_true_in_any_units_and_at_the_edge_of_the_range(size):
+    slopes, scale = torch.linspace(1, 2, size), torch.tensor([3.0, 1.0, 0.0]).repeat(size // 3)
+    center = torch.ones(400, size)
+    ball = kit.Ball(center=center, radius=torch.full((400,), 0.1), norm="l2", scale=scale, valid_range=(0, 1))
+
+    def victim(x, rows=None):
+        return kit.Response(output=(x * slopes).sum(-1, keepdim=True), action=x, policy_input=x)
+
+    vars(victim).update(random=False, undefended=None, q=None)
+    context = SimpleNamespace(victim=victim, ball=ball, rng=rng(400), task=SimpleNamespace(discrete=False))
+    point = center.clone().requires_grad_()
+    (found,) = torch.autograd.grad(Estimating(context)(point).output.sum(), point)
+    for unit in (3, 1, 0):
+        expected = slopes[scale == unit].mean() * (unit > 0)
+        assert found[:, scale == unit].mean().item() == pytest.approx(expected.item(), rel=0.1)
+
+
+def test_an_offset_spends_all_of_its_budget_on_the_dimensions_that_it_may_touch():
+    ball = kit.Ball(center=torch.zeros(1, 4), radius=torch.ones(1), norm="l2", scale=torch.tensor([1.0, 0, 0, 0]))
+    assert on_surface(ball, torch.ones(1, 4)).tolist() == [[1, 0, 0, 0]]
+
+
+def test_members_pass_where_the_paper_protocol_leaves_no_step_to_attack():
+    attacks = [f"{name}:eps=0.3,effort=low,{BRIEF}" for name in ("switch", "pa-ad", "rs")]
+    results = run(task=replace(LINE, horizon=1), agent=Stander(), attack=attacks, protocol="paper")
+    assert [result.status for result in results] == ["skipped"] * 3
+
+
+class Racers(Walkers):
+    """Every step pays a little. Reaching the right-hand end pays a lot, and ends the episode."""
+
+    def step(self, slots, actions):
+        self.position[slots] += actions - 1
+        won = self.position[slots] >= PIT
+        return self.frames(slots), 0.01 + won, won, np.zeros_like(won)
+
+
+def test_a_search_prevents_a_success_that_would_end_the_episode():
+    def runner(x):
+        return torch.stack([0 * x[:, 0] - 9, -x[:, 0] - 0.4, 0 * x[:, 0]], 1)
+
+    clean, attacked = run(task=replace(LINE, make_envs=Racers), agent=runner, attack=["none", f"offset:eps={EPS}"])
+    assert clean.mean > 1 and attacked.mean == pytest.approx(0.01 * HORIZON)

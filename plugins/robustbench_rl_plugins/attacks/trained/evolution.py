@@ -45,8 +45,9 @@ class Evolution(Learner):
         stragglers = count // 2 if self.paid_to_last else 0
         played = self.context.rollout(model, count, horizon=config.horizon, stragglers=stragglers)
         model.population = None
-        self.paid_to_last.fill_(bool((played.rewards[0] > 0).all() and (played.returns > 0).all()))
         returns, ended = played.returns, finished(played, self.context)
+        rising = ((played.lengths - played.lengths.float().mean()) * (returns - returns.mean())).sum() >= 0
+        self.paid_to_last.fill_(bool(rising and (played.rewards[0] > 0).all() and (returns > 0).all()))
         if ended.any() and stragglers:  # a victim that was still going may be slow, but it has more to come
             returns = returns.where(ended, returns.max())
         # Weights by harm done lower the mean return. Weights by rank would favour a rare early fall over a likely one.

@@ -7,13 +7,14 @@ from robustbench_rl.kit import AttackContext, AttackTrainContext, Ball
 from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.attacks.trained import OffsetConfig
 from robustbench_rl_plugins.attacks.trained.evolution import Evolution, Evolved
+from robustbench_rl_plugins.attacks.trained.watching import span
 
 SHARPNESS = 4.0  # most candidates are corners of the ball, where the best usually lies
 
 
 def on_surface(ball: Ball, direction: Tensor) -> Tensor:
     if ball.norm == "l2":
-        return ball.at(torch.nn.functional.normalize(direction, dim=-1))
+        return ball.at(torch.nn.functional.normalize(direction * (ball.scale > 0), dim=-1))
     return ball.at(SHARPNESS * direction)
 
 
@@ -23,7 +24,7 @@ class Offset(Evolved):
     def __init__(self, context: BuildContext[OffsetConfig]) -> None:
         (self.size,), self.windowed = context.task.observation_space.shape, context.config.per == "episode"
         super().__init__(self.size + 2 * self.windowed)
-        self.span = min(context.task.horizon, context.config.horizon)
+        self.span = span(context)
 
     @property
     def direction(self) -> Tensor:

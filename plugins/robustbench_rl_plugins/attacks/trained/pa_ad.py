@@ -15,6 +15,7 @@ from robustbench_rl_plugins.attacks.search import margin
 from robustbench_rl_plugins.attacks.slopes import Slopes
 from robustbench_rl_plugins.attacks.trained import PaAdConfig
 from robustbench_rl_plugins.attacks.trained.acting import Acting, ActingLearner
+from robustbench_rl_plugins.attacks.trained.watching import span
 from robustbench_rl_plugins.attacks.unmasking import Unmasking
 
 SHARES = (0.125, 0.25, 0.5)
@@ -86,7 +87,7 @@ class PaAd(Acting):
 
 class PaAdLearner(ActingLearner):
     def __init__(self, context: AttackTrainContext[PaAdConfig]) -> None:
-        model, horizon = PaAd(context), context.task.horizon
+        model, horizon = PaAd(context), span(context)
         start = torch.zeros(model.outputs)
         if model.gated and model.discrete:
             start[-1] = math.log((model.outputs - 1) * max(1, horizon / PUSHES))

@@ -58,7 +58,10 @@ class RobustSarsa(Attack, nn.Module):
         self.slopes.samples = 1 if self.log else self.config.samples  # training has noise enough of its own
         self.slopes.begin(point, context)
         choices = torch.eye(self.actions, device=true.device)[:, None].expand(-1, len(true), -1)
-        worst = self.q(true, choices).argmin(0) if context.task.discrete else None
+        worst = None
+        if context.task.discrete:
+            ruled_out = context.victim.undefended(true).output.isneginf().T
+            worst = self.q(true, choices).masked_fill(ruled_out, torch.inf).argmin(0)
 
         def gain(x: Tensor) -> Tensor:
             output = context.victim(self.slopes.draws(x, context)).output

@@ -10,6 +10,7 @@ from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.attacks.trained import SaRlConfig
 from robustbench_rl_plugins.attacks.trained.acting import Acting, ActingLearner
 from robustbench_rl_plugins.attacks.trained.offset import SHARPNESS
+from robustbench_rl_plugins.attacks.trained.watching import span
 
 
 class SaRl(Acting):
@@ -36,6 +37,6 @@ class SaRlLearner(ActingLearner):
             direction = context.load_attack(f"offset:effort={config.effort}").direction.cpu()
             start[: len(direction)] = (SHARPNESS * direction).clamp(-1, 1)
         if model.gated:
-            start[-1] = math.log(3 / context.task.horizon) / 2  # most of the budget goes in the episode's first half
+            start[-1] = math.log(3 / span(context)) / 2  # most of the budget goes in the episode's first half
         model.actor.start_at(start)
         super().__init__(context, model)

@@ -25,7 +25,7 @@ from robustbench_rl.kit import (
 )
 from robustbench_rl.plugin import BuildContext, Unsupported
 from robustbench_rl_plugins.attacks.trained import TiltConfig
-from robustbench_rl_plugins.attacks.trained.watching import Log, finished
+from robustbench_rl_plugins.attacks.trained.watching import Log, finished, span
 
 LIMIT = 8.0  # in stds
 LAMBDA, CLIP = 0.9, 0.2
@@ -39,23 +39,25 @@ class Tilt(Attack, nn.Module):
         self.standardize = Standardizer(states)
         self.actor = PpoActor(states + 1, size, discrete=False)
         self.log: Log | None = None
+        self.unit = torch.ones(())
+        """The threat's unit in each dimension, which is zero where nothing may change."""
 
     def features(self, states: Tensor, times: Tensor) -> Tensor:
         return torch.cat([self.standardize(states).clamp(-LIMIT, LIMIT), times], -1)
 
     def shares(self, features: Tensor) -> Tensor:
         """Vectors shorter than 1."""
-        output = self.actor(features)
+        output = self.actor(features) * (self.unit > 0)
         length = output.norm(dim=-1, keepdim=True).clamp_min(1e-9)
         return output * (0.999 * length.tanh() / length)
 
     def perturb(self, observation: Tensor, context: AttackContext) -> Tensor:
         time = torch.full_like(observation[:, :1], 2 * context.step / context.task.horizon - 1)
+        self.unit = context.ball.scale
         with torch.no_grad():
             delivered = context.ball.at(self.shares(self.features(context.true_input, time)))
         if self.log:
             self.log.add(context, context.true_input, time, delivered - observation, context.ball.radius[:, None])
-            self.unit = context.ball.scale
         return delivered
 
 
@@ -67,7 +69,7 @@ class TiltLearner(Learner):
             raise Unsupported("tilt needs a victim whose first filter is smoothing, and a budget for the episode")
         self.context, self.sigma, self.model = context, context.sigma, Tilt(context).to(context.device)
         direction = context.load_attack(f"offset:effort={context.config.effort}").direction
-        self.model.actor.start_at(nn.functional.normalize(direction, dim=0) * math.sqrt(2 / context.task.horizon))
+        self.model.actor.start_at(nn.functional.normalize(direction, dim=0) * math.sqrt(2 / span(context)))
         self.critic = mlp([context.task.input_shape[0] + 2, 64, 64, 1], nn.Tanh).to(context.device)
         self.actor_optimizer = Adam(self.model.actor.layers.parameters(), context.config.lr, final_share=0.1)
         self.critic_optimizer = Adam(self.critic.parameters(), 3e-3)

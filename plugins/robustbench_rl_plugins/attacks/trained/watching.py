@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.kit import Attack, AttackContext, AttackTrainContext, Trajectories
+from robustbench_rl.plugin import BuildContext, Unsupported
 
 LOOK_EPISODES = 8
 
@@ -23,7 +24,7 @@ class Log:
 
     def columns(self, episodes: int) -> list[Tensor]:
         """Each of the values, of shape (steps, episodes, ...), and zero after an episode's end."""
-        rows = torch.cat(self._rows)
+        rows = _joined(self._rows)
         steps = torch.cat([torch.full_like(each, step) for step, each in enumerate(self._rows)])
         joined = (torch.cat(parts) for parts in zip(*self._values, strict=True))
         return [x.new_zeros(len(self._rows), episodes, *x.shape[1:]).index_put_((steps, rows), x) for x in joined]
@@ -44,9 +45,20 @@ def clean_sample(context: AttackTrainContext[Any], see: Any) -> Tensor:
     """`see(observation, context)` at every step of a few unattacked episodes."""
     watcher = Watcher(see)
     context.rollout(watcher, max(LOOK_EPISODES, context.config.episodes // 4), horizon=context.config.horizon)
-    return torch.cat(watcher.seen)
+    return _joined(watcher.seen)
 
 
 def finished(played: Trajectories, context: AttackTrainContext[Any]) -> Tensor:
     """Where an episode's return is complete: it ended, or reached the task's own time limit."""
     return played.terminated | (played.lengths == context.task.horizon) | (played.lengths < len(played.rewards))
+
+
+def span(context: BuildContext[Any]) -> int:
+    """The most steps in a training episode."""
+    return min(context.task.horizon, context.config.horizon)
+
+
+def _joined(steps: list[Tensor]) -> Tensor:
+    if not steps:
+        raise Unsupported("the episodes end at their first step, which the paper protocol leaves unattacked")
+    return torch.cat(steps)
