@@ -25,6 +25,7 @@ NEEDS = {
     "vector-observations": "observations that are vectors",
     "image-observations": "observations that are images",
     "dataset": "a task with a dataset",
+    "smoothing": "a victim whose first filter is smoothing",
     "copyable-simulators": "a task that can copy its simulators",
     "critic": "an agent with a critic",
     "dqn-training": "the agent `dqn`, whose training it changes",

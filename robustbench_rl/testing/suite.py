@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from robustbench_rl.errors import InputError, describe, hint
 from robustbench_rl.evaluation.rollout import isolated
-from robustbench_rl.plugin import BLIND, AgentPlugin, AttackPlugin, TrainConfig
+from robustbench_rl.plugin import BLIND, AgentPlugin, AttackPlugin, DefensePlugin, TrainConfig
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import KINDS, installed
@@ -23,6 +23,7 @@ C = TypeVar("C", bound=Component[Any])
 
 BRIEFLY = {"steps": 4, "validations": 1, "validation_episodes": 2}
 TOY_AGENT = AgentPlugin(name="toy", factory=lambda context: ToyPolicy(context.task), offers=["critic"])
+TOY_NOISE = DefensePlugin(name="toy-noise", smoothing=lambda config: 0.1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +81,7 @@ def _subjects(component: Any, kind: str, task: Any, agent: Any, folder: Path) ->
         attack = None
         if kind == "attack":
             attack = only(catalog.attacks(component, _sized(setting, component)), "attack")
-        defense = component if kind == "defense" else NOTHING
+        defense = component if kind == "defense" else TOY_NOISE if attack and "smoothing" in attack.needs else NOTHING
         for partner in (
             [component] if kind == "agent" else [agent] if agent else [TOY_AGENT, *catalog.usual_agents(defense)]
         ):

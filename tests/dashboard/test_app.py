@@ -30,6 +30,7 @@ def figure(task, agent, defense, attack, kind="run"):
     return f"{found.mean if found.score is None else found.score:.1f}"
 
 
+@pytest.mark.slow
 def test_every_view_shows_published_numbers_and_a_chart(browser, tmp_path):
     hopper = "hopper-medium-replay"
     with serving("streamlit", "run", "app/main.py") as (address, server):
@@ -89,6 +90,7 @@ def require_private(browser, server):
     assert all(name.startswith("http://127.0.0.1") for name in fetched)
 
 
+@pytest.mark.slow
 def test_own_folders_with_hostile_names_bad_files_and_nothing(browser, tmp_path):
     options = {"task": HOSTILE, "labels": {"defense": HOSTILE}, "provenance": {"attacker": ENSEMBLE}}
     folder = stored([*entry(HOSTILE, *[[41, 44]] * 3, **options), certificate(HOSTILE, [1, 2, 3], task=HOSTILE)])

@@ -51,6 +51,7 @@ def test_the_papers_suites_can_be_planned(suite):
     assert {cell["action"] for cell in cells} <= {"run", "train"}
 
 
+@pytest.mark.slow
 def test_dmbp_restores_cql_under_gaussian_noise():
     """With margins for another machine's rounding, which changes every trajectory."""
     (clean,) = run(agent="cql", attack="none", train=False, episodes=10)
@@ -60,6 +61,7 @@ def test_dmbp_restores_cql_under_gaussian_noise():
     assert denoised.score > 1.5 * max(noisy.score, averaged.score)
 
 
+@pytest.mark.slow
 def test_camp_is_certified_and_no_attack_goes_below_that():
     (certificate,) = robustbench_rl.certify(defense="camp", radius=[0.2, 0.4], train=False, jobs=1)
     assert certificate.episodes == 10_000

@@ -26,10 +26,12 @@ BUNDLED = [
 
 
 @pytest.mark.parametrize("bundled", BUNDLED, ids=lambda each: f"{each.kind}-{each.name}")
+@pytest.mark.slow
 def test_bundled_plugins_conform(bundled):
     testing.assert_conforms({"constant": "constant:action=1"}.get(bundled.name, bundled.name), kind=bundled.kind)
 
 
+@pytest.mark.slow
 def test_bundled_loaders_conform(policy):
     task = f"gym:id={LOPSIDED}"
     stable_baselines3.TD3("MlpPolicy", LOPSIDED, buffer_size=10, seed=0).save("td3.zip")

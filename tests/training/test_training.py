@@ -78,6 +78,7 @@ def test_a_damaged_checkpoint_is_named():
     assert checkpoint.read_bytes() == b"junk"
 
 
+@pytest.mark.slow
 def test_collect_writes_a_minari_dataset_that_gymnasium_replays():
     collected = cli_json("collect --task hopper-medium-replay --steps 300")
     dataset = minari.load_dataset(collected["id"])

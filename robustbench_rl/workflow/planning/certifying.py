@@ -11,7 +11,6 @@ from robustbench_rl.estimates import Estimate
 from robustbench_rl.results.certificate import Band, Bounds, SampleCertificate
 from robustbench_rl.workflow.planning.cells import Cell
 from robustbench_rl.workflow.planning.grid import AnyCase, Checked, Grid, several
-from robustbench_rl.workflow.planning.victims import VictimSpec
 
 MAX_RADII = 1_000
 DEFAULT_RADII = [half / 2 for half in range(11)]  # in multiples of σ
@@ -40,12 +39,12 @@ class Question(Checked):
 
     def about_cell(self, cell: Cell) -> Bounds:
         task = cell.victim.task.built
-        return self.about(first_noise(cell.victim), task.min_return, task.max_return)
+        return self.about(cell.victim.sigma, task.min_return, task.max_return)
 
     def unmet(self, cell: Cell) -> dict[str, str]:
         from robustbench_rl.certification.bands import whole_thresholds
 
-        if first_noise(cell.victim) is None:
+        if cell.victim.sigma is None:
             return {
                 "smoothing": "a certificate needs smoothing noise on each frame before anything else sees it, and "
                 f"the defense '{cell.victim.defense_spec}' does not start with that. Put smoothing:sigma=... first"
@@ -56,16 +55,6 @@ class Question(Checked):
             except Unsupported as error:
                 return {"return-bounds": str(error)}
         return {}
-
-
-def first_noise(victim: VictimSpec) -> float | None:
-    """The std of the smoothing noise, if that is the first thing that happens to a frame."""
-    for defense in victim.defenses:
-        if defense.plugin.smoothing and (sigma := defense.plugin.smoothing(defense.config)):
-            return sigma
-        if defense.plugin.factory:
-            break
-    return None
 
 
 def unattacked(grid: Grid) -> Grid:

@@ -61,6 +61,16 @@ class VictimSpec:
         """What the agent declares, and what its inspection finds."""
         return self.agent.offers.union(fingerprint(self.agent).offers)
 
+    @property
+    def sigma(self) -> float | None:
+        """The std of the smoothing noise, if that is the first thing that happens to a frame."""
+        for defense in self.defenses:
+            if defense.plugin.smoothing and (sigma := defense.plugin.smoothing(defense.config)):
+                return sigma
+            if defense.plugin.factory:
+                break
+        return None
+
     def filter_training(self, defense: DefenseChoice) -> Training | None:
         return Training(self.task, None, defense) if defense.plugin.trainer else None
 
@@ -71,12 +81,13 @@ class VictimSpec:
     def unmet(self, *more: Component[Plugin], protocol: str = "strict") -> dict[str, str]:
         """Each need that nothing here offers, with the reason in words."""
         parts = [self.agent, *self.defenses]
+        offered = {f"{protocol}-protocol", *(["smoothing"] if self.sigma else [])}
         unmet = {
             need: f"{part.plugin.kind} '{part.spec}' needs '{need}', which {self.agent.plugin.name} "
             f"on {self.task.plugin.name} under the {protocol} protocol does not offer"
             for part in [*parts, *more]
             for need in self.task.lacks(part, *parts)
-            if need != f"{protocol}-protocol" and need not in self.agent_offers
+            if need not in offered and need not in self.agent_offers
         }
         trainers = [defense.plugin.name for defense in self.defenses if defense.plugin.agent_trainer]
         if trainers and self.agent.plugin.trainer is None:

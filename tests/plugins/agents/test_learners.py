@@ -45,6 +45,7 @@ def test_continuous_learners_reach_the_origin(agent):
         "rorl:n_step=1,critics=3,lam=1,final_lam=1,lr=0.01",
     ],
 )
+@pytest.mark.slow
 def test_offline_learners_beat_their_mixed_data(agent):
     """Half of the data moves at random, so copying it is not enough."""
     best, still = (score(agent=f"homing:gain={gain}", episodes=20).mean for gain in (5, 0))

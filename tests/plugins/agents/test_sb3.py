@@ -122,6 +122,7 @@ def test_the_names_that_torch_compile_gives():
     assert ours.numpy() == pytest.approx(model.predict(x, deterministic=True)[0], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_attacks_work_and_sb3_is_never_imported():
     save(sb3.SAC, LOPSIDED, **SMALL, policy_kwargs=LAYERS)
     script = f"""
@@ -251,6 +252,7 @@ def test_layers_that_old_releases_shared():
         ("highway-fast-v0", "dqn-highway-fast-v0", 21.1, 0.01),
     ],
 )
+@pytest.mark.slow
 def test_other_peoples_checkpoints_reproduce_their_returns(env_id, name, expected, tolerance):
     path = outside(f"sb3/{name}.zip")
     agent = f'sb3:path="{path}"'

@@ -129,7 +129,7 @@ def test_defenses_that_only_hide_gradients_gain_nothing():
 @pytest.mark.parametrize("name", ["offset", "switch", "sa-rl", "pa-ad", "rs"])
 def test_each_member_finds_much_of_the_harm_that_a_corner_does(name):
     """The point settles at minus the error, so a corner of size 0.3 costs about 0.6 a step."""
-    keys = "effort=low" + (",start=zero" if name == "sa-rl" else "")
+    keys = {"sa-rl": "effort=low,start=zero", "rs": "effort=standard"}.get(name, "effort=low")
     clean, attacked = run(agent="homing", attack=["none", f"{name}:eps=0.3,{keys}"])
     assert clean.mean - attacked.mean > 0.4 * 0.6 * 20
 

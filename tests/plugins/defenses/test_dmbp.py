@@ -114,6 +114,7 @@ def test_infilling_finds_the_conditional_mean_under_a_gaussian_prior(keys, toler
 def test_a_mask_holds_for_an_episode_and_differs_between_them():
     seen = Recorder()
     result = score(task=dataclasses.replace(HOPPER, horizon=3), agent="random", defense=seen, attack="mask:dims=2")
+    del seen.log[3:]  # the audit's calls follow the episodes
     masks = torch.stack([context.mask for _, context in seen.log])
     assert (masks == masks[0]).all() and (masks.sum(2) == 2).all() and len(masks[0].unique(dim=0)) > 10
     assert all(torch.equal(frame == 0, context.mask) for frame, context in seen.log) and result.threat.max_used == 2
@@ -121,6 +122,7 @@ def test_a_mask_holds_for_an_episode_and_differs_between_them():
 
 
 @pytest.mark.parametrize("network", ["unet", "mlp"])
+@pytest.mark.slow
 def test_it_learns_to_denoise_a_tiny_task(network):
     defense = "dmbp:steps=250,width=8,unet=4,hidden=64,unroll=2,batch=64,lr=0.005,validations=1,average=0.8,k=4"
     options = {"agent": "homing:gain=5", "episodes": 100}

@@ -82,13 +82,13 @@ def test_each_frame_is_attacked_smoothed_and_charged_once():
 
     truth = Recorder()
     score(task=task, agent=policy, defense=truth, episodes=1)
-    true = torch.cat([frame for frame, _ in truth.log])[:, 0]
+    true = torch.cat([frame for frame, _ in truth.log[:9]])[:, 0]
     stacks.clear()
     result = score(task=task, agent=policy, defense="smoothing:sigma=0.001", attack=Nudge(), episodes=1)
     assert result.threat.max_used == pytest.approx(0.1 * 9**0.5, rel=1e-4)
     for step in range(1, 9):
         assert torch.equal(stacks[step][:3], stacks[step - 1][1:]), "an old frame was touched again"
-    change = torch.stack([stack[3] for stack in stacks]) - true
+    change = torch.stack([stack[3] for stack in stacks[:9]]) - true
     assert change[:, 40, 40].tolist() == pytest.approx([0.1] * 9, abs=0.005)
     assert float(change[:, :40].std()) == pytest.approx(0.001, rel=0.03)
 

@@ -5,6 +5,7 @@ from helpers import score, task_of
 
 
 @pytest.mark.parametrize("odds", [[0.2] * 5, [0.1, 0.1, 0.1, 0.05, 0.65]], ids=["reckless", "careful"])
+@pytest.mark.slow
 def test_batched_traffic_has_highway_envs_starts_and_trajectories(odds):
     rng, count = np.random.default_rng(0), 5
     ours, theirs = (task_of(spec).make_envs(count) for spec in ("highway", "highway:engine=highway-env"))

@@ -20,6 +20,7 @@ CQL = "cql:steps=5,validations=1,validation_episodes=1,hidden=8"
 DMBP = "dmbp:steps=2,validations=1,width=4,k=1"
 
 
+@pytest.mark.slow
 def test_a_factory_in_a_file_or_a_module_is_scored_and_attacked(policy):
     line = f"run --task gym:id={LOPSIDED} --attack none --attack pgd:eps=0.1 --agent"
     from_file = cli_json(f"{line} {policy} --jobs 1")
@@ -62,6 +63,7 @@ def test_a_horizon_cuts_an_endless_environment():
     assert result.returns == [7] * 20
 
 
+@pytest.mark.slow
 def test_an_edited_environment_is_scored_afresh(policy):
     source = "import gymnasium\ngymnasium.register('Mine-v0', 'toy_plugins:Lopsided', max_episode_steps={})"
     line, means = f"run --task gym:id=my_env:Mine-v0 --agent {policy} --attack none --json", []
@@ -101,6 +103,7 @@ def test_a_bad_dataset_is_refused_and_nothing_is_stored(changes, message):
     assert [path.name for path in Path().rglob("*") if path.is_file()] == ["data.hdf5"]
 
 
+@pytest.mark.slow
 def test_offline_methods_train_on_collected_and_hdf5_data(policy):
     collected = cli_json(f"collect --task gym:id={LOPSIDED} --agent {policy} --steps 100")
     for task in (f"minari:id={collected['id']}", write_hdf5()):
@@ -172,6 +175,7 @@ def plan(dataset_id):
     return process.communicate()[1], process.returncode
 
 
+@pytest.mark.slow
 def test_a_missing_dataset_is_downloaded_whole_or_not_at_all(hub):
     errors, status = plan("lab/other-v0")
     assert (status, list(Path("minari").iterdir())) == (2, []) and "no such dataset" in errors
@@ -180,6 +184,7 @@ def test_a_missing_dataset_is_downloaded_whole_or_not_at_all(hub):
 
 
 @pytest.mark.parametrize("hub", [("pen-expert", "D4RL/pen/expert-v2")], indirect=True)
+@pytest.mark.slow
 def test_adroit_downloads_d4rls_dataset_when_it_trains(hub):
     process = spawn("train --task pen-expert --agent bc:steps=1,validations=1,validation_episodes=1 --json")
     output, errors = process.communicate()
@@ -205,6 +210,7 @@ def test_the_real_cartpole_file_splits_where_its_physics_jumps():
         assert frames[1:, 0] == pytest.approx(frames[:-1, 0] + 0.02 * frames[:-1, 1], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_cql_and_dmbp_train_on_the_real_door_dataset(monkeypatch):
     pytest.importorskip("gymnasium_robotics", reason="Adroit needs robustbench-rl[robotics]")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(outside("minari")))

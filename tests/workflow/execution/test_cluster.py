@@ -40,6 +40,7 @@ def cluster(tmp_path):
         yield address, worker
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_local_returns_though_a_worker_is_killed(cluster, tmp_path, monkeypatch):
     address, worker = cluster
     workers = {name: worker(name) for name in ("one", "two")}

@@ -35,6 +35,7 @@ def interrupt(process, how):
     assert process.returncode == (-9 if how == signal.SIGKILL else 130)
 
 
+@pytest.mark.slow
 def test_returns_do_not_depend_on_jobs_and_two_runs_can_share_a_folder():
     runs = [spawn(f"{GRID} --jobs {jobs} --json") for jobs in (2, 1)]
     alone = cli_json(f"{GRID} --jobs 1 --out alone")
@@ -45,6 +46,7 @@ def test_returns_do_not_depend_on_jobs_and_two_runs_can_share_a_folder():
     assert len([path for path in Path("results").rglob("*") if path.is_file()]) == len(alone) == 6
 
 
+@pytest.mark.slow
 def test_a_crashed_worker_costs_one_cell_and_chatter_stays_off_stdout():
     process = spawn("run --agent homing:fault=crash,fault=print --attack none --episodes 4 --jobs 2 --json")
     crashed, chatty = json.loads(process.communicate()[0])
@@ -83,6 +85,7 @@ def test_a_worker_that_hangs_in_c_does_not_outlive_the_command(how):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_run_leaves_no_worker_and_loses_no_cell(how):
     line = "run --agent homing:pause=0,pause=1000 --attack gaussian --jobs 2"
     process = spawn(line)
@@ -93,6 +96,7 @@ def test_run_leaves_no_worker_and_loses_no_cell(how):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_train_carries_on_to_the_same_weights(how):
     line = "train --agent drift:steps=200,pause=0.01,validations=5"
     process = spawn(line)

@@ -90,6 +90,10 @@ class TiltConfig(TrainedConfig):
     lr: float = Field(default=1e-3, gt=0, description="Adam's learning rate")
     epochs: int = Field(default=2, ge=1, le=1_000, description="passes over each batch")
 
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().defaults(task, given) | {"norm": "l2", "per": "episode"}
+
 
 class RsConfig(TrainedConfig):
     updates: ClassVar[Mapping[str, int]] = {"low": 3, "standard": 6, "high": 30}
@@ -159,7 +163,7 @@ def register_attacks() -> list[AttackPlugin]:
             name="tilt",
             summary="Spends an episode's budget against a smoothed victim, learning from that victim's own noise",
             config=TiltConfig,
-            needs=["vector-observations"],
+            needs=["vector-observations", "smoothing"],
             threat=adaptive_threat,
             factory=f"{__name__}.tilt:Tilt",
             trainer=_trainer("tilt:TiltLearner", 2, from_offset=True),
