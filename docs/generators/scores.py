@@ -9,6 +9,7 @@ from robustbench_rl.leaderboard import certified
 from robustbench_rl.leaderboard.ranking import standings
 from robustbench_rl.leaderboard.tables import digits, number
 from robustbench_rl.results.rounding import rounded_down
+from robustbench_rl.results.table import brief
 
 HOPPER = "hopper-medium-replay"
 REPLAY = [HOPPER, "walker2d-medium-replay", "halfcheetah-medium-replay"]
@@ -163,13 +164,14 @@ def _victim(result):
 
 
 def auto_scores():
-    yield ["Victim", "ε", "Clean", "`auto`", "Winner", "CPU minutes to find it"]
+    """For the one training seed that was attacked."""
+    yield ["Victim", "ε", "Clean", "`auto`", "Winner"]
     for board, result in _auto_cells():
-        scores = (estimate(board.task, result.agent, result.defense, attack) for attack in ("none", result.attack))
-        found = result.provenance.attacker
-        winner = found.winner.partition(":")[0]
-        cells = [shown(each, 2 if abs(result.mean) < 1 else 1) for each in scores]
-        yield [_victim(result), f"{result.threat.eps:g}", *cells, f"`{winner}`", f"{found.seconds / 60:.0f}"]
+        same = (each for _, each in board.results if each.victim_identity == result.victim_identity)
+        clean = next(each for each in same if (each.kind, each.attack) == ("run", "none"))
+        winner = result.provenance.attacker.winner.partition(":")[0]
+        scores = (brief(each).removesuffix(" !") for each in (clean, result))
+        yield [_victim(result), f"{result.threat.eps:g}", *scores, f"`{winner}`"]
 
 
 def auto_members():
