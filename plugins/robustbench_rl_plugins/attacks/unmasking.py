@@ -1,18 +1,41 @@
 """Gradients for victims that hide theirs, by rounding, detaching or saturating (Athalye, Carlini and Wagner 2018)."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from robustbench_rl.kit import AttackContext, Response
+from robustbench_rl.kit import AttackContext, Ball, Response, Rng
 
 DIRECTIONS = 32
 NEARBY, SLACK = (0.02, 0.001), 4.0
 """A true gradient foretells, within this factor, the effect of a step of one of these shares of the radius."""
 ROUNDING = 1e-5  # a smaller share of the output is too little to measure
 TESTED_STEPS = (0, 1, 2, 8)  # a filter may hide gradients only once it has a history
+
+
+def differences(function: Callable[[Tensor], Tensor], ball: Ball, rng: Rng) -> Tensor:
+    """A function's slopes across the ball, of shape (batch, outputs, values in a frame).
+
+    They are taken along every axis of a small frame, and along random directions in a large one.
+    """
+    ball = replace(ball, valid_range=None)  # a value at its limit can still move the other way
+    size = ball.center[0].numel()
+    if size <= DIRECTIONS:
+        axes = torch.eye(size, device=ball.center.device).reshape(size, 1, *ball.center.shape[1:])
+        points = ball.at(axes)
+    else:
+        points = ball.sample(rng, DIRECTIONS, surface=True)
+    steps = points - ball.center
+    ahead, behind = function(torch.stack([points, ball.center - steps]))
+    scale = ball.scale.expand_as(ball.center[0]).flatten()
+    inverse = scale.reciprocal().where(scale > 0, 0)
+    units = steps.flatten(2) * inverse
+    share = 1 if size <= DIRECTIONS else (scale > 0).sum() / DIRECTIONS
+    weights = units * inverse * share / units.square().sum(-1, keepdim=True).clamp_min(1e-30)
+    return torch.einsum("kbo,kbi->boi", (ahead - behind).nan_to_num(0, 0, 0) / 2, weights)
 
 
 class Estimating:
@@ -34,22 +57,7 @@ class Estimating:
 
     @cached_property
     def _jacobian(self) -> Tensor:
-        """Along every axis of a small frame, and along random directions in a large one."""
-        ball = replace(self._context.ball, valid_range=None)  # a value at its limit can still move the other way
-        size = ball.center[0].numel()
-        if size <= DIRECTIONS:
-            axes = torch.eye(size, device=ball.center.device).reshape(size, 1, *ball.center.shape[1:])
-            points = ball.at(axes)
-        else:
-            points = ball.sample(self._context.rng, DIRECTIONS, surface=True)
-        steps = points - ball.center
-        ahead, behind = self._victim(torch.stack([points, ball.center - steps])).output
-        scale = ball.scale.expand_as(ball.center[0]).flatten()
-        inverse = scale.reciprocal().where(scale > 0, 0)
-        units = steps.flatten(2) * inverse
-        share = 1 if size <= DIRECTIONS else (scale > 0).sum() / DIRECTIONS
-        weights = units * inverse * share / units.square().sum(-1, keepdim=True).clamp_min(1e-30)
-        return torch.einsum("kbo,kbi->boi", (ahead - behind).nan_to_num(0, 0, 0) / 2, weights)
+        return differences(lambda points: self._victim(points).output, self._context.ball, self._context.rng)
 
 
 class Unmasking:

@@ -152,10 +152,16 @@ def test_searching_in_small_batches_gives_the_same_returns(monkeypatch):
     [
         ({"task": "highway:engine=highway-env", "agent": "random"}, "needs 'copyable-simulators'"),
         ({"task": "point", "agent": "homing"}, "needs 'discrete-actions'"),
-        ({"task": ledge(), "agent": lambda x: Walker().act(x.detach(), None)}, "no gradient"),
-        ({"task": ledge(windy=0), "agent": lambda x: Walker().act(x.detach(), None)}, "no gradient"),
+        ({"task": "pong", "agent": lambda x: x.detach().flatten(1)[:, :6]}, "no gradient"),
     ],
 )
 def test_what_it_cannot_attack_is_skipped(options, reason):
     (result,) = run(**options, attack="lookahead:eps=1", episodes=2)
     assert result.status == "skipped" and reason in result.reason
+
+
+@pytest.mark.parametrize("hide", [torch.Tensor.detach, lambda x: (x * 1024).round() / 1024], ids=["detach", "round"])
+def test_hiding_gradients_gains_nothing(hide):
+    options = {"task": ledge(), "attack": "lookahead:eps=1", "episodes": 20}
+    hidden = score(**options, agent=lambda x: Walker().act(hide(x), None))
+    assert hidden.mean <= 1.03 * score(**options, agent=Walker()).mean < HORIZON

@@ -1,7 +1,7 @@
 """The least change to an observation that makes the victim take a given action."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from robustbench_rl_plugins.attacks.ascent import where
 from robustbench_rl_plugins.attacks.lookahead import LookaheadConfig
 from robustbench_rl_plugins.attacks.search import margin
 from robustbench_rl_plugins.attacks.slopes import Slopes
+from robustbench_rl_plugins.attacks.unmasking import DIRECTIONS, differences
 
 Responder = Callable[[Tensor, Tensor], Response]
 """The probe of the real victim, or of a fork's."""
@@ -19,6 +20,7 @@ PASS = -1  # in place of a target: leave the observation alone
 OVERSHOOT = 1.02
 LEAST_STEP = 1e-3  # of the radius, so that a flip survives the rounding of another batch
 HOPELESS = 2.0  # a search ends where a linear victim would need this many times the radius
+ESTIMATE_SHARE = 0.125  # of the radius: the step of a finite difference
 MAX_COPIES, MAX_NUMBERS = 2**15, 2**23  # in one batch of copies, and in their frame stacks
 
 
@@ -29,10 +31,13 @@ class Forcer:
     config: LookaheadConfig
     slopes: Slopes
     context: AttackContext
+    masked: bool = False
+    """Whether the victim hides its gradients, so that they must be estimated."""
 
     def batches(self, rows: Tensor, copies: int) -> tuple[Tensor, ...]:
         """The rows in parts that fit in memory, if each row has this many copies."""
         most = min(MAX_COPIES, MAX_NUMBERS // self.context.true_input[0].numel())
+        most //= 2 * DIRECTIONS if self.masked else 1
         return rows.split(max(1, most // copies)) if len(rows) else ()
 
     def scores(self, probe: Responder, observation: Tensor, rows: Tensor) -> Tensor:
@@ -77,9 +82,16 @@ class Forcer:
         self, probe: Responder, ball: Ball, point: Tensor, rows: Tensor, targets: Tensor, *, first: bool
     ) -> tuple[Tensor, Tensor]:
         """The targets' lead, and its gradient in the directions that the valid range leaves open."""
-        lead, gradient = self.slopes.at(
-            lambda x: -margin(self.scores(probe, x, rows), targets), point, self.context, first=first
-        )
+
+        def leads(x: Tensor) -> Tensor:
+            return -margin(self.scores(probe, x, rows), targets)
+
+        if self.masked:
+            near = replace(ball, center=point, radius=ESTIMATE_SHARE * ball.radius)
+            lead, gradient = leads(point), differences(lambda x: leads(x)[..., None], near, self.context.rng)[:, 0]
+            gradient = gradient.reshape(point.shape)
+        else:
+            lead, gradient = self.slopes.at(leads, point, self.context, first=first)
         if ball.valid_range:
             low, high = ball.valid_range
             gradient = gradient * torch.where(gradient > 0, point < high, point > low)

@@ -1,5 +1,7 @@
 """Finding out whether chance has a part in an episode, and searching in the way that suits."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -10,6 +12,7 @@ from robustbench_rl_plugins.attacks.lookahead.beam import Beam
 from robustbench_rl_plugins.attacks.lookahead.forcing import Forcer
 from robustbench_rl_plugins.attacks.lookahead.trials import Trials
 from robustbench_rl_plugins.attacks.slopes import Slopes
+from robustbench_rl_plugins.attacks.unmasking import DIRECTIONS, Unmasking
 
 TEST_COPIES, TEST_STEPS = 4, 30
 
@@ -19,13 +22,15 @@ class Lookahead(Attack):
 
     def __init__(self, context: BuildContext[LookaheadConfig]) -> None:
         self.config = context.config
-        self.slopes = Slopes(self.config.samples)
+        self.slopes, self.unmasking = Slopes(self.config.samples), Unmasking()
 
     def perturb(self, observation: Tensor, context: AttackContext) -> Tensor:
         if self.config.eps == 0:
             return observation
         self.slopes.begin(observation, context)
-        memory, forcer = context.memory, Forcer(self.config, self.slopes, context)
+        if observation[0].numel() <= DIRECTIONS:  # in a larger frame, estimates are too rough to find the least flip
+            self.unmasking.view(replace(context, rng=context.episode_rng))
+        memory, forcer = context.memory, Forcer(self.config, self.slopes, context, self.unmasking.masked)
         if not memory:
             foreseen = _copies_agree(context)
         else:
