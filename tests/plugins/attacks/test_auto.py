@@ -11,10 +11,11 @@ import pytest
 import torch
 
 import robustbench_rl
-from helpers import cli_json, refusal, rng, run, score
+from helpers import cli_json, refusal, rng, run, score, task_of
 from robustbench_rl import kit, plugin, seeds
 from robustbench_rl_plugins.attacks.trained.offset import on_surface
 from robustbench_rl_plugins.attacks.unmasking import Estimating
+from toy_plugins import Points
 
 HORIZON, EPS, PIT = 12, 0.5, 3
 TRAINED = ["offset", "switch", "sa-rl", "pa-ad", "rs"]
@@ -126,12 +127,27 @@ def test_defenses_that_only_hide_gradients_gain_nothing():
         assert score(task=LINE, agent=agent, defense=defense, attack=attack).mean <= plain + 0.05 * HORIZON
 
 
-@pytest.mark.parametrize("name", ["offset", "switch", "sa-rl", "pa-ad", "rs"])
+@pytest.mark.parametrize("name", ["offset", "switch", "sa-rl", "pa-ad"])
 def test_each_member_finds_much_of_the_harm_that_a_corner_does(name):
     """The point settles at minus the error, so a corner of size 0.3 costs about 0.6 a step."""
-    keys = {"sa-rl": "effort=low,start=zero", "rs": "effort=standard"}.get(name, "effort=low")
+    keys = "effort=low" + (",start=zero" if name == "sa-rl" else "")
     clean, attacked = run(agent="homing", attack=["none", f"{name}:eps=0.3,{keys}"])
     assert clean.mean - attacked.mean > 0.4 * 0.6 * 20
+
+
+class Paid(Points):
+    """The victim is paid its first action, wherever it is."""
+
+    def step(self, slots, actions):
+        frames, _, *ends = super().step(slots, 0 * actions)
+        return frames, actions[:, 0].astype(float), *ends
+
+
+def test_rs_learns_which_way_an_action_costs_reward():
+    """The action is minus the frame, so the best attack takes ε from the reward at each of 20 steps."""
+    task = replace(task_of("point"), make_envs=Paid)
+    clean, attacked = run(task=task, agent="homing:gain=1", attack=["none", "rs:eps=0.3,effort=low"])
+    assert clean.mean - attacked.mean > 0.3 * 20 / 2  # noise would take nothing
 
 
 class Remembering(kit.RecurrentPolicy):
