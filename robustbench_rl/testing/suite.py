@@ -45,9 +45,17 @@ def check(component: str | Plugin, *, kind: str | None = None, task: Any = None,
     """
     findings: list[Finding] = []
     with tempfile.TemporaryDirectory() as folder, isolated(CPU):
-        for each_kind in _kinds(component, kind):
-            for subject in _subjects(component, each_kind, task, agent, Path(folder)):
+        kinds, refusals = _kinds(component, kind), []
+        for each_kind in kinds:
+            try:
+                subjects = _subjects(component, each_kind, task, agent, Path(folder))
+            except InputError as error:  # its keys may be meant for another kind of the same name, as with python
+                refusals.append(error)
+                continue
+            for subject in subjects:
                 findings += _run(subject, each_kind, component if isinstance(component, str) else component.name)
+        if len(refusals) == len(kinds):
+            raise refusals[-1]
     return findings
 
 
