@@ -1,9 +1,12 @@
+from typing import ClassVar
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import task_of
-from robustbench_rl import InputError
+from robustbench_rl import InputError, plugin
+from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.specs import parse, spell
 from robustbench_rl.workflow.planning.catalog import Catalog
 
@@ -88,3 +91,18 @@ def test_any_text_parses_or_is_refused(text):
         assert attacks("pgd:" + text)
     except InputError as error:
         assert "\n" not in str(error)
+
+
+def test_the_full_preset_is_refused_unless_a_config_declares_it():
+    class Larger(plugin.TrainConfig):
+        full: ClassVar = {"steps": 7}
+
+    task = task_of("point")
+    assert (
+        Component.resolve(
+            plugin.AgentPlugin(name="x", factory=print, config=Larger), {"preset": "full"}, task
+        ).config.steps
+        == 7
+    )
+    with pytest.raises(plugin.InputError, match="no full preset"):
+        Catalog().agents("drift:preset=full", task)

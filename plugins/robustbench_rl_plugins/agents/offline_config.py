@@ -9,9 +9,6 @@ from robustbench_rl.plugin import AgentPlugin, TrainConfig, Trainer
 
 ADROIT = ("pen", "hammer", "door", "relocate")
 
-FULL = {"steps": 100_000, "validations": 40, "validation_episodes": 20, "hidden": 256, "lr": 5e-4, "tau": 0.01}
-"""What the agents that offer `preset=full` share."""
-
 
 class OfflineConfig(TrainConfig):
     paper: ClassVar[Mapping[str, Any]] = {

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from robustbench_rl.plugin import AgentPlugin, Task, hookimpl
-from robustbench_rl_plugins.agents.offline_config import FULL, CriticConfig, offline_agent
+from robustbench_rl_plugins.agents.offline_config import CriticConfig, offline_agent
 
-# What the compact and full presets need, where that differs from Hopper.
-BY_FAMILY: dict[str | None, dict[str, Any]] = {
+# What the compact preset needs, where that differs from Hopper.
+COMPACT_BY_FAMILY: dict[str | None, dict[str, Any]] = {
     "walker2d": {"weight": 10.0, "pessimism": 1.0},
     "halfcheetah": {"weight": 5.0, "pessimism": 1.0, "n_step": 2, "validation_episodes": 5},
 }
@@ -24,7 +24,6 @@ class CqlConfig(CriticConfig):
         "pessimism": 1.0,
         "standardize": False,
     }
-    full: ClassVar[Mapping[str, Any]] = {**FULL, "actor_lr": 3e-4}
 
     samples: int = Field(default=1, ge=1, le=100, description="actions from each of the penalty's three samplers")
     weight: float = Field(default=1.0, ge=0, description="weight of the conservative penalty")
@@ -34,8 +33,7 @@ class CqlConfig(CriticConfig):
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-        own = {} if given.get("preset") == "paper" else BY_FAMILY.get(task.family, {})
-        return super().defaults(task, given) | own
+        return super().defaults(task, given) or dict(COMPACT_BY_FAMILY.get(task.family, {}))
 
 
 @hookimpl

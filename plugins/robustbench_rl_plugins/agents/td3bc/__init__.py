@@ -1,17 +1,12 @@
 """TD3 with behaviour cloning."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
-
 from pydantic import Field
 
 from robustbench_rl.plugin import AgentPlugin, hookimpl
-from robustbench_rl_plugins.agents.offline_config import FULL, CriticConfig, offline_agent
+from robustbench_rl_plugins.agents.offline_config import CriticConfig, offline_agent
 
 
 class Td3BcConfig(CriticConfig):
-    full: ClassVar[Mapping[str, Any]] = FULL
-
     alpha: float = Field(default=2.5, ge=0, description="weight of the normalised Q against the cloning term")
     noise: float = Field(default=0.2, ge=0, description="std of the noise on the target's action")
     noise_clip: float = Field(default=0.5, ge=0, description="the largest that noise may be")
