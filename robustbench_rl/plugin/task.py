@@ -41,6 +41,8 @@ class Task:
     make_envs: Callable[[int], Envs]
     make_device_envs: Callable[[int, Any], Any] | None = None
     """From a count and a torch device to the same `Envs` in tensors, so that scoring on a GPU stays there."""
+    make_practice_envs: Callable[[int], Envs] | None = None
+    """Quicker environments with the same dynamics, but for rounding. They serve training, and never a score."""
     copyable: bool = False
     """Whether its environments, those in tensors too, are `CopyableEnvs`, so that an attack can look ahead."""
     observation_space: gymnasium.spaces.Box
@@ -121,6 +123,10 @@ class Task:
                 "horizon": env.spec.max_episode_steps,
             }
         return cls(env_id=env_id, **found | fields)
+
+    def practice_envs(self, count: int) -> Envs:
+        """The quickest environments to train in."""
+        return (self.make_practice_envs or self.make_envs)(count)
 
     @property
     def attackable(self) -> NDArray[Any] | None:

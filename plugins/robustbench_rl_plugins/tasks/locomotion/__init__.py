@@ -33,6 +33,7 @@ def grades(family: str) -> dict[str, tuple[Rollouts, ...]]:
 
 def build(family: str, grade: str | None, config: Config) -> Task:
     from robustbench_rl_plugins.tasks.locomotion.envs import Walkers
+    from robustbench_rl_plugins.tasks.locomotion.replica import practice_walkers
 
     quiet_mujoco()
     env_id, low, high = FAMILIES[family]
@@ -48,6 +49,7 @@ def build(family: str, grade: str | None, config: Config) -> Task:
     return Task.from_gymnasium(
         env_id,
         make_envs=partial(Walkers, env_id),
+        make_practice_envs=partial(practice_walkers, env_id),
         dataset=recipe,
         references=References(low=low, high=high, source=source),
         family=family,

@@ -4,9 +4,9 @@ Observations, rewards and terminations are worked out for the whole batch at onc
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium
 import mujoco
@@ -21,7 +21,7 @@ MAX_SPEED = 10.0  # Hopper and Walker2d clip the velocities that they observe
 
 
 @cache
-def _template(env_id: str) -> Any:
+def template(env_id: str) -> Any:
     """Gymnasium's own environment, for its model and its settings."""
     return gymnasium.make(env_id).unwrapped
 
@@ -34,41 +34,73 @@ def _healthy_limits(env: Any) -> Array:
     return limits.T.copy()
 
 
-_idle: defaultdict[str, list[Any]] = defaultdict(list)
+class Physics(Protocol):
+    """Numbered robots."""
+
+    def place(self, slot: int, positions: Array, velocities: Array) -> None: ...
+
+    def advance(self, slots: Array, controls: Array) -> None:
+        """By one step of the environment."""
+
+    def read(self, slots: Array) -> Array:
+        """A new array of positions, then velocities."""
+
+    def close(self) -> None: ...
 
 
-class Walkers:
-    """Closing them keeps their simulators for the next batch."""
+_idle: defaultdict[Any, list[Any]] = defaultdict(list)
 
-    def __init__(self, env_id: str, count: int) -> None:
-        self._env = env = _template(env_id)
-        self._falls = hasattr(env, "_healthy_z_range")
-        self._spare = _idle[env_id]
+
+class MujocoPhysics:
+    """Closing it keeps its simulators for the next batch."""
+
+    def __init__(self, env: Any, count: int) -> None:
+        self._model, self._skip, self._spare = env.model, env.frame_skip, _idle[env]
         self._data = [self._spare.pop() if self._spare else mujoco.MjData(env.model) for _ in range(count)]
         self._controls = [data.ctrl for data in self._data]
         self._views = [(data.qpos, data.qvel) for data in self._data]
-        self._x = np.zeros(count)
+
+    def place(self, slot: int, positions: Array, velocities: Array) -> None:
+        data = self._data[slot]
+        mujoco.mj_resetData(self._model, data)
+        data.qpos, data.qvel = positions, velocities
+        mujoco.mj_forward(self._model, data)
+
+    def advance(self, slots: Array, controls: Array) -> None:
+        places = slots.tolist()
+        for slot, control in zip(places, controls, strict=True):
+            self._controls[slot][:] = control
+        data = [self._data[slot] for slot in places]
+        step_each(partial(mujoco.mj_step, self._model), data, [self._skip] * len(data))
+
+    def read(self, slots: Array) -> Array:
+        return np.concatenate([view for slot in slots.tolist() for view in self._views[slot]]).reshape(len(slots), -1)
+
+    def close(self) -> None:
+        self._spare += self._data
+        self._data = []
+
+
+class Walkers:
+    def __init__(self, env_id: str, count: int, physics: Callable[[Any, int], Physics] = MujocoPhysics) -> None:
+        self._env = env = template(env_id)
+        self._falls = hasattr(env, "_healthy_z_range")
+        self._physics, self._x = physics(env, count), np.zeros(count)
         if self._falls:
             self._low, self._high = _healthy_limits(env)
 
     def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
         env, scale = self._env, self._env._reset_noise_scale
         for slot, seed in zip(slots, seeds, strict=True):
-            rng, data, size = np.random.default_rng(seed), self._data[slot], env.model.nv
-            mujoco.mj_resetData(env.model, data)
-            data.qpos = env.init_qpos + rng.uniform(-scale, scale, env.model.nq)
+            rng, size = np.random.default_rng(seed), env.model.nv
+            positions = env.init_qpos + rng.uniform(-scale, scale, env.model.nq)
             noise = rng.uniform(-scale, scale, size) if self._falls else scale * rng.standard_normal(size)
-            data.qvel = env.init_qvel + noise
-            mujoco.mj_forward(env.model, data)
+            self._physics.place(slot, positions, env.init_qvel + noise)
         return self._observe(self._read(slots))
 
     def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
         env, before = self._env, self._x[slots]
-        places = slots.tolist()
-        for slot, control in zip(places, actions.astype(np.float64), strict=True):
-            self._controls[slot][:] = control
-        data = [self._data[slot] for slot in places]
-        step_each(partial(mujoco.mj_step, env.model), data, [env.frame_skip] * len(data))
+        self._physics.advance(slots, actions.astype(np.float64))
         states = self._read(slots)
         reward = env._forward_reward_weight * ((states[:, 0] - before) / env.dt)
         fallen = np.zeros(len(slots), bool)
@@ -79,12 +111,10 @@ class Walkers:
         return self._observe(states), reward, fallen, np.zeros_like(fallen)
 
     def close(self) -> None:
-        self._spare += self._data
-        self._data = []
+        self._physics.close()
 
     def _read(self, slots: Array) -> Array:
-        """Positions, then velocities."""
-        states = np.concatenate([view for slot in slots.tolist() for view in self._views[slot]]).reshape(len(slots), -1)
+        states = self._physics.read(slots)
         self._x[slots] = states[:, 0]
         return states
 
