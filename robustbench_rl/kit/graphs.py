@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from robustbench_rl.kit.compiled import Compiled
+
 WARMUP_CALLS = 3
 MAX_GRAPHS = 64
 SWITCH = "ROBUSTBENCH_RL_EAGER"
@@ -32,13 +34,13 @@ class Graphed:
     """
 
     def __init__(self, function: Callable[..., Any], device: torch.device) -> None:
-        self._function = function
+        self._function, self._compiled = function, Compiled(function) if device.type == "cpu" else function
         self._eager = device.type != "cuda" or bool(os.environ.get(SWITCH))
         self._known: dict[tuple[Any, ...], int | _Captured] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         if self._eager:
-            return self._function(*arguments)
+            return self._compiled(*arguments)
         leaves = _leaves(arguments)
         if any(isinstance(x, Tensor) and x.requires_grad for x in leaves):
             return self._function(*arguments)
