@@ -15,11 +15,13 @@ from robustbench_rl.results.schema import Result
 from robustbench_rl.results.store import read_all
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.building.leftovers import make_room
+from robustbench_rl.workflow.execution.climbing import climb
 from robustbench_rl.workflow.execution.resources import Resources
 from robustbench_rl.workflow.execution.runner import Runner
 from robustbench_rl.workflow.planning import grid, recipes
 from robustbench_rl.workflow.planning.attackers import is_fitted
 from robustbench_rl.workflow.planning.catalog import Catalog, only
+from robustbench_rl.workflow.planning.cells import Cell
 from robustbench_rl.workflow.planning.certifying import Question, Sample, unattacked
 from robustbench_rl.workflow.planning.fingerprints import fingerprint
 from robustbench_rl.workflow.planning.grid import Grid
@@ -71,6 +73,7 @@ def run(
     quiet: bool = False,
     rerun: bool = False,
     video: bool = False,
+    track: str | None = None,
 ) -> list[Any]:
     """Score every combination of task, agent, defense and attack, and return a `Result` for each.
 
@@ -79,24 +82,31 @@ def run(
     A cell that cannot be scored has a `status` and a `reason`; bad input raises `InputError`.
     With `rerun`, every cell is scored afresh, and replaces its stored result if it succeeds. Weights are kept.
     With `video`, each result gets a `.webp` beside it: its worst episode, next to the same start unattacked.
+    With a `track`, its cells are scored, and `attack` adds to them. A ladder ends where its victim is at the floor.
     With `dry_run`, nothing is run or written, and each cell is a dict whose `action` says what would happen.
     """
     reporter = _reporter(quiet)
     resources = Resources.of(device=device, jobs=jobs, train=train, cluster=cluster)
     components = {"task": task, "agent": agent, "defense": defense, "attack": attack}
-    asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol, baseline=baseline)
-    cells = grid.cells(_grids(asked, suite))
-    runner = Runner(Plan.of(cells), _path(out), resources, reporter, trace, rerun=rerun)
-    if not video:
-        return runner.preview() if dry_run else ResultList(runner.run())
-    from robustbench_rl.workflow.execution import filming
+    asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol, baseline=baseline, track=track)
+    grids = _grids(asked, suite)
+    if any(each.track == "certified" for each in grids):
+        if trace or video or not all(each.track == "certified" for each in grids):
+            raise InputError("the certified track is run alone, with no trace or video")
+        return _certify(grids, Question(), _path(out), resources, reporter, rerun=rerun, dry_run=dry_run)
+    cells, for_track = grid.cells(grids), any(each.track for each in grids)
+    if video:
+        from robustbench_rl.workflow.execution import filming
 
-    filming.require_drawable(cells)
-    if dry_run:
-        return runner.preview()
-    results = ResultList(runner.run())
-    filming.film(cells, results, _path(out), resources.jobs, reporter)
-    return results
+        filming.require_drawable(cells)
+
+    def runner_for(needed: list[Cell]) -> Runner:
+        return Runner(Plan.of(needed), _path(out), resources, reporter, trace, rerun=rerun, for_track=for_track)
+
+    found = climb(cells, runner_for, reporter, dry_run=dry_run)
+    if video and not dry_run:
+        filming.film([*found], [*found.values()], _path(out), resources.jobs, reporter)
+    return [*found.values()] if dry_run else ResultList(found.values())
 
 
 def certify(
@@ -126,15 +136,17 @@ def certify(
     min_return: float | None = None,
     max_return: float | None = None,
     column: str | None = None,
+    track: str | None = None,
 ) -> list[Any]:
     """Bound each smoothed victim's return under every attack within each radius. Return a `Certificate` for each.
 
     The first options are `run`'s. A victim that the theorem does not cover is skipped, with the reason.
+    With `track="certified"`, the radii include those at which that track ranks.
     With `returns` (a file or an array) and the `sigma` at which they were measured, nothing is run or stored.
     """
     question = Question.of(radius=radius, target=target, confidence=confidence, band=band)
     components = {"task": task, "agent": agent, "defense": defense, "attack": attack}
-    asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol)
+    asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol, track=track)
     measured = {"sigma": sigma, "min_return": min_return, "max_return": max_return, "column": column}
     if returns is not None:
         if asked.model_fields_set or suite or dry_run:
@@ -144,8 +156,23 @@ def certify(
         raise InputError(f"{given[0]} describes returns that you measured. A victim's own σ is its defense's sigma key")
     reporter = _reporter(quiet)
     resources = Resources.of(device=device, jobs=jobs, train=train, cluster=cluster)
-    cells = grid.cells(map(unattacked, _grids(asked, suite)), certifying=True)
-    runner = Runner(Plan.of(cells, question), _path(out), resources, reporter, rerun=rerun)
+    return _certify(_grids(asked, suite), question, _path(out), resources, reporter, rerun=rerun, dry_run=dry_run)
+
+
+def _certify(
+    grids: list[Grid],
+    question: Question,
+    out: Path,
+    resources: Resources,
+    reporter: Reporter,
+    *,
+    rerun: bool,
+    dry_run: bool,
+) -> list[Any]:
+    for_track = any(each.track == "certified" for each in grids)
+    cells = grid.cells(map(unattacked, grids), certifying=True)
+    plan = Plan.of(cells, question.model_copy(update={"for_track": for_track}))
+    runner = Runner(plan, out, resources, reporter, rerun=rerun, for_track=for_track)
     return runner.preview() if dry_run else ResultList(runner.run())
 
 
@@ -262,24 +289,33 @@ def report(
     view: str | Sequence[str] | None = None,
     published: bool = False,
     attack: str | Sequence[str] | None = None,
+    track: str | None = None,
 ) -> str | bytes:
     """The leaderboard's tables as text, or its curves as the bytes of a PDF, SVG or PNG. With `output`, also a file.
 
     With no place given, it reads `results` or, if there is no such folder, the published results.
     With `attack`, all tasks share one table, whose columns are the clean score, those attacks and the worst of them.
+    With `track`, each board is ranked on `noise`, `adversary`, `certified` or `standard`.
     """
     from robustbench_rl.leaderboard.report import ReportRequest
 
     file = None if output is None else _path(output)
-    request = ReportRequest(format, file, _several(task), protocol, _several(view), _several(attack))
+    request = ReportRequest(format, file, _several(task), protocol, _several(view), _several(attack), track)
     return request.fulfil([*map(_path, places)], published, Reporter().warn)
 
 
-def submit(*places: Location, to: Location = "leaderboards", dry_run: bool = False) -> "Submission":
-    """Check results for completeness and protocol, and file them all under `to`. Any problem raises `InputError`."""
+def submit(
+    *places: Location, to: Location = "leaderboards", dry_run: bool = False, track: str | None = None
+) -> "Submission":
+    """Check results for completeness and protocol, and file them all under `to`. Any problem raises `InputError`.
+
+    Each entry must be complete on `track`, which by default is `standard`.
+    """
     from robustbench_rl.workflow.publishing import submission
 
-    return submission.submit([*map(_path, places or ["results"])], _path(to), dry_run=dry_run)
+    return submission.submit(
+        [*map(_path, places or ["results"])], _path(to), dry_run=dry_run, track=Grid.of(track=track).track
+    )
 
 
 def verify(

@@ -119,8 +119,8 @@ def clustered(values: Sequence[float], labels: Sequence[Hashable]) -> Estimate:
     return Estimate([mean + weight * sum(values[i] - mean for i in group) for group in groups])
 
 
-def margins(estimates: Sequence[Estimate]) -> NDArray[np.float64]:
-    """For every two estimates, half of the 95% interval of their difference: paired if they pair, else Welch's."""
+def margins(estimates: Sequence[Estimate], level: float = LEVEL) -> NDArray[np.float64]:
+    """For every two estimates, half of the interval of their difference: paired if they pair, else Welch's."""
     import numpy as np
 
     variance = np.array([each.error for each in estimates]) ** 2
@@ -136,7 +136,7 @@ def margins(estimates: Sequence[Estimate]) -> NDArray[np.float64]:
         joint[block] = values.shape[1] - 1
     table = np.zeros(joint.max() + 1)
     for each in np.flatnonzero(np.bincount(joint.ravel())):
-        table[each] = critical(int(each))
+        table[each] = critical(int(each), level)
     return np.nan_to_num(table[joint] * np.sqrt(total), nan=np.inf, posinf=np.inf)
 
 

@@ -24,6 +24,9 @@ Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where networ
 Jobs = Annotated[int | None, typer.Option(metavar="N", help="Cores to use. Default: all.")]
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run the work on.")]
 NoTrain = Annotated[bool, typer.Option("--no-train", help="Refuse to train missing weights.")]
+Track = Annotated[
+    str | None, typer.Option(metavar="NAME", help="noise, adversary, certified or standard, which is the default.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import robustbench_rl
-from robustbench_rl.cli.common import BAD_INPUT, FAILED, Cluster, Device, Jobs, Json, print_json, working
+from robustbench_rl.cli.common import BAD_INPUT, FAILED, Cluster, Device, Jobs, Json, Track, print_json, working
 from robustbench_rl.errors import InputError, printable
 
 
@@ -35,6 +35,7 @@ def report(
     attack: Annotated[
         list[str] | None, typer.Option(metavar="SPEC", help="Repeatable: the columns of one table for all tasks.")
     ] = None,
+    track: Track = None,
 ) -> None:
     """Write the leaderboard's tables, or draw its curves."""
     with working():
@@ -47,6 +48,7 @@ def report(
             view=view,
             published=published,
             attack=attack,
+            track=track,
         )
         if not output and isinstance(made, bytes) and sys.__stdout__ and sys.__stdout__.isatty():
             raise InputError(f"a {kind} cannot be shown here. Name a file with --output")
@@ -72,11 +74,12 @@ def submit(
     places: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The results to submit.")],
     to: Annotated[Path, typer.Option(metavar="DIR", help="A clone's leaderboards folder.")] = Path("leaderboards"),
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check them, and file nothing.")] = False,
+    track: Track = None,
     as_json: Json = False,
 ) -> None:
     """Check results for completeness and protocol, and file them for a pull request."""
     with working():
-        done = robustbench_rl.submit(*places, to=to, dry_run=dry_run)
+        done = robustbench_rl.submit(*places, to=to, dry_run=dry_run, track=track)
     if as_json:
         print_json(vars(done))
         return

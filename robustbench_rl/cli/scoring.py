@@ -1,7 +1,8 @@
 """`run` and `certify`."""
 
+import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,7 @@ from robustbench_rl.cli.common import (
     Json,
     NoTrain,
     Tasks,
+    Track,
     print_json,
     print_rich,
     specs,
@@ -38,6 +40,7 @@ def run(
     agent: Agents = None,
     defense: Defenses = None,
     attack: Annotated[list[str] | None, specs("attack", "Default: the task's standard attacks.")] = None,
+    track: Track = None,
     suite: Suite = None,
     episodes: Episodes = None,
     seed: Seed = None,
@@ -65,6 +68,7 @@ def run(
             agent=agent or None,
             defense=defense or None,
             attack=attack or None,
+            track=track,
             suite=suite,
             episodes=episodes,
             seed=seed,
@@ -80,12 +84,7 @@ def run(
             cluster=cluster,
             out=out,
         )
-    from robustbench_rl.progress import Reporter
-    from robustbench_rl.results.store import ResultStore
-    from robustbench_rl.results.table import tables
-
-    store = ResultStore(out.expanduser(), Reporter().warn)
-    _show(cells, lambda: tables(cells, store.certificates(cells)), dry_run, as_json, out)
+    _show(cells, track, dry_run, as_json, out)
 
 
 def certify(
@@ -96,6 +95,7 @@ def certify(
     target: Annotated[float | None, typer.Option(metavar="RETURN", help="Also find this return's radius.")] = None,
     confidence: Annotated[float, typer.Option(metavar="P", help="That all the bounds hold together.")] = 0.95,
     band: Annotated[str, typer.Option(metavar="order|dkw|clopper-pearson", help="Choose before you look.")] = "order",
+    track: Annotated[str | None, typer.Option(metavar="certified", help="Add its radii, and rank.")] = None,
     suite: Suite = None,
     episodes: Episodes = None,
     seed: Seed = None,
@@ -128,6 +128,7 @@ def certify(
             agent=agent or None,
             defense=defense or None,
             attack=attack or None,
+            track=track,
             suite=suite,
             episodes=episodes,
             seed=seed,
@@ -149,29 +150,46 @@ def certify(
             max_return=max_return,
             column=column,
         )
-    from robustbench_rl.results.certificate_table import certificate_tables
-
-    _show(cells, lambda: certificate_tables(cells), dry_run, as_json, None if returns else out)
+    _show(cells, track, dry_run, as_json, None if returns else out)
 
 
-def _show(cells: list[Any], table: Callable[[], Iterable[Any]], dry_run: bool, as_json: bool, out: Path | None) -> None:
+def _show(cells: list[Any], track: str | None, dry_run: bool, as_json: bool, out: Path | None) -> None:
     """Print the cells, and exit with the status that they call for."""
     if as_json:
         print_json(cells if dry_run else [cell.model_dump(mode="json") for cell in cells])
     else:
-        print_rich(_preview(cells) if dry_run else table())
+        print_rich(_preview(cells) if dry_run else _tables(cells, track, out))
     if dry_run:
         skipped = [cell["reason"] for cell in cells if cell["action"] == "skip"]
     else:
         skipped = [cell.reason for cell in cells if cell.status == "skipped"]
         if out:
-            typer.echo(f"\nResults are in {out.expanduser().resolve()}", err=as_json)
+            folder = out.expanduser().resolve()
+            typer.echo(f"\nResults are in {folder}", err=as_json)
+            typer.echo(f"To browse them: {shlex.join(['robustbench-rl', 'app', str(folder)])}", err=as_json)
         if failed := [cell.reason for cell in cells if cell.status == "failed"]:
             typer.echo(f"Error: {len(failed)} of {len(cells)} cells failed. The first: {failed[0]}", err=True)
             raise typer.Exit(FAILED)
     if len(skipped) == len(cells):
         typer.echo(f"Error: nothing could run: {skipped[0]}", err=True)
         raise typer.Exit(BAD_INPUT)
+
+
+def _tables(cells: list[Any], track: str | None, out: Path | None) -> Iterator[Any]:
+    from robustbench_rl.progress import Reporter
+    from robustbench_rl.results.certificate_table import certificate_tables
+    from robustbench_rl.results.store import ResultStore
+    from robustbench_rl.results.table import tables
+
+    warn = Reporter().warn
+    if out and cells[0].kind == "run":
+        yield from tables(cells, ResultStore(out.expanduser(), warn).certificates(cells))
+    else:
+        yield from certificate_tables(cells)
+    if out and track:
+        from robustbench_rl.leaderboard.tracks.places import places
+
+        yield from places(cells, track.strip().lower(), out.expanduser(), warn)
 
 
 def _preview(cells: list[dict[str, Any]]) -> Iterator[str]:

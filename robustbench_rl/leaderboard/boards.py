@@ -12,8 +12,9 @@ from robustbench_rl.leaderboard.pooling import Sourced, pooled
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.doubts import Doubt, doubts
 from robustbench_rl.results.identity import TASK_FILES
+from robustbench_rl.results.limits import ENOUGH_EPISODES, unrecorded_lists
 from robustbench_rl.results.naming import with_labels_shared
-from robustbench_rl.results.schema import Result
+from robustbench_rl.results.schema import Result, TrackLists
 
 # Gymnasium versions its environments by their ids, so these do not change what a task is.
 GENERAL_LIBRARIES = frozenset({"robustbench-rl", "python", "torch", "numpy", "gymnasium"})
@@ -62,6 +63,25 @@ class Board:
     @cached_property
     def entries(self) -> list[Entry]:
         return pooled(self.results, self._column)
+
+    @cached_property
+    def lists(self) -> TrackLists:
+        """The tracks' cells, as the newest result has them. Published results have the say, so that no rank moves."""
+        recorded = [(not source, r.provenance.created, r.provenance.tracks) for source, r in self.results]
+        newest = max((each for each in recorded if each[2]), key=lambda each: each[:2], default=None)
+        return newest[2] if newest and newest[2] else unrecorded_lists(self.example)
+
+    def is_short(self, results: Sequence[Result]) -> bool:
+        """Whether any of these has too few episodes to be trusted."""
+        return any(result.episodes < min(ENOUGH_EPISODES, self.lists.episodes) for result in results if result.returns)
+
+    def is_outside(self, entry: Entry) -> bool:
+        """Whether it is the user's own beside published ones, or is self-reported."""
+        return id(entry.example) in self._outside
+
+    @cached_property
+    def _outside(self) -> set[int]:
+        return {id(result) for source, result in self.results if source}
 
     @cached_property
     def doubts(self) -> dict[int, list[Doubt]]:

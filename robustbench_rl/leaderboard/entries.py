@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 
@@ -66,7 +66,7 @@ class Entry:
         return f"{self.agent} + {self.defense}" + (f" ({self.note})" if self.note else "")
 
     @cached_property
-    def _results(self) -> list[Result]:
+    def results(self) -> list[Result]:
         """One or more of each replicate's."""
         runs = [found[0] for each in self.victims for found in each.runs.values()]
         return [*runs, *(certificate for each in self.victims for certificate in each.certificates)]
@@ -74,7 +74,7 @@ class Entry:
     @cached_property
     def specs(self) -> list[tuple[str, str]]:
         """Of its agent and defense, without training seeds. Only a label pools several."""
-        results = self._results if self.example.labels else []
+        results = self.results if self.example.labels else []
         return sorted({(without(r.agent, "seed"), without(r.defense, "seed")) for r in [self.example, *results]})
 
     @cached_property
@@ -90,9 +90,7 @@ class Entry:
 
     @cached_property
     def blind(self) -> bool:
-        return all(
-            result.provenance.blind for result in [self.example, *(self._results if self.example.labels else [])]
-        )
+        return all(result.provenance.blind for result in [self.example, *(self.results if self.example.labels else [])])
 
     @cached_property
     def attacked(self) -> list[Replicate]:
@@ -127,12 +125,9 @@ class Entry:
         found = [victim.scored(column) for victim in self.attacked]
         if found and all(found):
             results = [result for runs in found for result in runs]
-            samples = [_in_unit(runs) for runs in found]
-            limits = score_limits(results[0]).holding([fmean(sample) for sample in samples])
-            if len(found) > 1:
-                means = [fmean(sample) for sample in samples]
-                return Score(results, Estimate(means, limits=limits, sources=self._sources(means, samples)))
-            return Score(results, Estimate(samples[0], tuple((run.seed, run.episodes) for run in results), limits))
+            limits = score_limits(results[0])
+            seeds = [Estimate(in_unit(runs), tuple((r.seed, r.episodes) for r in runs), limits) for runs in found]
+            return Score(results, self.pooled(seeds))
         lacking = [victim for victim, runs in zip(self.attacked, found, strict=True) if not runs]
         gaps = [result for victim in lacking for result in victim.runs.get(column, ())]
         if not gaps and self.blind:
@@ -144,7 +139,19 @@ class Entry:
         gap = min(gaps, key=lambda result: result.waived)
         return Score(gaps, reason=f"{gap.status}: {gap.reason}", waived=gap.waived and not any(found))
 
-    def _sources(self, means: list[float], samples: list[list[float]]) -> list[Estimate]:
+    def only(self, victims: list[Replicate]) -> "Entry":
+        """The same over some of its training seeds."""
+        return self if victims == self.victims else replace(self, victims=victims, _cells={})
+
+    def pooled(self, seeds: Sequence[Estimate]) -> Estimate:
+        """From each replicate's estimate over episodes."""
+        means = [each.mean for each in seeds]
+        limits = seeds[0].limits.holding(means)
+        if len(seeds) == 1:
+            return seeds[0] if limits == seeds[0].limits else replace(seeds[0], limits=limits)
+        return Estimate(means, limits=limits, sources=self._sources(means, [each.values for each in seeds]))
+
+    def _sources(self, means: list[float], samples: list[Sequence[float]]) -> list[Estimate]:
         """Where weights are shared, each part's seeds are one source of chance, and the episodes are another."""
         if not self.shares_weights:
             return []
@@ -169,7 +176,7 @@ class Entry:
         )
 
 
-def _in_unit(results: Iterable[Result]) -> list[float]:
+def in_unit(results: Iterable[Result]) -> list[float]:
     values: list[float] = []
     for result in results:
         if references := result.provenance.references:

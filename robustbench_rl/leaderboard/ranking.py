@@ -1,5 +1,7 @@
-"""The one ranking: a board's entries, by their worst case."""
+"""Ranks, the bar that blind agents set, and a board's entries by their worst case."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from statistics import fmean
@@ -13,6 +15,7 @@ from robustbench_rl.leaderboard.vouching import SELF_REPORTED
 from robustbench_rl.results.worst_case import worst_case
 
 NOT_LEARNED = "does-not-beat-baselines"
+SHORT_RUN = "short-run"
 WAIVER = "waiver"
 
 
@@ -33,25 +36,49 @@ class Standing:
 @lru_cache(maxsize=64)
 def standings(board: Board) -> list[Standing]:
     """Best first, and then the unranked. Equal worst cases share a rank."""
-    found = [_standing(board, entry) for entry in board.entries if entry.attacked]
-    ranked = sorted((each for each in found if each.worst), key=lambda each: -_mean(each.worst))
-    for place, each in enumerate(ranked):
-        tied = place and _mean(each.worst) == _mean(ranked[place - 1].worst)
-        each.rank = ranked[place - 1].rank if tied else place + 1
-    if len(ranked) > 1:
-        close = within_noise([each.worst for each in ranked if each.worst])
+    found = [standing_of(board, entry) for entry in board.entries if entry.attacked]
+    for each in found:
+        if each.clean and not each.entry.blind and fails_baselines(board, each.entry, each.clean):
+            each.flags.append(NOT_LEARNED)
+        if board.is_outside(each.entry) and any(board.is_short(each.entry.cell(a).results) for a in board.standard):
+            each.flags.append(SHORT_RUN)
+    scored = sorted((each for each in found if each.worst), key=lambda each: -_mean(each.worst))
+    ranked = [each for each in scored if SHORT_RUN not in each.flags] or scored
+    for each, (rank, peers) in zip(ranked, ranks_and_peers([s.worst for s in ranked if s.worst]), strict=True):
+        each.rank, each.peers = rank, peers
+    return ranked + [each for each in scored if not each.rank] + [each for each in found if not each.worst]
+
+
+def ranks_and_peers(scores: Sequence[Estimate]) -> list[tuple[int, list[tuple[int, int]]]]:
+    """For scores in falling order: each one's rank, and the runs of ranks that are within noise of it."""
+    ranks: list[int] = []
+    for place, each in enumerate(scores):
+        ranks.append(ranks[-1] if place and each.mean == scores[place - 1].mean else place + 1)
+    peers: list[list[tuple[int, int]]] = [[] for _ in scores]
+    if len(scores) > 1:
+        close = within_noise(scores)
         np.fill_diagonal(close, False)
         rows, edges = np.nonzero(np.diff(close, axis=1, prepend=False, append=False))
         for row, start, end in zip(rows[::2].tolist(), edges[::2].tolist(), edges[1::2].tolist(), strict=True):
-            ranked[row].peers.append((ranked[start].rank or 0, ranked[end - 1].rank or 0))
-    if baselines := [
-        each.clean for each in found if each.entry.blind and each.clean and SELF_REPORTED not in each.flags
-    ]:
-        bar = max(baseline.mean + (baseline.margin or 0) for baseline in baselines)
-        for each in found:
-            if each.clean and not each.entry.blind and each.clean.mean - (each.clean.margin or 0) <= bar:
-                each.flags.append(NOT_LEARNED)
-    return ranked + [each for each in found if not each.worst]
+            peers[row].append((ranks[start], ranks[end - 1]))
+    return [*zip(ranks, peers, strict=True)]
+
+
+def fails_baselines(board: Board, entry: Entry, clean: Estimate) -> bool:
+    """Whether a clean interval is not above those of the agents that ignore their observations."""
+    return clean.mean - (clean.margin or 0) <= _bar(board, board.is_outside(entry))
+
+
+@lru_cache(maxsize=128)
+def _bar(board: Board, for_outsider: bool) -> float:
+    """A baseline from outside alters no published verdict."""
+    tops = [-math.inf]
+    for entry in (entry for entry in board.entries if entry.blind):
+        cell = entry.cell(clean_column(board) or "")
+        counts = not board.is_outside(entry) or (for_outsider and not board.is_short(cell.results))
+        if cell.estimate and counts and SELF_REPORTED not in flags(board, cell):
+            tops.append(cell.estimate.mean + (cell.estimate.margin or 0))
+    return max(tops)
 
 
 def flags(board: Board, cell: Score) -> list[str]:
@@ -62,11 +89,12 @@ def flags(board: Board, cell: Score) -> list[str]:
     return sorted({*stored, *worked_out, *unchecked})
 
 
+@lru_cache(maxsize=64)
 def clean_column(board: Board) -> str | None:
     return next((name for name, result in board.columns.items() if result.threat.kind == "none"), None)
 
 
-def _standing(board: Board, entry: Entry) -> Standing:
+def standing_of(board: Board, entry: Entry) -> Standing:
     cells = [entry.cell(attack) for attack in board.standard]
     scored = [cell for cell in cells if cell.estimate]
     clean = next((cell.estimate for cell in scored if cell.results[0].threat.kind == "none"), None)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from robustbench_rl.errors import InputError, hint
 from robustbench_rl.files import atomic, require_writable
-from robustbench_rl.leaderboard import certified, curves, formats, reported, selection, sources, tables
+from robustbench_rl.leaderboard import certified, curves, formats, reported, selection, sources, tables, tracks
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.columns import ChosenColumn, choose_columns
 from robustbench_rl.leaderboard.ranking import standings
@@ -24,12 +24,16 @@ class ReportRequest:
     protocol: str | None
     views: Sequence[str]
     attacks: Sequence[str] = ()
+    track: str | None = None
 
     def fulfil(self, places: Sequence[Path], published: bool, warn: Callable[[str], None]) -> str | bytes:
         by_suffix = {f".{suffix}": kind for kind, suffix in formats.SUFFIXES.items()}
         usual = by_suffix.get(self.output.suffix.lower(), "table") if self.output else "table"
         kind = _choice("format", self.kind or usual, formats.SUFFIXES)
         views = [_choice("view", view, VIEWS) for view in self.views]
+        track = self.track and _choice("track", self.track, tracks.TRACKS)
+        if track and (views or self.attacks):
+            raise InputError("a track has its own columns. Leave out --view and --attack, or leave out --track")
         places = places or sources.default_folders()
         shelf = sources.read(places, sources.published() if published or not places else None)
         for problem in shelf.problems:
@@ -37,7 +41,8 @@ class ReportRequest:
         if not shelf.boards:
             folder = places[0] if places else Path("results")
             raise InputError(f"there is no result in {folder}. Fill it with: {sources.how_to_fill(folder)}")
-        made = report(self._chosen(shelf.boards), kind, views, self.attacks)
+        boards = self._chosen(shelf.boards)
+        made = track_report(boards, kind, track) if track else report(boards, kind, views, self.attacks)
         if self.output:
             if self.output.is_dir():
                 raise InputError(f"{self.output} is a folder. Name a file to write")
@@ -75,21 +80,36 @@ def report(boards: Sequence[Board], kind: str, views: Sequence[str], attacks: Se
         raise InputError("--attack chooses among the scores. Add --view scores, or leave it out")
     columns = choose_columns(boards, attacks) if attacks else None
     if kind in formats.FIGURE_FORMATS:
-        figures = [figure for board in boards for figure in _figures(board, views, columns)]
-        if not figures:
-            raise InputError("there is no curve to draw: that takes an attack with a size, or a certificate")
-        if kind != "pdf" and len(figures) > MAX_PANELS:
-            raise InputError(
-                f"these results make {len(figures)} figures, and one image holds {MAX_PANELS}. "
-                "Choose with --task, --protocol or --view, or take a PDF, which has a page for each"
-            )
-        return formats.draw(figures, kind)
+        return _drawn([figure for board in boards for figure in _figures(board, views, columns)], kind)
     found = [] if columns is None else [*selection.selected(boards, columns)]
     remaining = [view for view in views if columns is None or view != "scores"]
     found += [table for board in boards for table in _tables(board, remaining)]
     if not found:
         raise InputError(f"these results have nothing for the view '{views[0]}'")
     return formats.write(found, kind)
+
+
+def track_report(boards: Sequence[Board], kind: str, track: str) -> str | bytes:
+    if not (found := [each for board in boards if (each := tracks.ranking(board, track)).placings]):
+        raise InputError(f"no result here is on the {track} track. Make some with: robustbench-rl run --track {track}")
+    if kind not in formats.FIGURE_FORMATS:
+        return formats.write([*map(tracks.table, found)], kind)
+    figures = []
+    for each in found:
+        columns = frozenset(rung.name for placing in each.placings for rung in placing.curve)
+        figures += filter(None, [tracks.figure(each)]) if each.x_label else curves.robustness(each.board, columns)
+    return _drawn([figure.fullest(MAX_SERIES) for figure in figures], kind)
+
+
+def _drawn(figures: Sequence[curves.Figure], kind: str) -> bytes:
+    if not figures:
+        raise InputError("there is no curve to draw: that takes an attack with a size, or a certificate")
+    if kind != "pdf" and len(figures) > MAX_PANELS:
+        raise InputError(
+            f"these results make {len(figures)} figures, and one image holds {MAX_PANELS}. "
+            "Choose with --task, --protocol or --view, or take a PDF, which has a page for each"
+        )
+    return formats.draw(figures, kind)
 
 
 def _tables(board: Board, views: Sequence[str]) -> Iterator[tables.Table]:

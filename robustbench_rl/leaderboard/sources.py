@@ -54,7 +54,7 @@ def read(own: Sequence[Path], public: Path | None) -> Shelf:
 def _is_copy(own: Result, filed: Result) -> bool:
     """But for what `submit` changes."""
     made = filed.provenance
-    return own.labelled({}).noting(elsewhere=made.elsewhere, plugins=made.plugins) == filed
+    return own.labelled({}).noting(elsewhere=made.elsewhere, plugins=made.plugins, tracks=made.tracks) == filed
 
 
 def _glance(result: Result) -> tuple[str, float | None]:

@@ -8,7 +8,7 @@ from robustbench_rl.estimates import Estimate
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Figure, Point
 from robustbench_rl.leaderboard.entries import Entry, Score
-from robustbench_rl.leaderboard.ranking import NOT_LEARNED, WAIVER, Standing, flags, standings
+from robustbench_rl.leaderboard.ranking import NOT_LEARNED, SHORT_RUN, WAIVER, Standing, flags, standings
 from robustbench_rl.leaderboard.vouching import SELF_REPORTED
 from robustbench_rl.results.rounding import decimals
 
@@ -24,6 +24,9 @@ MEANINGS = {
     SELF_REPORTED: "its plugin, weights or files are not in this project, and no maintainer has run it again",
     WAIVER: "an attack that needs a critic is waived, so the worst case is over fewer attacks",
     NOT_LEARNED: "its clean interval is not above those of the agents that ignore their observations",
+    SHORT_RUN: "it has too few episodes to be trusted, so it takes no rank from another entry",
+    "seeds-left-out": "some of its training seeds have not been run on this track",
+    "below-baseline": "on this track, it scores less than an agent that ignores its observations",
     "zero-gradients": "most gradients were zero, so the attack may be missing the worst case",
     "non-finite-gradients": "a gradient was NaN or infinite, so the attack may be missing the worst case",
     "random-victim-not-averaged": "the attack took one draw of a random victim, so it may be missing the worst case",
@@ -107,7 +110,7 @@ def leaderboard(board: Board, shown: Sequence[Standing] | None = None) -> Table:
     table = Table(board.title, _caption(board), [*header, "Seeds", "Training", "Flags"])
     shown, places = standings(board) if shown is None else shown, digits(board)
     for each in shown:
-        entry, peers = each.entry, _peers(each)
+        entry, close = each.entry, peers(each.peers)
         unranked = "unranked, because a standard attack has no score"
         cells = [_cell(table, board, entry.cell(attack), places) for attack in board.standard]
         table.rows.append(
@@ -115,7 +118,7 @@ def leaderboard(board: Board, shown: Sequence[Standing] | None = None) -> Table:
                 Item(str(each.rank or "–"), "number"),
                 *names(entry),
                 number(each.worst, places, strong=True) if each.worst else table.gap(unranked),
-                Item(peers, "number"),
+                Item(close, "number"),
                 Item("" if each.average is None else f"{each.average:z.{places}f}", "number"),
                 *cells,
                 Item(seeds(entry), "number"),
@@ -123,8 +126,8 @@ def leaderboard(board: Board, shown: Sequence[Standing] | None = None) -> Table:
                 Item(", ".join(each.flags)),
             ]
         )
-        row = about(board, entry) | {"rank": each.rank, "within_noise_of": peers}
-        table.records.append(row | _record("worst case", each.worst, None if each.worst else unranked, each.flags))
+        row = about(board, entry) | {"rank": each.rank, "within_noise_of": close}
+        table.records.append(row | record("worst case", each.worst, None if each.worst else unranked, each.flags))
         table.records.append(row | {"attack": "average", "value": each.average})
         table.records += [row | _cell_record(board, entry, attack) for attack in board.standard]
     table.notes += flag_notes({flag for each in shown for flag in each.flags})
@@ -204,8 +207,8 @@ def seeds(entry: Entry) -> str:
     return "1*" if len(entry.attacked) == 1 else str(len(entry.attacked))
 
 
-def _peers(standing: Standing) -> str:
-    runs = list(dict.fromkeys(str(low) if low == high else f"{low} to {high}" for low, high in standing.peers))
+def peers(ranks: Sequence[tuple[int, int]]) -> str:
+    runs = list(dict.fromkeys(str(low) if low == high else f"{low} to {high}" for low, high in ranks))
     return ", ".join(runs if len(runs) <= MAX_RUNS else [*runs[:2], "…", runs[-1]])
 
 
@@ -220,7 +223,7 @@ def about(board: Board, entry: Entry) -> dict[str, Any]:
     )
 
 
-def _record(attack: str, estimate: Estimate | None, reason: str | None, doubts: Sequence[str]) -> dict[str, Any]:
+def record(attack: str, estimate: Estimate | None, reason: str | None, doubts: Sequence[str]) -> dict[str, Any]:
     record: dict[str, Any] = {"attack": attack, "value": estimate and estimate.mean, "low": None, "high": None}
     if estimate and (interval := estimate.interval):
         record |= {"low": interval[0], "high": interval[1]}
@@ -233,4 +236,4 @@ def _cell_record(board: Board, entry: Entry, attack: str) -> dict[str, Any]:
 
 def score_record(attack: str, cell: Score, doubts: Sequence[str]) -> dict[str, Any]:
     episodes = sum(result.episodes for result in cell.results) if cell.estimate else None
-    return _record(attack, cell.estimate, cell.reason, doubts) | {"episodes": episodes}
+    return record(attack, cell.estimate, cell.reason, doubts) | {"episodes": episodes}

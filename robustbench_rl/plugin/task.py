@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from robustbench_rl.errors import InputError, hint
@@ -19,7 +21,14 @@ if TYPE_CHECKING:
 _NOISE = ("none", "gaussian:eps=0.1", "uniform:eps=0.1")
 DISCRETE_ATTACKS = (*_NOISE, "pgd:eps=0.1")
 CONTINUOUS_ATTACKS = (*_NOISE, "mad:eps=0.1", "minq:eps=0.1", "pgd:eps=0.05", "pgd:eps=0.1")
+SENSOR_NOISE = ("gaussian:eps=0.05", "gaussian:eps=0.1", "gaussian:eps=0.15", "uniform:eps=0.1")
+MASKS = (1, 3)
+LADDER = (0.00625, 0.0125, 0.025, 0.05, 0.1)
 BRIGHTEST = 255
+
+
+def _scaled(attacks: tuple[str, ...], scale: int) -> tuple[str, ...]:
+    return tuple(re.sub(r"[\d.]+$", lambda eps: f"{float(eps[0]) * scale:g}", attack) for attack in attacks)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +77,17 @@ class Task:
 
     For pixels from 0 to 255, the default's budgets are 255 times as large.
     """
+    noise_attacks: tuple[str, ...] = ()
+    """The `noise` track's. The default is Gaussian and uniform noise and, in a vector, hidden dimensions."""
+    ladder: tuple[float, ...] = ()
+    """The `adversary` track's budgets, rising. An undefended agent should keep most at the first, little at the last.
+
+    The default doubles from 0.00625 to 0.1. It and the default noise grow for pixels as the standard attacks do.
+    """
+    adversary: str = "auto"
+    """The attack that is run at each of those budgets, as a spec without its `eps`."""
+    radii: tuple[float, ...] = ()
+    """The `certified` track's ℓ₂ budgets for an episode. The default is the ladder's."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Values that components may take as their defaults here, such as `norm`, `per` and `sigma`."""
     episodes: int = 20
@@ -91,11 +111,27 @@ class Task:
                 raise InputError(f"{self.env_id} observes an array, which has no keys. Leave the attackable keys out")
             if key not in (keys := self.observation_layout.spaces):
                 raise InputError(f"the observations of {self.env_id} have no key '{key}'. {hint(key, map(str, keys))}")
-        if not self.standard_attacks:
-            attacks: tuple[str, ...] = DISCRETE_ATTACKS if self.discrete else CONTINUOUS_ATTACKS
-            if self._attacks_pixels():
-                attacks = tuple(re.sub(r"[\d.]+$", lambda eps: f"{float(eps[0]) * BRIGHTEST:g}", a) for a in attacks)
-            object.__setattr__(self, "standard_attacks", attacks)
+        scale = BRIGHTEST if self._attacks_pixels() else 1
+        attacks = DISCRETE_ATTACKS if self.discrete else CONTINUOUS_ATTACKS
+        ladder = tuple(map(float, self.ladder)) or tuple(float(f"{eps * scale:g}") for eps in LADDER)
+        filled = {
+            "standard_attacks": self.standard_attacks or _scaled(attacks, scale),
+            "noise_attacks": self.noise_attacks or self._usual_noise(scale),
+            "ladder": ladder,
+            "radii": tuple(map(float, self.radii)) or ladder,
+        }
+        for name, value in filled.items():
+            object.__setattr__(self, name, value)
+        for name, sizes in (("ladder", self.ladder), ("radii", self.radii)):
+            if not all(low < high for low, high in pairwise((0, *sizes, math.inf))):
+                raise InputError(f"the {name} of {self.env_id} must be above zero, finite and rising, not {sizes}")
+
+    def _usual_noise(self, scale: int) -> tuple[str, ...]:
+        *normal, uniform = _scaled(SENSOR_NOISE, scale)
+        shape, chosen = getattr(self.observation_space, "shape", None) or (), self.attackable
+        size = 0 if len(shape) != 1 else shape[0] if chosen is None else int(chosen.sum())
+        masks = sorted({min(dims, size // 2) for dims in MASKS} - {0})  # at least half stays in sight
+        return *normal, f"{uniform},norm=linf", *(f"mask:dims={dims}" for dims in masks)
 
     def _attacks_pixels(self) -> bool:
         space, chosen = self.observation_space, self.attackable

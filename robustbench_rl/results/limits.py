@@ -1,13 +1,18 @@
-"""The lowest and highest returns that a result's task allows. No interval is shown past them."""
+"""What a result's task allows: its lowest and highest returns, its floor, and its tracks."""
 
+import math
 import tomllib
 from functools import cache
 from importlib import resources
 from typing import Any
 
 from robustbench_rl.estimates import Limits
-from robustbench_rl.results.schema import Result
+from robustbench_rl.plugin.task import LADDER, MASKS, SENSOR_NOISE
+from robustbench_rl.results.schema import Result, TrackLists
 
+FLOOR_SHARE = 0.05
+"""A victim is at the floor once it keeps no more than this share of its clean return above the task's lowest."""
+ENOUGH_EPISODES = 20
 _KEYS = ("min_return", "max_return")
 
 
@@ -28,6 +33,24 @@ def score_limits(result: Result) -> Limits:
     if not result.provenance.references:
         return raw
     return Limits(*(None if end is None else result.normalized(end) for end in raw))
+
+
+def floor(clean: float, lowest: float | None) -> float:
+    """There is none for a victim that starts below the task's reference, because it may have far to fall."""
+    return -math.inf if lowest is None or clean < lowest else lowest + FLOOR_SHARE * (clean - lowest)
+
+
+def at_floor(mean: float, example: Result, clean: float) -> bool:
+    """Both are mean returns, on the task of the example."""
+    references = example.provenance.references
+    return mean <= floor(clean, references.low if references else limits(example).low)
+
+
+def unrecorded_lists(result: Result) -> TrackLists:
+    """For a file from before there were tracks, which cannot be on a ladder."""
+    radii = _unrecorded().get(result.task.partition(":")[0], {}).get("radii", LADDER)
+    noise = [*SENSOR_NOISE, *(f"mask:dims={dims}" for dims in MASKS)]
+    return TrackLists(noise=noise, ladder={}, radii=radii, episodes=ENOUGH_EPISODES)
 
 
 @cache

@@ -88,6 +88,17 @@ class PluginUsed(_Part):
         return " ".join(filter(None, [self.package, self.version, self.source and f"from {self.source}"]))
 
 
+class TrackLists(_Part):
+    """The task's tracks when the result was made. They are no part of any identity, and split no board."""
+
+    noise: list[str]
+    ladder: dict[str, float]
+    """The budget of each attack, rising."""
+    radii: list[float] = Field(min_length=1)
+    episodes: int
+    """The task's usual count."""
+
+
 class Provenance(_Part):
     env_id: str
     references: References | None
@@ -95,6 +106,7 @@ class Provenance(_Part):
     max_return: float | None = None
     """The task's bounds on return. Older files lack them, so read them with `results.limits`."""
     standard_attacks: list[str]
+    tracks: TrackLists | None = None
     weights: list[WeightsUsed]
     """The victim's."""
     attacker: AttackerUsed | None = None

@@ -26,6 +26,7 @@ from robustbench_rl.training.checkpoint import History
 from robustbench_rl.workflow.building import build
 from robustbench_rl.workflow.building.arena import Arena
 from robustbench_rl.workflow.building.assets import Assets
+from robustbench_rl.workflow.planning import tracks
 from robustbench_rl.workflow.planning.attackers import is_fitted
 from robustbench_rl.workflow.planning.catalog import Catalog
 from robustbench_rl.workflow.planning.choices import AttackChoice
@@ -212,10 +213,11 @@ def environments(subject: Subject) -> None:
 
 
 def declarations(subject: Subject) -> None:
-    """Make standard_attacks valid specs, the return bounds true of every episode, and the dataset match the spaces."""
+    """Make its attacks valid specs, the return bounds true of every episode, and the dataset match the spaces."""
     task = subject.spec.task.built
     for spec in task.standard_attacks:
         Catalog().attacks(spec, task)
+    tracks.lists(task, Catalog())
     if isinstance(task.dataset, StoredDataset):
         load_checked(task.dataset, task)
     if task.min_return is not None or task.max_return is not None:

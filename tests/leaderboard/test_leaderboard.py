@@ -229,6 +229,6 @@ def test_bad_requests_are_explained():
 
 
 def test_own_results_sit_beside_published_ones_and_a_copy_shows_once():
-    shared = entry("a", *[[1, 2]] * 3)
-    (board,) = sources.read([stored(shared + entry("b", *[[3, 4]] * 3))], stored(shared, "public")).boards
+    shared = entry("a", *[[1, 2] * 10] * 3)
+    (board,) = sources.read([stored(shared + entry("b", *[[3, 4] * 10] * 3))], stored(shared, "public")).boards
     assert [each.entry.label for each in standings(board)] == ["b + none (yours)", "a + none"]

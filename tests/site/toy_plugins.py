@@ -3,6 +3,7 @@
 import ctypes
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -106,6 +107,11 @@ def point(config):
         episodes=8,
         shard_size=4,
     )
+
+
+def steep(config):
+    """Homing all but ignores the first budget, and is lost at the second."""
+    return replace(point(config), ladder=(0.01, 5, 50), adversary="best:members=bias")
 
 
 def sign(config):
@@ -270,6 +276,7 @@ def within(config):
 def register_tasks():
     return [
         plugin.TaskPlugin(name="point", factory=point, config=PointConfig, usual_agent="homing"),
+        plugin.TaskPlugin(name="steep", factory=steep, config=PointConfig, usual_agent="homing"),
         plugin.TaskPlugin(name="sign", factory=sign, usual_agent="threshold"),
     ]
 

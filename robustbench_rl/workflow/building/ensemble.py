@@ -14,13 +14,12 @@ from robustbench_rl.errors import ComponentError, InputError, Unsupported, descr
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.files import Record
 from robustbench_rl.progress import Reporter
+from robustbench_rl.results import limits
 from robustbench_rl.weights.card import MemberScore
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.building.arena import Arena
 from robustbench_rl.workflow.planning.attackers import AttackTraining
 
-FLOOR_SHARE = 0.05
-"""A victim is at the floor once it keeps no more than this share of its clean return above the task's lowest."""
 FINALISTS = 3
 FINAL_EPISODES = 2  # times those of the first stage
 
@@ -136,8 +135,7 @@ class Contest:
             start = time.monotonic()
             clean.stages.append(self._arena.validate(lambda: None, self._episodes))
             clean.seconds = time.monotonic() - start
-        kept = fmean(clean.returns) - low
-        return low + FLOOR_SHARE * kept if kept >= 0 else -math.inf  # below the reference, there may be far to fall
+        return limits.floor(fmean(clean.returns), low)
 
     def _play(self, candidate: _Candidate, stage: int) -> None:
         trial, attack = self._trials[candidate.name], candidate.training.attack

@@ -50,11 +50,12 @@ class Runner:
         trace: bool = False,
         *,
         rerun: bool = False,
+        for_track: bool = False,
     ) -> None:
         self._plan, self._resources, self._reporter, self._trace = plan, resources, reporter, trace
         self._store, self._session, self._device = ResultStore(out, reporter.warn), Session(), resources.device
         self._results: dict[Cell, Result] = {}
-        self._rerun, self._stored = rerun, dict[Cell, Result]()
+        self._rerun, self._for_track, self._stored = rerun, for_track, dict[Cell, Result]()
         self._running: dict[Cell, Tally] = {}
         self._stds: dict[TaskChoice, list[Any]] = {}
         self._plugins = {part.plugin for cell in plan.cells for part in cell.components}
@@ -83,6 +84,10 @@ class Runner:
                 detail = "; ".join(preparations(self._plan, cell)) or None
             rows.append(cell.specs | cell.settings | {"action": action, "reason": detail})
         return rows
+
+    def stored(self, cell: Cell) -> Result | None:
+        """The result that `run` would reuse."""
+        return None if self._rerun or self._plan.obstacle(cell) else self._peek(cell, Records(self._plan))
 
     def run(self) -> list[Result]:
         """One result for each cell, in order. Each is stored as soon as it is finished."""
@@ -211,7 +216,7 @@ class Runner:
             if stored := self._store.reusable(records.identity(cell), records.bounds(cell)):
                 self._stored[cell] = stored
             if stored and self._serves(stored, cell):
-                self._results[cell] = self._stored[cell] = records.restated(cell, stored)
+                self._results[cell] = self._stored[cell] = records.restated(cell, stored, for_track=self._for_track)
                 if self._results[cell] is not stored:
                     self._store.save(self._results[cell])
             else:

@@ -37,6 +37,8 @@ class Cell:
     protocol: Protocol
     seed: int
     episodes: int
+    rung: int = 0
+    """Its place on the ladder of a track, from 1. Any other cell has 0."""
 
     @cached_property
     def specs(self) -> dict[str, Any]:

@@ -23,6 +23,8 @@ class Question(Checked):
     target: float | None = None
     confidence: float = Field(default=0.95, ge=0.5, le=0.999_999)
     band: Annotated[Band, AnyCase] = "order"
+    for_track: bool = False
+    """Whether each task's own radii are asked about too."""
 
     def about(self, sigma: float | None, min_return: float | None, max_return: float | None) -> Bounds:
         if self.target is not None and min_return is not None and self.target <= min_return:
@@ -39,7 +41,8 @@ class Question(Checked):
 
     def about_cell(self, cell: Cell) -> Bounds:
         task = cell.victim.task.built
-        return self.about(cell.victim.sigma, task.min_return, task.max_return)
+        asked = self.model_copy(update={"radius": [*self.radius, *task.radii]}) if self.for_track else self
+        return asked.about(cell.victim.sigma, task.min_return, task.max_return)
 
     def unmet(self, cell: Cell) -> dict[str, str]:
         from robustbench_rl.certification.bands import whole_thresholds
@@ -59,11 +62,13 @@ class Question(Checked):
 
 def unattacked(grid: Grid) -> Grid:
     """The grid whose episodes a certificate is worked out from."""
+    if grid.track not in (None, "certified", "standard"):
+        raise InputError(f"the {grid.track} track has no certificates. Score it with: run --track {grid.track}")
     if grid.protocol != "strict":
         raise InputError("a certificate holds only under the strict protocol: the victim must not know of the attack")
     if any(str(attack).strip().lower() != "none" for attack in grid.attack):
         raise InputError("certify takes no attack: it bounds every attack within each radius, from clean episodes")
-    return grid.model_copy(update={"attack": ["none"], "baseline": False})
+    return grid.model_copy(update={"attack": ["none"], "baseline": False, "track": None})
 
 
 class Sample(Checked):

@@ -1,12 +1,14 @@
 """From what was asked to a list of cells, with the defaults filled in."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from robustbench_rl import seeds
 from robustbench_rl.errors import InputError, describe
+from robustbench_rl.workflow.planning import tracks
 from robustbench_rl.workflow.planning.catalog import NOTHING, Catalog, require_within_limit
 from robustbench_rl.workflow.planning.cells import Cell, CellKey
 from robustbench_rl.workflow.planning.choices import Protocol, TaskChoice
@@ -51,6 +53,8 @@ class Grid(Checked):
     seed: int = Field(default=0, ge=0, lt=seeds.SEED_LIMIT)
     protocol: Annotated[Protocol, AnyCase] = "strict"
     baseline: bool = True
+    track: Annotated[tracks.TrackName, AnyCase] | None = None
+    """With one, `attack` adds to the track's own cells."""
 
 
 def cells(grids: Iterable[Grid], *, certifying: bool = False) -> list[Cell]:
@@ -60,12 +64,13 @@ def cells(grids: Iterable[Grid], *, certifying: bool = False) -> list[Cell]:
     for grid in grids:
         for victim in victims(grid, catalog):
             task = victim.task.built
-            episodes = grid.episodes or (task.certificate_episodes if certifying else task.episodes)
-            for choice in grid.attack or task.standard_attacks:
-                for attack in catalog.attacks(choice, task):
-                    cell = Cell(victim, attack, grid.protocol, grid.seed, episodes)
-                    found[cell.key] = _either(found.get(cell.key, cell), cell)
-                    require_within_limit(len(found))
+            episodes = grid.episodes or (task.certificate_episodes if certifying else tracks.episodes(grid.track, task))
+            own = tracks.attacks(grid.track, task, catalog) if grid.track or not grid.attack else []
+            named = ((attack, 0) for choice in grid.attack for attack in catalog.attacks(choice, task))
+            for attack, rung in chain(own, named):
+                cell = Cell(victim, attack, grid.protocol, grid.seed, episodes, rung)
+                found[cell.key] = _either(found.get(cell.key, cell), cell)
+                require_within_limit(len(found))
     return list(found.values())
 
 
@@ -86,7 +91,7 @@ def victims(grid: Grid, catalog: Catalog) -> Iterator[VictimSpec]:
             if grid.baseline:
                 chains = catalog.defenses(NOTHING, task.built) + chains
             for each in catalog.agents(agent, task.built):
-                yield from (VictimSpec(task, each, chain) for chain in chains)
+                yield from (VictimSpec(task, each, links) for links in chains)
 
 
 def _pairs(grid: Grid, defense: Any, catalog: Catalog) -> Iterator[tuple[TaskChoice, Any]]:

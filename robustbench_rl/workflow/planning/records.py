@@ -14,6 +14,7 @@ from robustbench_rl.results.identity import CellIdentity
 from robustbench_rl.results.schema import AttackerUsed, MeasuredThreat, Provenance, Result, WeightsUsed
 from robustbench_rl.version import versions
 from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow.planning import tracks
 from robustbench_rl.workflow.planning.catalog import Catalog
 from robustbench_rl.workflow.planning.cells import Cell
 from robustbench_rl.workflow.planning.choices import TaskChoice
@@ -32,6 +33,7 @@ class Records:
         self._plan, self._catalog = plan, Catalog()
         self._versions = cache(versions)
         self._standard = cache(lambda task: [*self._standard_attacks(task)])
+        self._lists = cache(lambda task: tracks.lists(task.built, self._catalog))
         self._token = cache(lambda cell: uuid.uuid4().hex)
 
     def identity(self, cell: Cell) -> CellIdentity:
@@ -50,12 +52,13 @@ class Records:
     def other_conditions(self, cell: Cell, stored: Result, device: str | None) -> str | None:
         return other_conditions(stored, self._versions(cell.victim.task.built.libraries), device)
 
-    def restated(self, cell: Cell, stored: Result) -> Result:
-        """With the task's standard attacks as they are today, or the result would stay on a board of its own."""
-        standard = self._standard(cell.victim.task)
-        if stored.provenance.standard_attacks == standard:
+    def restated(self, cell: Cell, stored: Result, *, for_track: bool) -> Result:
+        """With the task's lists of attacks as they are today, or the result would be ranked by older rules."""
+        today: dict[str, Any] = {"standard_attacks": self._standard(cell.victim.task)}
+        today |= {"tracks": self._lists(cell.victim.task)} if for_track else {}
+        if all(getattr(stored.provenance, name) == value for name, value in today.items()):
             return stored
-        return stored.updated(provenance=stored.provenance.model_copy(update={"standard_attacks": standard}))
+        return stored.updated(provenance=stored.provenance.model_copy(update=today))
 
     def bounds(self, cell: Cell) -> Bounds | None:
         return self._plan.question.about_cell(cell) if self._plan.question else None
@@ -76,6 +79,7 @@ class Records:
                 min_return=task.min_return,
                 max_return=task.max_return,
                 standard_attacks=self._standard(cell.victim.task),
+                tracks=self._lists(cell.victim.task),
                 weights=[WeightsUsed.model_validate(_used(each)) for each in self._plan.weights_of(cell).values()],
                 attacker=self._attacker(cell),
                 files=cell.files,

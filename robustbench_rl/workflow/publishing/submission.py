@@ -1,6 +1,6 @@
 """Checking results for the leaderboard, and filing them. No code that a result names is imported."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,17 +8,19 @@ from robustbench_rl.errors import InputError
 from robustbench_rl.estimates import Limits
 from robustbench_rl.files import require_writable
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard.boards import boards
+from robustbench_rl.leaderboard.tracks import TRACKS
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import AttackerUsed, Result, WeightsUsed
 from robustbench_rl.results.store import ResultStore, read_all
 from robustbench_rl.weights.store import Weights
+from robustbench_rl.workflow.planning import tracks
 from robustbench_rl.workflow.planning.attackers import is_fitted
 from robustbench_rl.workflow.planning.catalog import Catalog
 from robustbench_rl.workflow.planning.certifying import Question
 from robustbench_rl.workflow.planning.choices import TaskChoice
 from robustbench_rl.workflow.planning.plan import Plan
 from robustbench_rl.workflow.planning.records import Records
+from robustbench_rl.workflow.publishing.completeness import incomplete
 from robustbench_rl.workflow.publishing.outside import Holdings, may_be_absent, partial_differences
 from robustbench_rl.workflow.publishing.plausibility import implausible, out_of_bounds, usual
 from robustbench_rl.workflow.publishing.recorded import (
@@ -49,7 +51,7 @@ class Submission:
     """How many of them all rest on a plugin, weights or files that the project does not hold."""
 
 
-def submit(places: Sequence[Path], to: Path, *, dry_run: bool) -> Submission:
+def submit(places: Sequence[Path], to: Path, *, dry_run: bool, track: str | None = None) -> Submission:
     """All of the results are filed, or none. A file that is there already is never replaced."""
     problems: list[str] = []
     results = list(read_all(places, problems.append))
@@ -60,7 +62,7 @@ def submit(places: Sequence[Path], to: Path, *, dry_run: bool) -> Submission:
     holdings = Holdings()
     if same_folder:
         problems += [f"{each.label}: {BY_HAND}" for each in results if _is_unfiled(each, holdings)]
-    results = [*map(holdings.as_filed, results)]
+    results = [_with_todays_lists(holdings.as_filed(result), catalog) for result in results]
     existing = results if same_folder else list(read_all([to], problems.append)) if to.is_dir() else []
     taken = {store.path(result.cell_identity, scored=result.status == "ok"): result for result in existing}
     new: dict[Path, Result] = {}
@@ -76,7 +78,7 @@ def submit(places: Sequence[Path], to: Path, *, dry_run: bool) -> Submission:
             new[path] = result
         elif there.returns != result.returns:
             problems.append(f"{result.label}: other scores for this cell are filed as {path}. Leave this one out")
-    problems += _incomplete(results, existing)
+    problems += incomplete(results, existing, [track] if track else [*TRACKS] if same_folder else ["standard"])
     if problems:
         more = [f"and {len(problems) - SHOWN_PROBLEMS:,} more"] if len(problems) > SHOWN_PROBLEMS else []
         raise InputError("\n  ".join(["nothing was filed, because:", *problems[:SHOWN_PROBLEMS], *more]))
@@ -86,6 +88,14 @@ def submit(places: Sequence[Path], to: Path, *, dry_run: bool) -> Submission:
             result.write(path)
     outside = sum(bool(result.provenance.elsewhere) for result in results)
     return Submission(filed=sorted(new), present=len(results) - len(new), self_reported=outside)
+
+
+def _with_todays_lists(result: Result, catalog: Catalog) -> Result:
+    """The newest file says what a board's tracks are, so none may bring lists of its own."""
+    try:
+        return result.noting(tracks=tracks.lists(recorded_task(result, catalog, trust=False).built, catalog))
+    except InputError:
+        return result
 
 
 def _is_unfiled(result: Result, holdings: Holdings) -> bool:
@@ -159,15 +169,3 @@ def _weights_problem(result: Result, plan: Plan, holdings: Holdings | None) -> s
         elif (not holdings or holdings.holds(weights.card.key)) and (problem := false_weights(claimed, weights)):
             return problem
     return None
-
-
-def _incomplete(results: Sequence[Result], existing: Sequence[Result]) -> Iterator[str]:
-    """An entry with any attack's score needs every standard attack's, for each of its training seeds."""
-    submitted = {id(result) for result in results}
-    everything = {id(result): ("", result) for result in [*existing, *results]}
-    for board in boards(everything.values()):
-        for entry in board.entries:
-            if any(id(run) in submitted for each in entry.victims for runs in each.runs.values() for run in runs):
-                for attack in board.standard:
-                    if not ((cell := entry.cell(attack)).estimate or cell.waived):
-                        yield f"{entry.label} on {board.title} lacks the standard attack {attack}: {cell.reason}"

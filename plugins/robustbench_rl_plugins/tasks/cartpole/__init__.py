@@ -21,6 +21,7 @@ def build(frames: int, config: Config) -> Task:
         min_return=0,
         max_return=HORIZON,
         standard_attacks=STANDARD_ATTACKS,
+        ladder=(0.2, 0.4, 0.6, 0.8, 1.0),
         defaults={"norm": "l2", "per": "episode", "sigma": 0.2},
         episodes=1_000,
         certificate_episodes=10_000,

@@ -10,6 +10,7 @@ from robustbench_rl.plugin import TEST_TIME, Config, GymEnvs, Task, TaskPlugin, 
 ENV_ID = "highway-fast-v0"
 HORIZON = 30
 STANDARD_ATTACKS = ("none", "pgd:eps=0.4", "pgd:eps=1.2", "apgd:eps=0.4", "apgd:eps=1.2")
+LADDER = (0.0001, 0.025, 0.05, 0.1, 0.4)  # the first is for undefended agents, whose Q values all but tie
 
 
 class HighwayConfig(Config):
@@ -40,6 +41,8 @@ def build(config: HighwayConfig) -> Task:
         min_return=0,
         max_return=HORIZON,
         standard_attacks=STANDARD_ATTACKS,
+        ladder=LADDER,
+        radii=(0.025, 0.05, 0.1, 0.2, 0.4),
         defaults={"norm": "l2", "per": "episode", "sigma": 0.4},
         episodes=500,
         certificate_episodes=10_000,

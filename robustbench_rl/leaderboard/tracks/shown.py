@@ -1,0 +1,108 @@
+"""A track's ranking as a table and as a figure."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from robustbench_rl.estimates import Estimate
+from robustbench_rl.leaderboard import tables
+from robustbench_rl.leaderboard.curves import Figure, Point, Series
+from robustbench_rl.leaderboard.ranking import clean_column
+from robustbench_rl.leaderboard.tables import Item, Table
+from robustbench_rl.leaderboard.tracks.placing import Placing, Ranking, Rung
+from robustbench_rl.results.rounding import rounded_down
+
+TRACK_SCORE = "track score"
+
+
+def usual(ranking: Ranking) -> list[Placing]:
+    """Of the agents that ignore their observations, only the best and any that are in doubt."""
+    best = ranking.baseline
+    return [each for each in ranking.placings if not each.entry.blind or each is best or each.flags]
+
+
+def table(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Table:
+    """`shown` picks rows. Ranks are always those of the whole board."""
+    board, shown = ranking.board, usual(ranking) if shown is None else shown
+    rungs = max((each.curve for each in ranking.placings), key=len, default=[])
+    columns = [rung.name if rung.x is None else f"{rung.x:.3g}" for rung in rungs]
+    header = ["Rank", "Agent", "Defense", "Score", "Clean", *columns, "Seeds", "Flags"]
+    made = Table(f"{board.title}: {ranking.track.name} track", _caption(ranking), header, stacked=True)
+    places, proved = tables.digits(board), ranking.track.name == "certified"
+
+    def item(estimate: Estimate, *, bound: bool, doubts: Sequence[str] = ()) -> Item:
+        number = tables.number(estimate, places, doubts=doubts)
+        return replace(number, text=rounded_down(estimate.mean, places)) if bound else number
+
+    for each in shown:
+        score = item(each.score, bound=proved and not each.entry.blind) if each.score else Item("–", "gap")
+        curve = [
+            replace(item(r.estimate, bound=proved, doubts=r.flags), margin="", interval="")
+            if r.estimate
+            else made.gap(r.reason or "")
+            for r in each.curve
+        ]
+        made.rows.append(
+            [
+                Item(str(each.rank), "number") if each.rank else _unranked(made, each),
+                *tables.names(each.entry),
+                replace(score, style="strong") if each.rank else score,
+                item(each.clean, bound=False) if each.clean else Item("–", "gap"),
+                *(curve or [Item("", "number")] * len(rungs)),
+                Item("1*" if each.seeds == 1 else str(each.seeds), "number"),
+                Item(", ".join(each.flags)),
+            ]
+        )
+        made.records += _records(ranking, each)
+    made.notes += _credits(shown)
+    made.notes += tables.flag_notes({flag for each in shown for flag in each.flags})
+    if any(each.seeds == 1 for each in shown):
+        made.notes.append("* One training seed, which says nothing of other seeds.")
+    if any(each.seeds > 1 for each in shown):
+        made.notes.append("With several training seeds, intervals are over the seeds.")
+    return made
+
+
+def figure(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Figure | None:
+    """Each entry's curve from its clean score on, where the track has an axis."""
+    series, proved = [], ranking.track.name == "certified"
+    for each in usual(ranking) if shown is None else shown:
+        points = [Point.of(r.estimate, r.x, r.credited or r.name) for r in each.curve if r.estimate and r.x]
+        if points:
+            start = [Point.of(each.clean, 0, "clean")] if each.clean and not proved else []
+            series.append(Series(each.entry.label, each.entry.agent + each.entry.note, start + points))
+    title = f"The {ranking.track.name} track"
+    return Figure(title, ranking.board.title, ranking.x_label, ranking.unit, series) if series else None
+
+
+def _caption(ranking: Ranking) -> str:
+    text = (
+        f"{ranking.track.question} {ranking.track.method} {ranking.unit} ± 95% interval; {ranking.board.environment}."
+    )
+    if references := ranking.board.references:
+        text += f" 0 and 100 are returns of {references.low:.0f} and {references.high:.0f}: {references.source}."
+    return text + (f" Numbers in the header are the {ranking.x_label}." if ranking.x_label else "")
+
+
+def _unranked(made: Table, placing: Placing) -> Item:
+    return Item("baseline", "number") if placing.entry.blind else made.gap(f"unranked: {placing.reason}")
+
+
+def _credits(shown: Sequence[Placing]) -> Iterator[str]:
+    for each in shown:
+        own = {rung.name for rung in each.curve}
+        for rung in each.curve:
+            if rung.credited and any(r.threat.size and r.attack not in own for r in rung.results):
+                yield f"{each.entry.label} is lowered at {rung.x:.3g} by {rung.credited}."
+
+
+def _records(ranking: Ranking, placing: Placing) -> Iterator[dict[str, Any]]:
+    row = tables.about(ranking.board, placing.entry) | {"training_seeds": placing.seeds, "unit": ranking.unit}
+    row |= {"rank": placing.rank, "within_noise_of": tables.peers(placing.peers)}
+    clean = Rung(clean_column(ranking.board) or "none", estimate=placing.clean)
+    score = Rung(TRACK_SCORE, None, placing.score, placing.reason, flags=placing.flags)
+    for rung in (score, *[clean] * bool(placing.clean), *placing.curve):
+        episodes = sum(result.episodes for result in rung.results) if rung.estimate and rung.results else None
+        more = {"episodes": episodes, "track": ranking.track.name, "size": rung.x, "credited": rung.credited}
+        unit = {"unit": ranking.board.unit} if rung is clean else {}
+        yield row | unit | tables.record(rung.name, rung.estimate, rung.reason, rung.flags) | more
