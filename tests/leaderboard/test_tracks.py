@@ -130,11 +130,11 @@ def test_a_users_short_runs_and_baselines_alter_no_published_verdict():
 
 def test_the_certified_score_is_the_mean_bound_at_the_tasks_radii():
     sure = certificate("a", [1] * 200, provenance=ABOUT)
-    chance = 1 - np.sqrt(np.log(1 / 0.05) / (2 * 200))  # the one-sided DKW band
+    chance = 1 - np.sqrt(np.log(2 / 0.05) / (2 * 200))  # the DKW band
     expected = fmean(stats.norm.cdf(stats.norm.ppf(chance) - radius / 0.5) for radius in LISTS["radii"])
     loose = certificate("b", [1] * 200, provenance=ABOUT).updated(confidence=0.6)
     found = placed([sure, loose], "certified")
-    assert found["a"].score.mean == pytest.approx(expected, abs=0.01) and found["a"].rank == 1
+    assert found["a"].score.mean == pytest.approx(expected) and found["a"].rank == 1
     assert found["b"].rank is None and "95%" in found["b"].reason
 
 

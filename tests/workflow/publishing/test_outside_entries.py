@@ -132,8 +132,8 @@ def test_weights_attackers_and_files_may_live_elsewhere():
 
 def test_a_self_reported_seed_or_baseline_moves_no_other_entry():
     outside = {"elsewhere": ["the weights"]}
-    results = entry("a", *[[1, 3]] * 3) + entry("a", *[[90, 90]] * 3, training_seed=1, provenance=outside)
-    folder = stored(results + entry("blind", [50, 50], provenance=outside | {"blind": True}))
+    results = entry("a", *[[1, 3]] * 3) + entry("a", *[[90] * 20] * 3, training_seed=1, provenance=outside)
+    folder = stored(results + entry("blind", [50] * 20, provenance=outside | {"blind": True}))
     (folder / "verified.jsonl").write_text("{")
     shelf = sources.read([], folder)
     assert "verified.jsonl is damaged" in shelf.problems[0] and "damaged" in cli("verify results --record").stderr
