@@ -40,15 +40,6 @@ def change(task, agent, attack, protocol="strict"):
     return " → ".join(f"**{each.mean:z.0f}**" if each is better else f"{each.mean:z.0f}" for each in pair)
 
 
-def headline():
-    attacks = {"Clean": "none", "Gaussian 0.1": GAUSSIAN, "MAD 0.1": "mad:eps=0.1", "PGD 0.05": "pgd:eps=0.05"}
-    yield ["Agent", "Defense", *attacks]
-    for agent in ("cql", "iql"):
-        for defense in ("none", "dmbp"):
-            scores = (shown(estimate(HOPPER, agent, defense, attack), 1) for attack in attacks.values())
-            yield [f"`{agent}`", f"`{defense}`", *scores]
-
-
 def name(task):
     return task.partition("-")[0]
 

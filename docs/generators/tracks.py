@@ -1,0 +1,67 @@
+"""The tables about tracks. Each function gives a header and rows."""
+
+from generators import keys
+from generators.markdown import code
+from generators.published import boards
+from robustbench_rl.grouping import grouped
+from robustbench_rl.leaderboard import tracks
+from robustbench_rl.leaderboard.curves import NORMS
+from robustbench_rl.leaderboard.tables import digits, number
+from robustbench_rl.results.rounding import rounded_down
+from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.workflow.planning.tracks import ladder
+
+HOPPER = "hopper-medium-replay"
+
+
+def _sizes(values):
+    return ", ".join(f"{value:.3g}" for value in values)
+
+
+def track_lists():
+    def row(name):
+        first = ladder(task := keys.built(name), Catalog())[0]
+        threat = first.plugin.threat(first.config)
+        return f"{NORMS[threat.norm]} per {threat.per}", _sizes(task.ladder), _sizes(task.radii)
+
+    yield ["Tasks", "Budget", "Ladder", "Certified radii, ℓ₂ per episode"]
+    yield from ([code(*names), *found] for found, names in grouped(keys.TASKS, row).items())
+
+
+def _name(entry):
+    return code(entry.agent) + (f" + {code(entry.defense)}" if entry.defended else "")
+
+
+def track_leaders():
+    """Each track's first entry, with its score, and how many entries have a rank."""
+
+    def leader(board, track):
+        if not (ranked := tracks.ranking(board, track).ranked):
+            return "–"
+        score, places = ranked[0].score, digits(board)
+        shown = rounded_down(score.mean, places) if track == "certified" else f"{score.mean:.{places}f}"
+        return f"{_name(ranked[0].entry)}: {shown}{' !' * bool(ranked[0].flags)} (of {len(ranked)})"
+
+    names = ["noise", "adversary", "certified"]
+    yield ["Task", *(f"Leader on {code(name)}" for name in names)]
+    for (task, protocol), board in boards().items():
+        if protocol == "strict" and {*(row := [leader(board, name) for name in names])} != {"–"}:
+            yield [code(task.partition(":")[0]), *row]
+
+
+def hopper_adversary():
+    ranked = tracks.ranking(boards()[HOPPER, "strict"], "adversary").ranked
+    yield ["Rank", "Entry", "Score", "Clean", *(f"{eps:g}" for eps in keys.built(HOPPER).ladder)]
+    for each in ranked:
+        curve = (f"{estimate.mean:.0f}" for estimate in (each.clean, *(rung.estimate for rung in each.curve)))
+        yield [each.rank, _name(each.entry), number(each.score, 1), *curve]
+
+
+def headline():
+    found = {name: tracks.ranking(boards()[HOPPER, "strict"], name) for name in ("noise", "adversary")}
+    noise = {each.entry: each for each in found["noise"].ranked}
+    yield ["Agent", "Defense", "Clean", "Faulty sensors", "Adversary"]
+    for each in sorted(found["adversary"].ranked, key=lambda each: (each.entry.agent, each.entry.defended)):
+        if each.entry.agent in ("cql", "iql") and each.entry.defense in ("none", "dmbp"):
+            scores = (number(estimate, 1) for estimate in (each.clean, noise[each.entry].score, each.score))
+            yield [code(each.entry.agent), code(each.entry.defense), *scores]
