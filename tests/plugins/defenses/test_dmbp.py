@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from helpers import CPU, Recorder, rng, run, score, task_of
 from robustbench_rl import kit, plugin
 from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl_plugins.defenses.dmbp import gauge
 from robustbench_rl_plugins.defenses.dmbp.method import Dmbp, schedule, table_start
 from robustbench_rl_plugins.defenses.dmbp.network import Conv, LeastSquares
 from robustbench_rl_plugins.defenses.dmbp.training import DmbpLearner
@@ -155,3 +156,36 @@ def test_the_first_history_weighs_the_observation_against_the_datasets_starts(sp
     model.predict = lambda x, history, *_: seen.append(history) or 0 * x
     model(torch.full((1, 11), 3.0), None, kit.StepContext(step=0, last_action=torch.zeros(1, 3), rng=rng(1)))
     assert torch.allclose(seen[0], torch.tensor(expected), atol=0.01)
+
+
+def test_the_gauge_finds_the_size_of_the_noise():
+    """A point that moves at its own constant speed: clean windows are exactly predictable."""
+    generator, times = torch.Generator().manual_seed(0), torch.arange(120.0)[:, None]
+    start, speed = torch.randn(2, 4_000, 1, 2, generator=generator)
+    states, action = start + 0.1 * speed * times, torch.randn(4_000, 1, generator=generator)
+    linear = LeastSquares(11, 2, 1)
+    linear.fit(states[:, :5], action, schedule(1)[1])
+    sizes = torch.tensor([0, 0.02, 0.1]).repeat_interleave(100)
+    seen = states[:300] + sizes[:, None, None] * torch.randn(300, 120, 2, generator=generator)
+    reading = gauge.first_reading(seen[:, 0], 4, torch.zeros(2), torch.ones(2))
+    for step in range(1, 120):
+        reading = gauge.next_reading(reading, seen[:, step], action[:300], step, linear)
+    assert reading.variance.view(3, -1).mean(1).sqrt().tolist() == pytest.approx([0, 0.02, 0.1], rel=0.1, abs=0.002)
+
+
+def test_each_episode_can_have_its_own_start():
+    model, starts = denoiser("dmbp:k=auto"), [0, 3, 1, 5]
+    observation, history, action = torch.randn(4, 11), torch.randn(4, 4, 11), torch.rand(4, 3)
+    together = model.reverse(observation, history, action, torch.tensor(starts), None)
+    apart = [model.reverse(observation, history, action, k, None)[row] for row, k in enumerate(starts)]
+    assert torch.allclose(together, torch.stack(apart), atol=1e-5) and torch.equal(together[0], observation[0])
+
+
+@pytest.mark.slow
+def test_auto_leaves_a_clean_agent_as_it_is_and_still_denoises():
+    options = {"agent": "cql", "defense": ["none", "dmbp:k=auto"], "episodes": 6, "train": False}
+    plain, defended = run(**options, attack="none")
+    assert defended.returns == plain.returns
+    plain, defended = run(**options, attack="gaussian:eps=0.1")
+    assert defended.score > 1.5 * plain.score
+    assert score(agent="cql", defense="dmbp:k=auto", attack="mask:dims=1", episodes=1, protocol="paper").score > 0

@@ -43,8 +43,10 @@ class DmbpConfig(TrainConfig):
     steps: int = Field(default=4_000, ge=1, le=10**9, description="gradient updates")
     validations: int = Field(default=4, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
     validation_episodes: int = Field(default=64, ge=1, le=10_000, description="stretches of data tracked")
-    k: Annotated[Annotated[int, Field(ge=1)] | Literal["table"], TEST_TIME] = Field(
-        default=3, description="the step at which the chain starts; table reads it off the attack (--protocol paper)"
+    k: Annotated[Annotated[int, Field(ge=1)] | Literal["auto", "table"], TEST_TIME] = Field(
+        default=3,
+        description="the step at which the chain starts; auto judges it from the observations, and table reads it off "
+        "the attack (--protocol paper)",
     )
     samples: Annotated[int, TEST_TIME] = Field(
         default=0, ge=0, le=1_000, description="random chains averaged; 0 follows the posterior mean"
@@ -88,9 +90,11 @@ class DmbpConfig(TrainConfig):
 
     @model_validator(mode="after")
     def _trained_on_k(self) -> Self:
-        highest = 5 if self.k == "table" else self.k
+        highest = 5 if isinstance(self.k, str) else self.k
         if highest > self.diffusion_steps:
             raise ValueError(f"k={self.k} is past the {self.diffusion_steps} diffusion steps that are trained")
+        if self.k == "auto" and not self.linear:
+            raise ValueError("k=auto judges the noise by the least-squares prediction, so it needs linear=true")
         return self
 
 

@@ -15,13 +15,14 @@ from torch import Tensor
 
 from robustbench_rl.kit import Filter, Graphed, State, StepContext
 from robustbench_rl.plugin import BuildContext, Threat
-from robustbench_rl_plugins.defenses.dmbp import DmbpConfig
+from robustbench_rl_plugins.defenses.dmbp import DmbpConfig, gauge
 from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, Predictor
 
 # Table 5: the largest attack size for k = 1, 2, ..., but for the last k, which serves all larger ones.
 GAUSSIAN_SIZES = (0.03, 0.06, 0.09, 0.12)
 UNIFORM_SIZES = (0.05, 0.10)
 ADVERSARIAL_SIZES = (0.04, 0.08, 0.12)
+JUDGED_SIZES = (0.015, *GAUSSIAN_SIZES)  # the same for k = 0, 1, ...; clean observations are judged at up to 0.01
 
 
 def schedule(steps: int) -> tuple[list[float], list[float]]:
@@ -35,16 +36,25 @@ def table_start(threat: Threat) -> int:
     return 1 + bisect_left(GAUSSIAN_SIZES if threat.kind == "gaussian" else bounded, threat.eps or 0)
 
 
+def _highest(start: int | Tensor) -> int:
+    return start if isinstance(start, int) else len(JUDGED_SIZES)
+
+
 def remember(history: Tensor, estimate: Tensor) -> Tensor:
     return torch.cat([history[:, 1:], estimate[:, None]], 1)
 
 
 class Dmbp(Filter):
-    """Its state is the last N estimates. At first there are none, and `opening` stands in for them."""
+    """Its state is the last N estimates, and under `k=auto` a reading of the noise too.
+
+    At first there are no estimates, and `opening` stands in for them.
+    """
 
     first: Tensor
     """The mean of the dataset's first observations, from which an episode's first infilling starts."""
     first_variance: Tensor
+    judged_sizes: Tensor
+    judged_bars: Tensor
     bounds: Tensor
     """Of the actions. Environments clip a policy's action to them, so the network must see it clipped."""
 
@@ -59,7 +69,9 @@ class Dmbp(Filter):
         space: Any = context.task.action_space
         bounds = [0, 1] if context.task.discrete else [space.low.tolist(), space.high.tolist()]
         self.register_buffer("bounds", torch.tensor(bounds).float(), persistent=False)
+        self.register_buffer("judged_sizes", torch.tensor(JUDGED_SIZES), persistent=False)
         self.betas, self.alpha_bars = schedule(max(config.diffusion_steps, config.infiller))
+        self.register_buffer("judged_bars", torch.tensor(schedule(len(JUDGED_SIZES))[1]), persistent=False)
         top = config.infiller or config.diffusion_steps
         count = min(config.infill_steps, top)
         self.infill_levels = [-(-top * i // count) for i in range(count, -1, -1)]
@@ -81,6 +93,7 @@ class Dmbp(Filter):
     def forward(self, observation: Tensor, state: State, context: StepContext) -> tuple[Tensor, State]:
         config, action, mask = self.config, context.last_action.clamp(*self.bounds), context.mask
         reverse, infill = self._chains
+        history, reading = state if config.k == "auto" and state else (state, None)
 
         def average(chain: Graphed, draws: int, *inputs: Tensor | int | None) -> Tensor:
             if not config.samples:
@@ -91,12 +104,24 @@ class Dmbp(Filter):
             return chain(*copies, noise).unflatten(0, (config.samples, -1)).mean(0)
 
         if mask is None:
-            start = table_start(context.threat or Threat(kind="none")) if config.k == "table" else config.k
-            estimate = average(reverse, start, observation, state, action, start)
+            start: int | Tensor
+            if config.k == "auto":
+                reading = self._read(reading, observation, action, context.step)
+                start = torch.bucketize(reading.variance.sqrt(), self.judged_sizes)
+            else:
+                start = table_start(context.threat or Threat(kind="none")) if config.k == "table" else config.k
+            estimate = average(reverse, _highest(start), observation, history, action, start)
         else:
             draws = 3 * config.resamples * len(self.infill_levels)
-            estimate = average(infill, draws, observation, state, action, mask)
-        return estimate, self._alone(estimate) if state is None else remember(state, estimate)
+            estimate = average(infill, draws, observation, history, action, mask)
+        history = self._alone(estimate) if history is None else remember(history, estimate)
+        return estimate, (history, reading) if config.k == "auto" else history
+
+    def _read(self, last: gauge.Reading | None, observation: Tensor, action: Tensor, step: int) -> gauge.Reading:
+        assert self.network.linear
+        if last is None:
+            return gauge.first_reading(observation.detach(), self.config.history, self.first, self.first_variance)
+        return gauge.next_reading(last, observation.detach(), action, step, self.network.linear)
 
     def opening(self, observation: Tensor, variance: Tensor | float) -> Tensor:
         """The first state, from an observation with noise of this variance: its posterior mean, or the observation.
@@ -108,14 +133,22 @@ class Dmbp(Filter):
         return self.first + (observation - self.first) * self.first_variance / (self.first_variance + variance)
 
     def reverse(
-        self, observation: Tensor, history: Tensor | None, action: Tensor, start: int, noise: Tensor | None
+        self, observation: Tensor, history: Tensor | None, action: Tensor, start: int | Tensor, noise: Tensor | None
     ) -> Tensor:
-        """The DDPM posterior from step `start` down: its mean, or a sample from noise of shape (batch, start, size)."""
+        """The DDPM posterior from step `start` down: its mean, or a sample from noise of shape (batch, start, size).
+
+        A tensor gives each episode a start of its own. From step 0, the observation is returned as it is.
+        """
+        kept = self.alpha_bars[start] if isinstance(start, int) else self.judged_bars[start, None]
         if history is None:
-            history = self._alone(self.opening(observation, 1 / self.alpha_bars[start] - 1))
-        x = math.sqrt(self.alpha_bars[start]) * observation
-        for i in range(start, 0, -1):
-            x = self._step(x, self.predict(x, history, action, i), i, i - 1, None if noise is None else noise[:, i - 1])
+            tiny = 0 if isinstance(start, int) else 1e-12  # from step 0, a dimension that never varies would be 0/0
+            history = self._alone(self.opening(observation, 1 / kept - 1 + tiny))
+        x = (math.sqrt(kept) if isinstance(kept, float) else kept.sqrt()) * observation
+        for i in range(_highest(start), 0, -1):
+            stepped = self._step(
+                x, self.predict(x, history, action, i), i, i - 1, None if noise is None else noise[:, i - 1]
+            )
+            x = stepped if isinstance(start, int) else stepped.where(start[:, None] >= i, x)
         return x
 
     def infill(
