@@ -67,7 +67,9 @@ def spreadsheet(tables: Sequence[Table]) -> str:
     """One row for each number. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     records = [record for table in tables for record in table.records]
     file = io.StringIO()
-    names = sorted(dict.fromkeys(name for record in records for name in record), key=LAST_COLUMNS.__contains__)
+    usual = (name for table in tables for record in table.records for name in record if name not in table.appended)
+    names = sorted(dict.fromkeys(usual), key=LAST_COLUMNS.__contains__)
+    names = [*dict.fromkeys([*names, *(name for record in records for name in record)])]
     writer = csv.DictWriter(file, names, lineterminator="\n", quoting=csv.QUOTE_MINIMAL)
     writer.writeheader()
     writer.writerows({name: _inert(value) for name, value in record.items()} for record in records)
