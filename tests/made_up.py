@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from robustbench_rl.leaderboard.boards import boards
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.schema import MeasuredThreat, Provenance, Result
 from robustbench_rl.results.store import ResultStore
@@ -66,7 +67,12 @@ def entry(agent, *returns, **options):
 
 def certificate(agent, returns, **options):
     terms = {"sigma": 0.5, "confidence": 0.95, "band": "dkw", "min_return": 0, "max_return": None, "radii": [0.0]}
-    return result(agent, "none", returns, **terms, target=None, **options)
+    return result(agent, "none", returns, **terms | options, target=None)
+
+
+def board_of(*groups):
+    (board,) = boards(("", each) for results in groups for each in results)
+    return board
 
 
 def stored(results, folder="results"):

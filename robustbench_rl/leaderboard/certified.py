@@ -1,27 +1,32 @@
 """Certificates on a board. Each is one training seed's own, and its bounds are worked out afresh from its returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.curves import Figure, Point, Series
-from robustbench_rl.leaderboard.entries import Entry, Replicate
-from robustbench_rl.leaderboard.tables import Item, Table, digits
+from robustbench_rl.leaderboard.curves import Figure, Point, Series, entry_flags, setting
+from robustbench_rl.leaderboard.entries import Entry, Replicate, Score
+from robustbench_rl.leaderboard.ranking import flags
+from robustbench_rl.leaderboard.tables import Item, Table, digits, flag_notes, measured, point_record
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.limits import limits
 from robustbench_rl.results.rounding import rounded_down
+from robustbench_rl.results.schema import Result
 
-CURVE_POINTS = 41
-REACH = 5  # a curve runs to this many σ
+REACH = 5  # an axis runs to at least this many σ
+STEP, FARTHEST = 1 / 20, 10  # in σ: between the points of a curve, and where it is no longer worked out
+BEND = 0.242  # the largest |Φ''|
+BUDGET = "ℓ₂ budget per episode"
 TABLE_RADII = (0, 0.5, 1, 2, 3)  # in σ
 
 
 @dataclass(eq=False)
 class Certified:
+    board: Board
     entry: Entry
     victim: Replicate
     certificate: Certificate
@@ -58,14 +63,53 @@ class Certified:
         """The largest budget at which the target is certified."""
         return self._curve.median_radius(target) if self.statistic == "median" else self._curve.mean_radius(target)
 
+    @cached_property
+    def flags(self) -> tuple[str, ...]:
+        return *flags(self.board, Score([self.certificate])), *entry_flags(self.board).get(self.entry, ())
+
+    @property
+    def remark(self) -> str | None:
+        """Why it certifies nothing, if it does not."""
+        if self.at(0) is not None:
+            return None
+        count = self.certificate.episodes
+        return (
+            f"{self.label} certifies nothing: {count} episode{'s are' if count > 1 else ' is'} too few to bound a "
+            f"median with {100 * self.certificate.confidence:g}% confidence. Give certify more --episodes."
+        )
+
+    def line(self, reach: float) -> list[Point]:
+        """Points whose chords never pass above the bound."""
+        end = min(reach, FARTHEST * self.sigma)
+        count = max(1, round(end / (STEP * self.sigma)))
+        radii = [end * i / count for i in range(count + 1)]
+        bounds = [(radius, bound) for radius in radii if (bound := self.at(radius)) is not None]
+        places = digits(self.board)
+        if (floor := self.certificate.min_return) is None:
+            points, start = [], 0.0
+            for level in dict.fromkeys(bound for _, bound in bounds):
+                stop = min(reach, self.radius(level) or 0)
+                points += [Point(x, level, text=rounded_down(level, places)) for x in (start, stop)]
+                start = stop
+            return points
+        sag = (max(self.certificate.returns or []) - floor) * BEND * (end / count / self.sigma) ** 2 / 8
+        points = [Point(x, y - sag, text=rounded_down(y, places)) for x, y in bounds if y - sag >= floor]
+        last = points[-1].x if points else 0
+        return points + [Point(x, floor, text=rounded_down(floor, places)) for x in (last, reach) if last < reach]
+
+    def measured(self, run: Result) -> Point:
+        """A run of the same weights, by the statistic that is certified."""
+        returns, doubts = run.returns or [], tuple(flags(self.board, Score([run])))
+        if self.statistic == "median":
+            point = Point(run.threat.size, sorted(returns)[len(returns) // 2], None, run.attack)
+        else:
+            point = Point.of(Estimate(returns, limits=limits(run)), run.threat.size, run.attack)
+        return replace(point, flags=doubts, episodes=f"{run.episodes:,}")
+
     def attacks(self) -> list[Point]:
         """What was measured on the same weights, under budgets of the kind that the certificate covers."""
         runs = (run for column in self.victim.runs for run in self.victim.scored(column) if run.threat.certifiable)
-        if self.statistic == "median":
-            return [
-                Point(run.threat.size, sorted(run.returns or [])[run.episodes // 2], None, run.attack) for run in runs
-            ]
-        return [Point.of(Estimate(run.returns or [], limits=limits(run)), run.threat.size, run.attack) for run in runs]
+        return sorted(map(self.measured, runs), key=lambda point: (point.x, point.label))
 
 
 @lru_cache(maxsize=64)
@@ -75,21 +119,27 @@ def certificates(board: Board) -> list[Certified]:
     for entry in board.entries if board.has_certificates else ():
         for victim in entry.victims:
             for alike in grouped(victim.certificates, lambda each: (each.band, each.confidence)).values():
-                found.append(Certified(entry, victim, max(alike, key=lambda each: (each.episodes, -each.seed))))
+                found.append(Certified(board, entry, victim, max(alike, key=lambda each: (each.episodes, -each.seed))))
     return sorted(found, key=lambda each: (each.sigma, each.label))
 
 
+def reach(shown: Sequence[Certified]) -> float:
+    return max([REACH * each.sigma for each in shown] + [point.x for each in shown for point in each.attacks()])
+
+
 def figure(board: Board, shown: Sequence[Certified]) -> Figure:
-    reach = max([REACH * each.sigma for each in shown] + [point.x for each in shown for point in each.attacks()])
-    series = []
+    end, mixed, series = reach(shown), len({each.statistic for each in shown}) > 1, []
     for each in shown:
-        # A curve falls within a few of its own σ, however far the axis runs. Coarse chords would pass above it.
-        ends = (REACH * each.sigma, reach)
-        radii = sorted({end * i / (CURVE_POINTS - 1) for end in ends for i in range(CURVE_POINTS)})
-        points = [Point(radius, bound) for radius in radii if (bound := each.at(radius)) is not None]
-        series.append(Series(each.label, each.entry.defense.partition(":")[0], points, each.attacks()))
-    title = "Certified (lines) and attacked (dots), σ = " + ", ".join(dict.fromkeys(f"{c.sigma:g}" for c in shown))
-    return Figure(title, board.title, "ℓ₂ budget per episode", f"{shown[0].statistic.title()} return", series, False)
+        detail = f"{each.statistic} of " * mixed + f"{each.certificate.episodes:,} episodes"
+        group = each.entry.defense.partition(":")[0]
+        series.append(Series(each.label, group, each.line(end), each.attacks(), detail, each.flags))
+    title = "Certified (lines) and attacked (marks), σ = " + ", ".join(dict.fromkeys(f"{c.sigma:g}" for c in shown))
+    notes = [each.remark for each in shown if each.remark]
+    return Figure(title, board.title, BUDGET, f"{_statistic(shown).capitalize()} return", series, False, notes)
+
+
+def _statistic(shown: Sequence[Certified]) -> str:
+    return " or ".join(sorted({each.statistic for each in shown}))
 
 
 def figures(board: Board) -> list[Figure]:
@@ -104,7 +154,7 @@ def first_seeds(shown: Sequence[Certified]) -> list[Certified]:
 
 def table(board: Board, shown: Sequence[Certified], target: float | None = None) -> Table:
     caption = (
-        f"Lower bounds on the {shown[0].statistic} return under every attack whose ℓ₂ norm over the episode is within "
+        f"Lower bounds on the {_statistic(shown)} return under every attack whose ℓ₂ norm over the episode is within "
         "the radius. Each row is one training seed: certificates are never pooled."
     )
     radii = [f"Radius {share:g}σ" if share else "Radius 0" for share in TABLE_RADII]
@@ -114,13 +164,12 @@ def table(board: Board, shown: Sequence[Certified], target: float | None = None)
     for each in shown:
         stored, note = each.certificate, f" ({each.entry.note})" if each.entry.note else ""
         bounds = {share * each.sigma: each.at(share * each.sigma) for share in TABLE_RADII}
-        lower = [_bound(value, places) for value in bounds.values()]
-        lower += [] if target is None else [_bound(each.radius(target), 3)]
+        lower = [bound_text(value, places) for value in bounds.values()]
+        lower += [] if target is None else [bound_text(each.radius(target), 3)]
         figures = [each.seed, f"{each.sigma:g}", f"{stored.mean:.{places}f}", *lower, f"{stored.episodes:,}"]
+        agent = Item(each.entry.agent + note, mark="!" * bool(each.flags), hint=", ".join(each.flags))
         band = f"{stored.band}, {100 * stored.confidence:g}%"
-        made.rows.append(
-            [Item(each.entry.agent + note), Item(each.entry.defense), *(Item(x, "number") for x in figures), Item(band)]
-        )
+        made.rows.append([agent, Item(each.entry.defense), *(Item(x, "number") for x in figures), Item(band)])
         about = {"task": board.task, "protocol": board.protocol, "environment": board.environment}
         about |= {"agent": stored.agent, "defense": stored.defense, "note": each.entry.note}
         if stored.labels:
@@ -131,9 +180,41 @@ def table(board: Board, shown: Sequence[Certified], target: float | None = None)
             "sigma": each.sigma,
             "band": band,
         }
-        made.records += [about | terms | {"radius": radius, "value": value} for radius, value in bounds.items()]
+        more: dict[str, Any] = {
+            "training_seed": each.seed,
+            "evaluation_seed": stored.seed,
+            "unattacked_mean": stored.mean,
+        }
+        more |= {"flags": ", ".join(each.flags)}
+        more |= {} if target is None else {"target": target, "target_radius": each.radius(target)}
+        made.records += [about | terms | {"radius": radius, "value": value} | more for radius, value in bounds.items()]
+        made.appended = more.keys()
+    made.notes += [*(each.remark for each in shown if each.remark), *flag_notes(made.doubts)]
     return made
 
 
-def _bound(value: float | None, places: int) -> str:
+def attack_table(board: Board, shown: Sequence[Certified]) -> Table:
+    """The marks of the figure."""
+    caption = f"The {_statistic(shown)} return under each attack, beside the bound for the same weights and budget."
+    header = ["Entry", "Attack", "Budget", "Attacked", "Certified", "Episodes", "Flags"]
+    made, places = Table(f"{board.title}: attacks on the certified weights", caption, header), digits(board)
+    for each in shown:
+        for point in each.attacks():
+            bound, doubts = each.at(point.x), ", ".join(point.flags)
+            figures = [
+                Item(f"{point.x:g}", "number"),
+                measured(point, places),
+                Item(bound_text(bound, places), "number"),
+            ]
+            made.rows.append(
+                [Item(each.label), Item(point.label), *figures, Item(point.episodes, "number"), Item(doubts)]
+            )
+            record = {"training_seed": each.seed, "unit": f"{each.statistic.title()} return", "attack": point.label}
+            values = {"radius": point.x, "value": point.y, "certified": bound}
+            made.records.append(setting(board) | each.entry.record | record | values | point_record(point))
+    made.notes += flag_notes(made.doubts)
+    return made
+
+
+def bound_text(value: float | None, places: int) -> str:
     return "none" if value is None else rounded_down(value, places)

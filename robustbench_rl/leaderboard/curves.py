@@ -1,20 +1,23 @@
 """Return against the size of an attack, as figures that any renderer can draw."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import cycle
 
 from robustbench_rl.estimates import UNLIMITED, Estimate, Limits
 from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.entries import Entry
-from robustbench_rl.leaderboard.ranking import clean_column
+from robustbench_rl.leaderboard.entries import Entry, Score
+from robustbench_rl.leaderboard.ranking import NOT_LEARNED, clean_column, flags, standings
 from robustbench_rl.registry.specs import without
-from robustbench_rl.results.schema import MeasuredThreat
+from robustbench_rl.results.schema import MeasuredThreat, Result
 
 # Okabe and Ito's colours, less black and yellow, and Tol's: they stay apart on light and dark, and for most eyes.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6BB1", "#999933", "#888888")
-DASHES = ((1, 0), (5, 3), (1.5, 2), (7, 2, 1.5, 2))
+DASHES = ((1, 0), (5, 3), (1.5, 2), (7, 2, 1.5, 2), (11, 3), (7, 2, 1.5, 2, 1.5, 2), (1.5, 5), (3, 2, 3, 6))
+SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-left", "triangle-right")
+DODGE = 0.009  # of the axis
 NORMS = {"linf": "ℓ∞", "l2": "ℓ₂"}
 
 
@@ -25,10 +28,21 @@ class Point:
     margin: float | None = None
     label: str = ""
     limits: Limits = UNLIMITED
+    flags: tuple[str, ...] = ()
+    episodes: str = ""
+    """How many stand behind it, as a number or a range."""
+    text: str = ""
+    """How to write `y`, where rounding to the nearest would overstate it."""
 
     @classmethod
     def of(cls, estimate: Estimate, x: float = 0, label: str = "") -> "Point":
         return cls(x, estimate.mean, estimate.margin, label, estimate.limits)
+
+    @classmethod
+    def scored(cls, board: Board, cell: Score, x: float, label: str) -> "Point":
+        assert cell.estimate
+        point = cls.of(cell.estimate, x, label)
+        return replace(point, flags=tuple(flags(board, cell)), episodes=episode_range(cell.results))
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -44,7 +58,19 @@ class Series:
     points: Sequence[Point]
     """Joined by a line."""
     marks: Sequence[Point] = ()
-    """Drawn alone."""
+    """Drawn alone, with a shape for each attack."""
+    detail: str = ""
+    """For the legend, after the label."""
+    flags: tuple[str, ...] = ()
+    """Those of the whole entry. Each point has its own."""
+
+    @property
+    def doubts(self) -> list[str]:
+        return sorted({*self.flags, *(flag for point in (*self.points, *self.marks) for flag in point.flags)})
+
+    @property
+    def legend(self) -> str:
+        return self.label + " !" * bool(self.doubts) + (f" ({self.detail})" if self.detail else "")
 
 
 @dataclass(frozen=True)
@@ -56,23 +82,65 @@ class Figure:
     series: Sequence[Series] = field(default_factory=list)
     measured: bool = True
     """Whether each point is a measurement, to be marked, or the line is a function."""
+    notes: Sequence[str] = ()
+    about: Mapping[str, str] = field(default_factory=dict)
+    """The board, for a spreadsheet."""
+    gap: Sequence[tuple[float, float, float]] = ()
+    """An area to shade, as x with the lower and the upper y."""
 
-    def only(self, labels: Sequence[str]) -> "Figure":
-        return replace(self, series=[each for each in self.series if each.label in labels])
+    def only(self, labels: Collection[str]) -> "Figure":
+        kept = [each for each in self.series if each.label in labels]
+        left_out = [f"This shows {len(kept)} of {len(self.series):,} entries."] * (len(kept) < len(self.series))
+        return replace(self, series=kept, notes=[*self.notes, *left_out])
 
     def fullest(self, count: int) -> "Figure":
         """Those of its series that have the most points."""
         most = max(len(each.points) for each in self.series)
-        return replace(self, series=[each for each in self.series if len(each.points) == most][:count])
+        return self.only([each.label for each in self.series if len(each.points) == most][:count])
 
     def styles(self) -> list[tuple[str, tuple[float, ...]]]:
         """Each series' colour and dashes."""
         groups = grouped(range(len(self.series)), lambda i: self.series[i].group)
-        if 1 < len(groups) <= len(COLOURS) and max(map(len, groups.values())) <= len(DASHES):
+        if 1 < len(groups) <= len(COLOURS):
             found = {i: (c, d) for c, members in enumerate(groups.values()) for d, i in enumerate(members)}
         else:
-            found = {i: (i % len(COLOURS), i // len(COLOURS) % len(DASHES)) for i in range(len(self.series))}
-        return [(COLOURS[found[i][0]], DASHES[found[i][1]]) for i in range(len(self.series))]
+            found = {i: (i % len(COLOURS), i // len(COLOURS)) for i in range(len(self.series))}
+        return [(COLOURS[found[i][0]], DASHES[found[i][1] % len(DASHES)]) for i in range(len(self.series))]
+
+    def shapes(self) -> dict[str, str]:
+        """For each attack that has marks, whatever its keys."""
+        attacks = sorted({attack_name(mark) for series in self.series for mark in series.marks})
+        return dict(zip(attacks, cycle(SHAPES)))
+
+    def placed_marks(self) -> list[tuple[int, float, Point]]:
+        """Each mark, after its series' index and where to draw it. Marks of one size stand side by side."""
+        marks = [(i, mark) for i, series in enumerate(self.series) for mark in series.marks]
+        width = max((point.x for series in self.series for point in (*series.points, *series.marks)), default=0)
+        placed = []
+        for size, alike in grouped(marks, lambda pair: pair[1].x).items():
+            step = width * DODGE * min(1, 10 / len(alike))
+            start = max(0, size - step * (len(alike) - 1) / 2)
+            placed += [(i, start + step * place, mark) for place, (i, mark) in enumerate(alike)]
+        return placed
+
+
+def attack_name(point: Point) -> str:
+    return point.label.partition(":")[0]
+
+
+def episode_range(results: Collection[Result]) -> str:
+    counts = sorted({result.episodes for result in results}) or [0]
+    return f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
+
+
+def setting(board: Board) -> dict[str, str]:
+    return {"task": board.task, "protocol": board.protocol, "environment": board.variant or board.environment}
+
+
+@lru_cache(maxsize=64)
+def entry_flags(board: Board) -> dict[Entry, tuple[str, ...]]:
+    """The doubts that go with every score of an entry."""
+    return {each.entry: (NOT_LEARNED,) for each in standings(board) if NOT_LEARNED in each.flags}
 
 
 @lru_cache(maxsize=64)
@@ -85,7 +153,7 @@ def robustness(board: Board, only: frozenset[str] | None = None) -> list[Figure]
     for (attack, _), columns in families.items():
         if series := list(_series(board, {*columns})):
             x_label = size_label(board.columns[columns[0]].threat)
-            figures.append(Figure(attack, board.title, x_label, board.unit, series))
+            figures.append(Figure(attack, board.title, x_label, board.unit, series, about=setting(board)))
     return sorted(figures, key=lambda figure: (-max(len(each.points) for each in figure.series), figure.title))
 
 
@@ -97,13 +165,21 @@ def size_label(threat: MeasuredThreat) -> str:
 
 
 def _series(board: Board, columns: set[str]) -> Iterator[Series]:
-    clean = clean_column(board)
+    clean, doubted = clean_column(board), entry_flags(board)
     for entry in sorted(board.entries, key=lambda entry: entry.label):
-        if points := _points(board, entry, columns & entry.columns):
-            start = _points(board, entry, {clean} if clean else set())
-            yield Series(entry.label, entry.agent + entry.note, sorted(start + points, key=lambda point: point.x))
+        if cells := _scored(entry, columns & entry.columns):
+            cells |= _scored(entry, {clean} if clean else set())
+            points = [Point.scored(board, cell, board.columns[name].threat.size, name) for name, cell in cells.items()]
+            episodes = episode_range([result for cell in cells.values() for result in cell.results])
+            seeds = f"{len(entry.attacked)} runs of " * (len(entry.attacked) > 1)
+            yield Series(
+                entry.label,
+                entry.agent + entry.note,
+                sorted(points, key=lambda point: point.x),
+                detail=f"{seeds}{episodes} episode{'s' * (episodes != '1')}",
+                flags=doubted.get(entry, ()),
+            )
 
 
-def _points(board: Board, entry: Entry, columns: set[str]) -> list[Point]:
-    found = [(name, entry.cell(name).estimate) for name in columns]
-    return [Point.of(e, board.columns[name].threat.size, name) for name, e in found if e]
+def _scored(entry: Entry, columns: set[str]) -> dict[str, Score]:
+    return {name: cell for name in sorted(columns) if (cell := entry.cell(name)).estimate}

@@ -1,12 +1,19 @@
 """Where a score comes from, and how to cite it."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from robustbench_rl.errors import printable
+from robustbench_rl.estimates import Estimate, margins
+from robustbench_rl.files import digest
+from robustbench_rl.leaderboard.boards import Board
+from robustbench_rl.leaderboard.entries import Entry
 from robustbench_rl.leaderboard.formats.latex import escape
 from robustbench_rl.leaderboard.tables import Item, Table
 from robustbench_rl.results.rounding import decimals
 from robustbench_rl.results.schema import Result
+
+FEWEST_EPISODES = 6  # with fewer, even a difference in every episode has more than a 5% chance
 
 
 def provenance(results: Sequence[Result]) -> Table:
@@ -65,16 +72,32 @@ def members(result: Result) -> Table | None:
     return table
 
 
-def citation(result: Result) -> str:
-    """A BibTeX entry for the score, and then the works behind its components."""
-    made = result.provenance
-    note = f"{result.label}; version {made.versions.get('robustbench-rl')}, result {result.identity}"
+def difference(own: Estimate, other: Estimate, places: int) -> str:
+    """Whether two scores differ by more than noise, as a sentence."""
+    gap, margin = own.mean - other.mean, float(margins([own, other])[0, 1])
+    episodes = [len(each.values) for each in (own, other) if each.pairing is not None]
+    if min(episodes, default=FEWEST_EPISODES) < FEWEST_EPISODES or margin == math.inf:
+        return f"{gap:+z.{places}f}, from too few episodes to say whether that is more than noise."
+    how = "paired by episode" if own.pairs_with(other) else "unpaired, because their samples differ"
+    verdict = "within noise" if abs(gap) <= margin + 1e-9 else "more than noise"
+    return f"{gap:+z.{places}f} ± {margin:.{places}f}, {how}: {verdict}."
+
+
+def citation(board: Board, entry: Entry, results: Sequence[Result]) -> str:
+    """A BibTeX entry for the score that these results make together, and then the works behind its components."""
+    made, identities = [result.provenance for result in results], sorted(result.identity for result in results)
+    how = f"under {results[0].attack}" if results[0].kind == "run" else "certified"
+    seeds = f", over {len(entry.attacked)} training seeds" if len(results) >= len(entry.attacked) > 1 else ""
+    versions = ", ".join(sorted({str(each.versions.get("robustbench-rl")) for each in made}))
+    note = f"{entry.label} {how} on {board.title}{seeds}; version {versions}, "
+    note += f"result{'s' * (len(results) > 1)} {', '.join(identities)}"
     note = escape(note).replace(r"\{", r"\textbraceleft{}").replace(r"\}", r"\textbraceright{}")  # BibTeX counts these
-    entry = [
-        f"@misc{{robustbench-rl-{result.identity[:8]},",
+    lines = [
+        f"@misc{{robustbench-rl-{(digest(identities) if len(results) > 1 else identities[0])[:8]},",
         "  title = {robustbench-rl: A Benchmark for Reinforcement Learning under Observation Attacks},",
-        f"  year = {{{escape(made.created[:4])}}},",
+        f"  year = {{{escape(max(each.created for each in made)[:4])}}},",
         f"  note = {{{note}}}",
         "}",
     ]
-    return "\n".join([*entry, *(f"% {printable(work).replace('@', ' at ')}" for work in made.citations)])
+    works = dict.fromkeys(work for each in made for work in each.citations)
+    return "\n".join([*lines, *(f"% {printable(work).replace('@', ' at ')}" for work in works)])

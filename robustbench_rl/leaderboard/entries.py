@@ -112,6 +112,11 @@ class Entry:
         return min(len(set(part)) for part in self._parts) if self.shares_weights else len(self.attacked)
 
     @cached_property
+    def evaluation_seeds(self) -> list[int]:
+        runs = (run for victim in self.victims for found in victim.runs.values() for run in found)
+        return sorted({run.seed for run in runs if run.returns})
+
+    @cached_property
     def columns(self) -> set[str]:
         return {column for victim in self.victims for column in victim.runs}
 

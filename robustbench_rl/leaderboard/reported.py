@@ -2,15 +2,16 @@
 
 import csv
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.leaderboard.boards import Board
+from robustbench_rl.leaderboard.curves import Point, entry_flags
 from robustbench_rl.leaderboard.entries import Entry
-from robustbench_rl.leaderboard.ranking import clean_column
+from robustbench_rl.leaderboard.ranking import clean_column, flags
 from robustbench_rl.leaderboard.sources import published
-from robustbench_rl.leaderboard.tables import Item, Table, names, number
+from robustbench_rl.leaderboard.tables import Item, Table, flag_notes, measured, names, point_record
 from robustbench_rl.registry.specs import without
 
 FILE = "reported/dmbp-yang-xu-2024.csv"
@@ -36,6 +37,8 @@ class Comparison:
     score: float
     std: float
     table: str
+    point: Point
+    """Ours, with its flags."""
 
 
 @cache
@@ -62,8 +65,10 @@ def _comparisons(board: Board) -> Iterator[Comparison]:
         (agent, defense), *pooled = entry.specs
         key = board.task.partition(":")[0], without(agent, "preset"), without(defense, "preset", "k")
         for row in () if pooled else _figures().get(key, ()):
-            if ours := entry.cell(row["attack"]).estimate:
-                yield Comparison(entry, row["attack"], ours, float(row["score"]), float(row["std"]), row["table"])
+            if ours := (cell := entry.cell(attack := row["attack"])).estimate:
+                doubts = (*flags(board, cell), *entry_flags(board).get(entry, ()))
+                point = replace(Point.scored(board, cell, 0, attack), flags=doubts)
+                yield Comparison(entry, attack, ours, float(row["score"]), float(row["std"]), row["table"], point)
 
 
 def table(board: Board, shown: list[Comparison]) -> Table:
@@ -76,12 +81,17 @@ def table(board: Board, shown: list[Comparison]) -> Table:
             [
                 *names(each.entry),
                 Item(attack),
-                number(each.ours, 1, strong=True),
+                replace(measured(each.point, 1), style="strong"),
                 Item(theirs, "number", f"{each.std:.1f}"),
                 Item(each.table),
                 Item(each.entry.budget),
             ]
         )
         about = {"task": board.task, "protocol": board.protocol} | each.entry.record | {"attack": each.attack}
-        made.records.append(about | {"value": each.ours.mean, "reported_by_its_authors_on_other_data": each.score})
+        more = point_record(each.point) | {"reported_std": each.std, "reported_table": each.table}
+        more |= {"training": each.entry.budget, "unit": board.unit}
+        values = {"value": each.ours.mean, "reported_by_its_authors_on_other_data": each.score}
+        made.records.append(about | values | more)
+        made.appended = more.keys()
+    made.notes += flag_notes(made.doubts)
     return made

@@ -37,7 +37,7 @@ def selected(boards: Sequence[Board], columns: Sequence[ChosenColumn]) -> Iterat
         several = len(members) > 1
         header = [*["Task"] * several, "Agent", "Defense", "Clean", *(c.heading for c in columns), "Worst", "Seeds"]
         title = f"{f'{len(members)} tasks' if several else titles[members[0]]}, {protocol} protocol"
-        table = Table(title, _caption(members), header, sectioned=several, stacked=True)
+        table = Table(title, _caption(members), header, sectioned=several)
         mixed = len({board.unit for board in members}) > 1
         for board in members:
             task = Item(titles[board] + (f" ({board.unit.lower()})" if mixed else ""))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard.boards import Board, boards
+from robustbench_rl.leaderboard.entries import Entry
 from robustbench_rl.leaderboard.vouching import sourced
 from robustbench_rl.results.commands import command
 from robustbench_rl.results.schema import Result
@@ -49,6 +50,14 @@ def read(own: Sequence[Path], public: Path | None) -> Shelf:
         for source, result in sourced(fresh, place, problems.append):
             found.append((", ".join(filter(None, [OWN if public else "", source])), result))
     return Shelf(boards(found), problems, [place for place, results in private.items() if not results])
+
+
+def is_own(entry: Entry) -> bool:
+    return entry.note.startswith(OWN)
+
+
+def has_own(board: Board) -> bool:
+    return board.results[-1][0].startswith(OWN)  # the user's are read last
 
 
 def _is_copy(own: Result, filed: Result) -> bool:

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from robustbench_rl.estimates import Estimate
+from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.curves import Figure, Point
-from robustbench_rl.leaderboard.entries import Entry, Score
+from robustbench_rl.leaderboard.curves import Figure, Point, episode_range, setting
+from robustbench_rl.leaderboard.entries import NOT_RUN, Entry, Score
 from robustbench_rl.leaderboard.ranking import NOT_LEARNED, SHORT_RUN, WAIVER, Standing, flags, standings
 from robustbench_rl.leaderboard.vouching import SELF_REPORTED
 from robustbench_rl.results.rounding import decimals
 
 EXTRA_COLUMNS = 7
-MAX_RUNS = 4
+MAX_RUNS = 6
 SHARED_WEIGHTS = (
     "(shared) Runs that share an agent's or a defense's weights are not independent. The count is that of the part "
     "with the fewest seeds. The interval covers the episodes, and each part that has several seeds."
@@ -54,6 +55,10 @@ class Item:
     interval: str = ""
     """Both ends, in place of a margin that would reach past the task's bounds."""
 
+    @property
+    def doubts(self) -> list[str]:
+        return self.hint.split(", ") if self.mark == "!" else []
+
     def __str__(self) -> str:
         return " ".join(filter(None, [self.text, self.margin and f"± {self.margin}", self.interval, self.mark]))
 
@@ -69,12 +74,16 @@ class Table:
     """The same at full precision, one for each number, for a spreadsheet."""
     sectioned: bool = False
     """Whether the first column names groups of rows, so that a format may show it as their headings."""
-    stacked: bool = False
-    """Whether a format may put the keys of a spec in the header under its name."""
+    appended: Collection[str] = ()
+    """Keys of its records that go last in a spreadsheet, so that the columns of earlier releases keep their places."""
     _reasons: dict[str, str] = field(default_factory=dict)
 
     def numeric(self, column: int) -> bool:
         return any(row[column].style != "text" for row in self.rows)
+
+    @property
+    def doubts(self) -> set[str]:
+        return {flag for row in self.rows for item in row for flag in item.doubts}
 
     def gap(self, reason: str) -> Item:
         """A dash that points to a note."""
@@ -89,18 +98,18 @@ def digits(board: Board) -> int:
 
 
 def number(estimate: Estimate, places: int, *, strong: bool = False, doubts: Sequence[str] = ()) -> Item:
-    item = _measured(Point.of(estimate), places)
+    item = measured(Point.of(estimate), places)
     return replace(item, style="strong" if strong else "number", mark="!" if doubts else "", hint=", ".join(doubts))
 
 
-def _measured(point: Point, places: int) -> Item:
-    text = f"{point.y:z.{places}f}"
+def measured(point: Point, places: int) -> Item:
+    text, mark, hint = f"{point.y:z.{places}f}", "!" * bool(point.flags), ", ".join(point.flags)
     if point.margin is None:
-        return Item(text, "number")
+        return Item(text, "number", "", mark, hint)
     low, high = (f"{end:z.{places}f}" for end in point.ends)
     if (low, high) != tuple(f"{point.y + side * point.margin:z.{places}f}" for side in (-1, 1)):
-        return Item(text, "number", interval=f"[{low}, {high}]")
-    return Item(text, "number", f"{point.margin:.{places}f}")
+        return Item(text, "number", "", mark, hint, f"[{low}, {high}]")
+    return Item(text, "number", f"{point.margin:.{places}f}", mark, hint)
 
 
 def leaderboard(board: Board, shown: Sequence[Standing] | None = None) -> Table:
@@ -117,7 +126,7 @@ def leaderboard(board: Board, shown: Sequence[Standing] | None = None) -> Table:
             [
                 Item(str(each.rank or "–"), "number"),
                 *names(entry),
-                number(each.worst, places, strong=True) if each.worst else table.gap(unranked),
+                number(each.worst, places, strong=True, doubts=each.flags) if each.worst else table.gap(unranked),
                 Item(close, "number"),
                 Item("" if each.average is None else f"{each.average:z.{places}f}", "number"),
                 *cells,
@@ -126,7 +135,7 @@ def leaderboard(board: Board, shown: Sequence[Standing] | None = None) -> Table:
                 Item(", ".join(each.flags)),
             ]
         )
-        row = about(board, entry) | {"rank": each.rank, "within_noise_of": close}
+        row = about(board, entry) | {"rank": each.rank, "within_noise_of": peers(each.peers, whole=True)}
         table.records.append(row | record("worst case", each.worst, None if each.worst else unranked, each.flags))
         table.records.append(row | {"attack": "average", "value": each.average})
         table.records += [row | _cell_record(board, entry, attack) for attack in board.standard]
@@ -146,6 +155,10 @@ def seed_notes(entries: Sequence[Entry]) -> Iterator[str]:
         yield "With several training seeds, intervals are over the seeds' means."
     if any(entry.shares_weights for entry in entries):
         yield SHARED_WEIGHTS
+    mixed = [(entry, seeds) for entry in entries if len(seeds := entry.evaluation_seeds) > 1]
+    for seeds, alike in grouped(mixed, lambda pair: ", ".join(map(str, pair[1]))).items():
+        who = alike[0][0].label + (f" and {len(alike) - 1:,} more" if len(alike) > 1 else "")
+        yield f"For {who}, runs from the evaluation seeds {seeds} are pooled."
 
 
 def other_attacks(board: Board, shown: Sequence[Standing] | None = None) -> Iterator[Table]:
@@ -161,8 +174,7 @@ def other_attacks(board: Board, shown: Sequence[Standing] | None = None) -> Iter
             table.rows.append([*names(entry), *(_cell(table, board, entry.cell(name), places) for name in columns)])
             ran = (name for name in columns if name in entry.columns)
             table.records += [about(board, entry) | _cell_record(board, entry, name) for name in ran]
-        results = (result for each in shown for name in columns for result in each.entry.cell(name).results)
-        table.notes += flag_notes({SELF_REPORTED for result in results if result.provenance.elsewhere})
+        table.notes += flag_notes(table.doubts)
         yield table
 
 
@@ -170,15 +182,27 @@ def curve(figure: Figure, places: int) -> Table:
     """The numbers behind a figure."""
     sizes = sorted({point.x for series in figure.series for point in series.points})
     caption = f"{figure.y_label} ± 95% interval, by {figure.x_label[0].lower()}{figure.x_label[1:]}."
-    table = Table(f"{figure.title} on {figure.subtitle}", caption, ["Entry", *(f"{size:g}" for size in sizes)])
+    doubts = {flag for series in figure.series for flag in series.doubts}
+    header = ["Entry", *(f"{size:g}" for size in sizes), "Sample", *["Flags"] * bool(doubts)]
+    table = Table(f"{figure.title} on {figure.subtitle}", caption, header, notes=[*figure.notes, *flag_notes(doubts)])
     for series in figure.series:
-        found = {p.x: _measured(replace(p, margin=p.margin or None), places) for p in series.points}
-        table.rows.append([Item(series.label), *(found.get(size, Item("–", "gap")) for size in sizes)])
+        found = {p.x: measured(replace(p, margin=p.margin or None), places) for p in series.points}
+        scores = [found.get(size, Item("–", "gap", hint=NOT_RUN)) for size in sizes]
+        flagged = [Item(", ".join(series.doubts))] * bool(doubts)
+        table.rows.append([Item(series.label), *scores, Item(series.detail), *flagged])
         table.records += [
             {"entry": series.label, "attack": p.label, "size": p.x, "value": p.y, "margin": p.margin}
+            | {**figure.about, "unit": figure.y_label, "size_unit": figure.x_label}
+            | point_record(p, series.flags)
             for p in series.points
         ]
     return table
+
+
+def point_record(point: Point, doubts: Sequence[str] = ()) -> dict[str, Any]:
+    low, high = (None, None) if point.margin is None else point.ends
+    flagged = ", ".join(sorted({*doubts, *point.flags}))
+    return {"low": low, "high": high, "episodes": point.episodes.replace(",", ""), "flags": flagged}
 
 
 def names(entry: Entry) -> list[Item]:
@@ -186,8 +210,7 @@ def names(entry: Entry) -> list[Item]:
 
 
 def episode_counts(boards: Sequence[Board]) -> str:
-    counts = sorted({r.episodes for board in boards for _, r in board.results if r.kind == "run"}) or [0]
-    return f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
+    return episode_range([result for board in boards for _, result in board.results if result.kind == "run"])
 
 
 def _caption(board: Board) -> str:
@@ -207,9 +230,17 @@ def seeds(entry: Entry) -> str:
     return "1*" if len(entry.attacked) == 1 else str(len(entry.attacked))
 
 
-def peers(ranks: Sequence[tuple[int, int]]) -> str:
-    runs = list(dict.fromkeys(str(low) if low == high else f"{low} to {high}" for low, high in ranks))
-    return ", ".join(runs if len(runs) <= MAX_RUNS else [*runs[:2], "…", runs[-1]])
+def peers(ranks: Sequence[tuple[int, int]], *, whole: bool = False) -> str:
+    """Tied entries share a rank, so runs can overlap. Unless `whole`, a long list gives only its ends."""
+    runs: list[tuple[int, int]] = []
+    for low, high in sorted(ranks):
+        if runs and low <= runs[-1][1] + 1:
+            runs[-1] = runs[-1][0], max(high, runs[-1][1])
+        else:
+            runs.append((low, high))
+    if len(runs) > MAX_RUNS and not whole:
+        return f"some of {runs[0][0]} to {runs[-1][1]}"
+    return ", ".join(str(low) if low == high else f"{low} to {high}" for low, high in runs)
 
 
 def _cell(table: Table, board: Board, cell: Score, places: int) -> Item:
@@ -217,10 +248,8 @@ def _cell(table: Table, board: Board, cell: Score, places: int) -> Item:
 
 
 def about(board: Board, entry: Entry) -> dict[str, Any]:
-    setting = {"task": board.task, "protocol": board.protocol, "environment": board.variant or board.environment}
-    return (
-        setting | entry.record | {"training_seeds": entry.training_seeds, "training": entry.budget, "unit": board.unit}
-    )
+    training = {"training_seeds": entry.training_seeds, "training": entry.budget, "unit": board.unit}
+    return setting(board) | entry.record | training
 
 
 def record(attack: str, estimate: Estimate | None, reason: str | None, doubts: Sequence[str]) -> dict[str, Any]:

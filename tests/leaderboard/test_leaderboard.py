@@ -12,16 +12,11 @@ from scipy import stats
 
 import robustbench_rl
 from helpers import cli, refusal
-from made_up import HOSTILE, certificate, entry, result, stored
+from made_up import HOSTILE, board_of, certificate, entry, result, stored
 from robustbench_rl.estimates import Estimate, margins
 from robustbench_rl.leaderboard import certified, curves, reported, sources, tables
 from robustbench_rl.leaderboard.boards import boards
 from robustbench_rl.leaderboard.ranking import standings
-
-
-def board_of(*entries):
-    (board,) = boards(("", each) for results in entries for each in results)
-    return board
 
 
 def rows(board):

@@ -33,7 +33,7 @@ def test_one_label_pools_checkpoints_as_seeds():
     stored([certificate("other", [1, 2])])
     reader = csv.DictReader(io.StringIO(cli("report --format csv").stdout))
     rows = {row["agent"]: row["specs"] for row in reader}
-    assert reader.fieldnames[-1] == "specs" and rows["sb3:path=/runs/c.zip"] == ""
+    assert reader.fieldnames[-4:-2] == ["specs", "training_seed"] and rows["sb3:path=/runs/c.zip"] == ""
     assert rows["PPO"] == "sb3:path=a.zip + none | sb3:path=b.zip + none"
 
 

@@ -27,7 +27,7 @@ def table(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Table:
     rungs = max((each.curve for each in ranking.placings), key=len, default=[])
     columns = [rung.name if rung.x is None else f"{rung.x:.3g}" for rung in rungs]
     header = ["Rank", "Agent", "Defense", "Score", "Clean", *columns, "Seeds", "Flags"]
-    made = Table(f"{board.title}: {ranking.track.name} track", _caption(ranking), header, stacked=True)
+    made = Table(f"{board.title}: {ranking.track.name} track", _caption(ranking), header)
     places, proved = tables.digits(board), ranking.track.name == "certified"
 
     def item(estimate: Estimate, *, bound: bool, doubts: Sequence[str] = ()) -> Item:
