@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 import streamlit as st
 
+from robustbench_rl.dashboard import page
 from robustbench_rl.errors import printable
 from robustbench_rl.estimates import Estimate
-from robustbench_rl.leaderboard.curves import COLOURS, Figure, Point
+from robustbench_rl.leaderboard.curves import COLOURS, Figure, Point, attack_name
 
 BINS = 24
 LEGEND = {
     "orient": "bottom",
     "title": None,
-    "labelLimit": 320,
+    "labelLimit": 330,
     "symbolOpacity": 1,
-    "columns": {"expr": "max(1, floor(width / 260))"},
+    "columns": {"expr": "max(1, floor(width / 360))"},
 }
+SHAPE_LEGEND = {"orient": "top", "title": None, "symbolFillColor": "#888", "symbolStrokeColor": "#888"}
 
 
 def _show(spec: dict[str, Any], height: int) -> None:
@@ -30,43 +32,60 @@ def _number(field: str, title: str | None, **more: Any) -> dict[str, Any]:
     return {"field": field, "type": "quantitative", "title": title, **more}
 
 
-def _row(name: str, point: Point) -> dict[str, Any]:
+def _row(name: str, point: Point, doubts: Sequence[str] = ()) -> dict[str, Any]:
     ends = dict(zip(("low", "high"), point.ends, strict=True))
-    return {"name": name, "attack": printable(point.label), "x": point.x, "y": point.y, **ends}
+    shown = {"size": f"{point.x:.3g}", "value": point.text or f"{point.y:.4g}"}
+    flags = {"flags": printable(", ".join(sorted({*point.flags, *doubts}))) or "none", "doubted": bool(point.flags)}
+    return {"name": name, "attack": printable(point.label), "x": point.x, "y": point.y, **ends, **shown, **flags}
+
+
+def _tips(*fields: str) -> list[dict[str, str]]:
+    return [{"field": "name", "title": "Entry"}, *({"field": field, "title": field.title()} for field in fields)]
 
 
 def lines(figure: Figure, height: int = 380, *, from_zero: bool = True) -> None:
-    names = [printable(series.label) for series in figure.series]
+    names, shapes = [printable(series.legend) for series in figure.series], figure.shapes()
     colours, dashes = zip(*figure.styles(), strict=True)
-    joined, marks = (
-        {"values": [_row(name, p) for name, s in zip(names, figure.series, strict=True) for p in getattr(s, part)]}
-        for part in ("points", "marks")
-    )
-    whole = all(row["x"] % 1 == 0 for row in joined["values"])
-    x = _number(
-        "x", figure.x_label, axis={"tickCount": 8} | ({"tickMinStep": 1} if whole else {}), scale={"nice": False}
-    )
+    points = [(names[i], point, each.flags) for i, each in enumerate(figure.series) for point in each.points]
+    joined = [_row(*each) | {"order": order} for order, each in enumerate(points)]
+    marks = [
+        _row(names[i], mark, figure.series[i].flags) | {"x": x, "kind": printable(attack_name(mark))}
+        for i, x, mark in figure.placed_marks()
+    ]
+    whole = all(row["x"] % 1 == 0 for row in joined + marks)
+    ticks = {"tickCount": 8} | ({"tickMinStep": 1} if whole else {})
+    x = _number("x", figure.x_label, axis=ticks, scale={"nice": False, "padding": 8})
     y = _number("y", figure.y_label, scale={"zero": from_zero})
     colour = {"field": "name", "type": "nominal", "scale": {"domain": names, "range": colours}}
     legend = LEGEND | {"symbolType": "stroke", "symbolSize": 900, "symbolStrokeWidth": 2.5}
     dash = {"field": "name", "type": "nominal", "scale": {"domain": names, "range": dashes}, "legend": legend}
-    tips = [
-        {"field": "name", "title": "Entry"},
-        {"field": "attack"},
-        _number("x", "Size"),
-        _number("y", "Value", format=".4~g"),
-    ]
     plain = {"x": x, "color": colour | {"legend": None}}
     band = plain | {"y": y | {"field": "low"}, "y2": {"field": "high"}}
-    dots = {"mark": {"type": "circle", "size": 45, "opacity": 0.9}, "encoding": plain | {"y": y, "tooltip": tips}}
-    line = {"x": x, "y": y, "color": colour | {"legend": legend}, "strokeDash": dash, "tooltip": tips}
+    line = {"x": x, "y": y, "color": colour | {"legend": legend}, "strokeDash": dash, "order": _number("order", None)}
+    dot = plain | {"y": y, "tooltip": _tips("attack", "size", "value", "flags")}
+    kinds = {"domain": [*map(printable, shapes)], "range": [*shapes.values()]}
+    shape = {"field": "kind", "type": "nominal", "scale": kinds, "legend": SHAPE_LEGEND}
+    gap = [{"x": at, "low": low, "high": high} for at, low, high in figure.gap]
     layers = [
-        *([{"data": joined, "mark": {"type": "area", "opacity": 0.14}, "encoding": band}] if figure.measured else []),
-        {"data": joined, "mark": {"type": "line", "strokeWidth": 2}, "encoding": line},
-        *([{"data": joined, **dots}] if figure.measured else []),
-        *([{"data": marks, "mark": "rule", "encoding": band}, {"data": marks, **dots}] if marks["values"] else []),
+        (gap, {"type": "area", "color": "#888", "opacity": 0.22}, {key: band[key] for key in ("x", "y", "y2")}),
+        (joined * figure.measured, {"type": "area", "opacity": 0.14}, band),
+        (joined, {"type": "line", "strokeWidth": 2}, line | {"tooltip": _tips("size", "value")}),
+        *_dots(joined * figure.measured, dot),
+        (marks, {"type": "rule"}, band),
+        *_dots(marks, dot | {"shape": shape}),
     ]
-    _show({"layer": layers, "resolve": {"scale": {"color": "independent", "strokeDash": "independent"}}}, height)
+    drawn = [{"data": {"values": rows}, "mark": mark, "encoding": encoding} for rows, mark, encoding in layers if rows]
+    _show({"layer": drawn, "resolve": {"scale": {"color": "independent", "strokeDash": "independent"}}}, height)
+    if any(row["doubted"] for row in joined + marks):
+        page.notes(["A hollow point is a flagged score."])
+
+
+def _dots(rows: list[dict[str, Any]], encoding: dict[str, Any]) -> list[tuple[Any, dict[str, Any], dict[str, Any]]]:
+    mark = {"type": "point", "size": 60, "opacity": 1, "strokeWidth": 1.5}
+    return [
+        ([r for r in rows if r["doubted"] == hollow], mark | {"filled": not hollow}, encoding)
+        for hollow in (False, True)
+    ]
 
 
 def pairs(rows: Sequence[tuple[str, str, Point]], kinds: Sequence[str], unit: str) -> None:
@@ -85,7 +104,7 @@ def pairs(rows: Sequence[tuple[str, str, Point]], kinds: Sequence[str], unit: st
         },
         "color": {"field": "kind", "type": "nominal", "scale": scale, "legend": LEGEND | {"orient": "top"}},
     }
-    tips = [{"field": "name", "title": "Entry"}, {"field": "kind", "title": "Of"}, _number("y", unit, format=".4~g")]
+    tips = _tips("kind", "value", "flags")
     rule = shared | {"x": _number("low", unit, axis={"tickCount": 8}), "x2": {"field": "high"}}
     dot = shared | {"x": _number("y", unit), "tooltip": tips}
     layers = [

@@ -1,0 +1,135 @@
+"""One board's ranking on one track."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import streamlit as st
+
+from robustbench_rl.dashboard import address, bars, charts, choices, page, terms
+from robustbench_rl.leaderboard import tables, tracks
+from robustbench_rl.leaderboard.boards import Board
+from robustbench_rl.leaderboard.ranking import standings
+from robustbench_rl.leaderboard.sources import is_own
+from robustbench_rl.leaderboard.tables import Item, Table
+from robustbench_rl.leaderboard.tracks import TRACKS, Placing, Ranking
+from robustbench_rl.leaderboard.tracks.shown import usual
+
+ROWS = 100
+SERIES = 8
+MAX_OTHER_TABLES = 4
+MAX_SIBLINGS = 3
+
+
+def show(boards: Sequence[Board]) -> None:
+    board, (first, second) = choices.board(boards, [3, 3])
+    together = [board, *choices.siblings(board, boards)[:MAX_SIBLINGS]]
+    entries = [entry for each in together for entry in each.entries if not entry.blind]
+    with first:
+        agents = {*address.several("Agents", "agents", sorted({each.agent for each in entries}), resets=["rows"])}
+    with second:
+        defenses = {
+            *address.several("Defenses", "defenses", sorted({each.defense for each in entries}), resets=["rows"])
+        }
+    left, right = st.columns([8, 3], vertical_alignment="bottom")
+    with left:
+        track = address.one("Track", "track", [*TRACKS], usual=usual_track(board), resets=["rows"], look="row")
+    with right:
+        everything = address.switch("All columns", "columns")
+    choices.mention_siblings(board, boards, here=True)
+
+    rankings = [tracks.ranking(each, track) for each in together]
+    made: list[Table] = []
+    drawn: list[tuple[Ranking, list[Placing]]] = []
+    for found in rankings:
+        page.title(f"{found.board.title}: {track} track", found.track.question, f"{found.track.method} {_unit(found)}")
+        rows = [p for p in usual(found) if p.entry.blind or (p.entry.agent in agents and p.entry.defense in defenses)]
+        if not found.placings:
+            _absent(found)
+        elif all(each.entry.blind for each in rows) and len(rows) < len(usual(found)):
+            page.notice("No entry on this track has both one of these agents and one of these defenses.")
+        else:
+            shown = bars.in_order(found, _page(rows) if found.board is board else rows[:ROWS])
+            made += _ranking(found, shown, everything=everything)
+            drawn.append((found, shown))
+    if drawn:
+        _finish(*drawn[0], made)
+
+
+def usual_track(board: Board) -> str:
+    """The most searching track that shows the user's own entries, and then one that has entries to compare."""
+
+    def appeal(name: str) -> tuple[bool, bool, bool]:
+        found = tracks.ranking(board, name)
+        own = any(each.score and is_own(each.entry) and not each.entry.blind for each in found.placings)
+        return own, len(found.ranked) > 1, bool(found.placings)
+
+    best = any(is_own(entry) and not entry.blind for entry in board.entries), True, True
+    order = ("adversary", "noise", "certified", "standard")
+    return next((name for name in order if appeal(name) == best), None) or max(order, key=appeal)
+
+
+def _unit(found: Ranking) -> str:
+    scale = ", on which a random policy scores 0 and an expert 100" if found.board.references else ""
+    return f"The unit is the {found.unit.lower()}{scale}."
+
+
+def _absent(found: Ranking) -> None:
+    others = [name for name in TRACKS if tracks.ranking(found.board, name).placings]
+    elsewhere = f" It has results on these tracks: {', '.join(others)}." if others else ""
+    text = f"Nothing has been run for this board's {found.track.name} track.{elsewhere} This scores an entry:"
+    page.advice(text, choices.track_command(found.track.name, found.board))
+
+
+def _page(rows: list[Placing]) -> list[Placing]:
+    if len(rows) <= ROWS:
+        return rows
+
+    def name(start: int) -> str:
+        return f"{start + 1} to {min(start + ROWS, len(rows))}"
+
+    with st.container(width=260):
+        start = address.one(f"Rows, of {len(rows):,}", "rows", range(0, len(rows), ROWS), name)
+    return rows[start : start + ROWS]
+
+
+def _ranking(found: Ranking, shown: list[Placing], *, everything: bool) -> list[Table]:
+    """Draw it, and return the tables that are on screen."""
+    table = tracks.table(found, shown)
+    if not everything:
+        st.html(bars.board(found, shown))
+        notes = [note for note in table.notes if not note.startswith(("[", "*"))]  # those stand in the rows
+        page.notes(
+            [*notes, *["An entry is one training seed, unless it says more."] * any(p.seeds == 1 for p in shown)]
+        )
+        return [table]
+    table.header += ["Within noise of", "Training"]
+    for row, each in zip(table.rows, shown, strict=True):
+        row += [Item(tables.peers(each.peers), "number"), Item(each.entry.budget)]
+    page.notes([table.caption])
+    page.table(table)
+    if found.track.name != "standard":
+        return [table]
+    entries = {each.entry for each in shown}
+    listed = [each for each in standings(found.board) if each.entry in entries]
+    others = list(islice(tables.other_attacks(found.board, listed), MAX_OTHER_TABLES))
+    if others:
+        page.heading("Other attacks, which do not count towards this rank")
+    for other in others:
+        page.table(other)
+    return [table, *others]
+
+
+def _finish(found: Ranking, shown: list[Placing], made: list[Table]) -> None:
+    """The chart, the downloads and the terms."""
+    seeing = {each.entry: each for each in shown if each.curve}
+    if figure := tracks.figure(found, [*seeing.values()]):
+        figure = figure.only([each.label for each in choices.usual_entries([*seeing], SERIES)])
+        page.heading("As the budget grows")
+        page.notes(figure.notes)
+        charts.lines(figure, 300)
+    page.downloads("leaderboard", made, figure)
+    names = ["Entry", "Clean", "±", "!", "Blind baseline", "Within noise of", "ε, eps"]
+    names += ["Certificate", "σ"] * (found.track.name == "certified")
+    columns = {rung.name for each in shown for rung in each.curve} | {name for each in made for name in each.header}
+    attacks = terms.attacks(found.board, sorted(columns))
+    page.terms(terms.general(*names) | attacks | terms.protocol(found.board) | terms.defenses(seeing))

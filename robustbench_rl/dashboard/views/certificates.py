@@ -1,0 +1,86 @@
+"""Certified return against the budget, and the attacks on the same weights."""
+
+from collections.abc import Sequence
+
+import streamlit as st
+
+from robustbench_rl.dashboard import address, charts, choices, page, terms
+from robustbench_rl.leaderboard import certified, curves
+from robustbench_rl.leaderboard.boards import Board
+from robustbench_rl.leaderboard.certified import Certified
+from robustbench_rl.leaderboard.sources import OWN, is_own
+from robustbench_rl.registry.specs import without
+
+ALL = "All"
+MAX_SERIES = 30
+
+
+def show(boards: Sequence[Board]) -> None:
+    if not (offered := [board for board in boards if board.has_certificates]):
+        page.advice("There is no certificate here yet. Make one:", "robustbench-rl certify --defense camp")
+        return
+    board, (first, second) = choices.board(offered, [2, 2], appeal=_appeal)
+    everyone = certified.certificates(board)
+    with first:
+        sigmas = [*dict.fromkeys(f"{each.sigma:g}" for each in everyone)]
+        own = next((f"{each.sigma:g}" for each in everyone if is_own(each.entry)), None)
+        sigma = address.one("Smoothing σ", "sigma", [*sigmas, *[ALL] * (len(sigmas) > 1)], usual=own)
+    floor = everyone[0].certificate.min_return
+    with second:
+        best = max(each.certificate.mean or 0 for each in everyone)
+        target = address.number("Target return", "target", float(f"{((floor or 0) + best) / 2:.2g}"))
+    chosen = _choose(everyone)
+    choices.mention_siblings(board, boards)
+    at_sigma = [each for each in everyone if sigma in (ALL, f"{each.sigma:g}")]
+    if not (shown := [each for each in at_sigma if each in chosen][:MAX_SERIES]):
+        page.notice(f"None of these entries has a certificate at σ = {sigma}. Choose other entries, or another σ.")
+        return
+    page.title(
+        f"Certificates on {board.title}",
+        "A line is a lower bound under every attack within that budget. A mark is what one attack achieved on the same "
+        "weights. The true worst case lies between them.",
+        f"This shows {len(shown)} of the board's {len(everyone)} certificates. Marks of one budget stand side by side, "
+        "with their 95% intervals." + " A median's line ends where nothing more is certified." * (floor is None),
+    )
+    figure = certified.figure(board, shown)
+    if drawn := any(series.points or series.marks for series in figure.series):
+        charts.lines(figure)
+    else:
+        page.notice("There is nothing to draw.", figure.notes)
+    trivial = floor is not None and target <= floor
+    values, attacks = certified.table(board, shown, None if trivial else target), certified.attack_table(board, shown)
+    values.notes += [f"No return is below {floor:g}, so that target holds at any radius."] if trivial else []
+    page.notes([values.caption])
+    page.table(values)
+    if attacks.rows:
+        page.heading("Attacks on the same weights")
+        page.notes([attacks.caption])
+        page.table(attacks)
+    page.downloads("certificates", [values, *[attacks] * bool(attacks.rows)], figure if drawn else None)
+    meanings = terms.general("Certificate", "σ", "Band", "±", "!") | terms.defenses(each.entry for each in shown)
+    page.terms(meanings | terms.attacks(board, (point.label for each in figure.series for point in each.marks)))
+
+
+def _appeal(board: Board) -> tuple[bool, int]:
+    sources = [source for source, result in board.results if result.kind != "run" and result.returns]
+    return sources[-1].startswith(OWN), len(sources)
+
+
+def _choose(everyone: Sequence[Certified]) -> set[Certified]:
+    """Entries are chosen by their names without σ, so that the choice outlasts a change of σ."""
+    methods = {each.entry: _method(each) for each in everyone}
+    examples = {name: entry for entry, name in reversed(methods.items())}
+    names = sorted(examples)
+    usual = choices.usual_entries([examples[name] for name in names], len(curves.COLOURS))
+    left, right = st.columns([7, 2], vertical_alignment="bottom")
+    with left:
+        chosen = address.several("Entries", "entries", names, [methods[entry] for entry in usual])
+    with right:
+        seeds = any(len(entry.victims) > 1 for entry in methods) and address.switch("Every training seed", "seeds")
+    first = {each.entry: each.victim for each in certified.first_seeds(everyone)}
+    return {each for each in everyone if methods[each.entry] in chosen and (seeds or each.victim is first[each.entry])}
+
+
+def _method(each: Certified) -> str:
+    entry = each.entry
+    return f"{entry.agent} + {without(entry.defense, 'sigma')}" + (f" ({entry.note})" if entry.note else "")

@@ -1,0 +1,127 @@
+"""The first page: what is measured, and who leads."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import streamlit as st
+
+from robustbench_rl.dashboard import address, bars, choices, page, terms
+from robustbench_rl.dashboard.page import anchor, safe
+from robustbench_rl.leaderboard import overview, tables, tracks
+from robustbench_rl.leaderboard.boards import Board
+from robustbench_rl.leaderboard.sources import has_own, is_own
+from robustbench_rl.leaderboard.tracks import TRACKS, Placing, Ranking
+
+LEADERS = 3
+MAX_RIVALRIES, MAX_BOARDS, MAX_OWN = 6, 60, 8
+
+
+def show(boards: Sequence[Board]) -> None:
+    page.title(
+        "How much return does an agent keep when its observations are corrupted?",
+        "Each entry is a reinforcement-learning agent + a defense. Four tracks rank them, and higher is better.",
+    )
+    _own(boards)
+    cards = [_card(name, [tracks.ranking(board, name) for board in boards]) for name in TRACKS]
+    st.html(f'<div class="rb-cards">{"".join(cards)}</div>')
+    _defenses(boards)
+    _leaders(boards)
+    entries = (entry for board in boards for entry in board.entries)
+    meanings = terms.general("Entry", "Interquartile mean", "±", "!", "Blind baseline", "Within noise")
+    page.terms(meanings | terms.defenses(entries))
+
+
+def _own(boards: Sequence[Board]) -> None:
+    if own := [board for board in boards if has_own(board)]:
+        links = []
+        for board in own[:MAX_OWN]:
+            count = sum(map(is_own, board.entries))
+            name = f"{board.title} ({count:,} {'entry' if count == 1 else 'entries'})"
+            links.append(anchor(name, choices.link("leaderboard", board)))
+        more = f", and {len(own) - MAX_OWN} more boards" * (len(own) > MAX_OWN)
+        st.html(f'<div class="rb-notice">Your results, marked (yours), are on {"; ".join(links)}{more}.</div>')
+
+
+def _card(name: str, rankings: Sequence[Ranking]) -> str:
+    """A track's leaders on the board where it ranks the most entries."""
+    start = f'<div class="rb-card"><h3>{name.capitalize()}</h3><p class="rb-lead">{safe(TRACKS[name].question)}</p>'
+    if not (ranked := [each for each in rankings if each.ranked]):
+        command = safe(choices.track_command(name, None))
+        return f'{start}<p class="rb-note">No entry has a rank here yet. To add one: <code>{command}</code></p></div>'
+    found = max(ranked, key=lambda each: (each.board.protocol == "strict", len(each.ranked), each.board.variety))
+    shown = bars.in_order(found, found.ranked[:LEADERS])
+    shown = shown[:-1] if shown[-1] is found.baseline else shown
+    others = len({each.board.task for each in ranked}) - 1
+    link = anchor(
+        f"All {len(found.ranked):,} on {found.board.task}", choices.link("leaderboard", found.board, track=name)
+    )
+    more = f", and {others} more task{'s' * (others > 1)} below" if others else ""
+    close = " The leader is within noise of another entry." if found.ranked[0].peers else ""
+    return (
+        f'{start}<p class="rb-note rb-where">On <b>{safe(found.board.task)}</b>, by {safe(_unit(found))}:</p>'
+        f'{bars.board(found, shown, brief=True)}<p class="rb-note">{link}{more}.{close}</p></div>'
+    )
+
+
+def _unit(found: Ranking) -> str:
+    return found.unit.lower() + " (random 0, expert 100)" * bool(found.board.references)
+
+
+def _defenses(boards: Sequence[Board]) -> None:
+    page.heading("Which defense helps, across tasks?")
+    found = {name: overview.rivalries(boards, name) for name in TRACKS}
+    usual = next((name for name in TRACKS if found[name]), None)
+    track = address.one("Track", "track", [*TRACKS], usual=usual, look="row")
+    if not (shown := found[track][:MAX_RIVALRIES]):
+        page.notes([f"No two defenses have a score on the {track} track for the same agents on two tasks or more."])
+        return
+    made = [overview.table(each) for each in shown]
+    scale = bars.Scale.over([100, *(x for r in shown for each in r.defenses for x in each.interval or [each.mean])])
+    cards = []
+    for rivalry, table in zip(shown, made, strict=True):
+        rows = "".join(
+            f'<tr><td class="name">{safe(each.defense)}{bars.chips(each.flags)}</td>'
+            f'<td class="figure right">{bars.figure(replace(row[1], mark=""))}</td>'
+            f'<td class="bar">{scale.bar(each.mean, each.interval)}</td>'
+            f'<td class="right"><small>best on {each.wins}</small></td></tr>'
+            for each, row in zip(rivalry.defenses, table.rows, strict=True)
+        )
+        cards.append(
+            f'<div class="rb-card"><h3>On {len(rivalry.tasks)} shared tasks<span>interquartile mean</span></h3>'
+            f'<table class="rb rb-board"><tbody>{rows}</tbody></table>'
+            f'<p class="rb-note">{safe(table.notes[0])} {safe(table.caption)}</p></div>'
+        )
+    st.html(f'<div class="rb-cards">{"".join(cards)}</div>')
+    page.notes(dict.fromkeys(note for table in made for note in table.notes[1:]))
+    page.downloads("defenses", made)
+
+
+def _leaders(boards: Sequence[Board]) -> None:
+    page.heading("The leader on every task")
+    rows, raised = [], set[str]()
+    for board in boards[:MAX_BOARDS]:
+        rankings, places = [tracks.ranking(board, name) for name in TRACKS], tables.digits(board)
+        plain = board.protocol == "strict" and not board.variant
+        name = anchor(board.task if plain else board.title, choices.link("leaderboard", board))
+        cells = [_leader(each, each.ranked[0], places) if each.ranked else "–" for each in rankings]
+        raised |= {flag for each in rankings for first in each.ranked[:1] for flag in first.flags}
+        rows.append(f"<tr>{''.join(f'<td>{cell}</td>' for cell in [name, *cells])}</tr>")
+    head = "".join(f"<th>{name.capitalize()}</th>" for name in ["task", *TRACKS])
+    body = f"<thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody>"
+    st.html(f'<div class="rb-scroll"><table class="rb rb-leaders">{body}</table></div>')
+    left_out = [f"These are {MAX_BOARDS} of {len(boards):,} boards."] * (len(boards) > MAX_BOARDS)
+    page.notes(
+        [
+            *left_out,
+            "– No entry has a rank on that track. Scores compare only within a task.",
+            *tables.flag_notes(raised),
+        ]
+    )
+
+
+def _leader(found: Ranking, first: Placing, places: int) -> str:
+    assert first.score
+    link = anchor(first.entry.label, choices.link("leaderboard", found.board, track=found.track.name))
+    among = f"of {len(found.ranked):,}" + ", within noise" * bool(first.peers) if found.ranked[1:] else "the only one"
+    number = bars.figure(bars.score(found, first, first.score, places))
+    return f"{link}<br>{number} <small>{among}</small>{bars.chips(first.flags)}"
