@@ -78,7 +78,15 @@ def one(
         _visit().pinned[key] = [names[index]]
     widget, change = _bind(key, names, names[index], lambda new: [new], keeps, resets)
     if look == "row":
-        st.radio(label, names, format_func=str.capitalize, key=widget, on_change=change, horizontal=True)
+        st.radio(
+            label,
+            names,
+            format_func=str.capitalize,
+            key=widget,
+            on_change=change,
+            horizontal=True,
+            label_visibility="collapsed",
+        )
     else:
         st.selectbox(label, names, key=widget, on_change=change)
     return options[index]

@@ -30,12 +30,14 @@ class Scale:
     def share(self, value: float) -> float:
         return min(1, max(0, (value - self.low) / (self.high - self.low)))
 
-    def bar(self, value: float, interval: tuple[float, float] | None, line: float | None = None) -> str:
+    def bar(
+        self, value: float, interval: tuple[float, float] | None, clean: float = 0, line: float | None = None
+    ) -> str:
         def between(tag: str, *ends: float) -> str:
             left, right = sorted(100 * self.share(end) for end in ends)
             return f'<{tag} style="left:{left:.1f}%;width:{right - left:.1f}%"></{tag}>'
 
-        parts = [between("i", 0, value), between("u", *interval) if interval else ""]
+        parts = [between("em", 0, clean), between("i", 0, value), between("u", *interval) if interval else ""]
         return f'<div class="rb-bar">{"".join(parts)}{"" if line is None else between("s", line, line)}</div>'
 
 
@@ -65,14 +67,15 @@ def chips(flags: Sequence[str]) -> str:
 
 def board(found: Ranking, shown: Sequence[Placing], *, brief: bool = False) -> str:
     """`brief` leaves out the header, the clean score and the curve."""
-    scores = [(each.score, each.rank) for each in found.placings if each.score]
-    scale = Scale.over([end for s, rank in scores for end in (rank and s.interval) or [s.mean]])
+    means = [estimate.mean for each in found.placings for estimate in (each.score, each.clean) if estimate]
+    scale = Scale.over([*means, *(end for each in found.ranked if each.score for end in each.score.interval or ())])
     heights = Scale.over([estimate.mean for each in shown for _, estimate in _levels(each) if estimate])
     line = found.baseline.score.mean if found.baseline and found.baseline.score else None
     places, rows = tables.digits(found.board), []
     for each in shown:
         number = figure(score(found, each, each.score, places)) if each.score else "–"
-        bar = scale.bar(each.score.mean, each.score.interval, line) if each.score else ""
+        unharmed = each.clean.mean if each.clean else 0
+        bar = scale.bar(each.score.mean, each.score.interval, unharmed, line) if each.score else ""
         cells = {"place": str(each.rank or ""), "name": _name(found, each), "figure right": number, "bar": bar}
         if not brief:
             clean = tables.number(each.clean, places) if each.clean else Item("–")
@@ -86,7 +89,7 @@ def board(found: Ranking, shown: Sequence[Placing], *, brief: bool = False) -> s
     along = "as the budget grows" if found.x_label else "clean, then each attack"
     head = (
         '<thead><tr><th class="right">Rank</th><th>Entry</th><th class="right">Score</th>'
-        '<th><small>with its 95% interval</small></th><th class="right wide">Clean</th>'
+        '<th><small>with its 95% interval, over the clean score in grey</small></th><th class="right wide">Clean</th>'
         f'<th class="wide">Curve<small>{along}</small></th></tr></thead>'
     )
     return f'<table class="rb rb-board">{"" if brief else head}<tbody>{"".join(rows)}</tbody></table>'

@@ -66,10 +66,11 @@ def lines(figure: Figure, height: int = 380, *, from_zero: bool = True) -> None:
     kinds = {"domain": [*map(printable, shapes)], "range": [*shapes.values()]}
     shape = {"field": "kind", "type": "nominal", "scale": kinds, "legend": SHAPE_LEGEND}
     gap = [{"x": at, "low": low, "high": high} for at, low, high in figure.gap]
+    joint = {"interpolate": "step-before" if figure.bounds else "linear"}
     layers = [
         (gap, {"type": "area", "color": "#888", "opacity": 0.22}, {key: band[key] for key in ("x", "y", "y2")}),
-        (joined * figure.measured, {"type": "area", "opacity": 0.14}, band),
-        (joined, {"type": "line", "strokeWidth": 2}, line | {"tooltip": _tips("size", "value")}),
+        (joined * figure.measured, {"type": "area", "opacity": 0.14} | joint, band),
+        (joined, {"type": "line", "strokeWidth": 2} | joint, line | {"tooltip": _tips("size", "value")}),
         *_dots(joined * figure.measured, dot),
         (marks, {"type": "rule"}, band),
         *_dots(marks, dot | {"shape": shape}),

@@ -32,7 +32,7 @@ def main(published: Path | None = None) -> None:
     asked = [Path(word).expanduser() for word in sys.argv[1:] if word != NO_PUBLISHED] or sources.default_folders()
     public = None if NO_PUBLISHED in sys.argv else published or sources.published()
     own = [place for place in asked if place.exists()]
-    with st.container():
+    with st.container(key="notices"):
         if "files" not in st.session_state:  # reloading the page looks for new results
             st.session_state.files = _signature([*filter(None, [public]), *own])
         shelf = _read(tuple(own), public, st.session_state.files)

@@ -28,9 +28,8 @@ def anchor(text: str, target: str) -> str:
 
 
 def title(text: str, lead: str = "", caption: str = "") -> None:
-    st.html(
-        f'<h2 class="rb-title">{safe(text)}</h2><p class="rb-lead">{safe(lead)}</p><p class="rb-note">{safe(caption)}</p>'
-    )
+    lines = f'<p class="rb-lead">{safe(lead)}</p><p class="rb-note">{safe(caption)}</p>'
+    st.html(f'<h2 class="rb-title">{safe(text)}</h2>{lines}')
 
 
 def lead(text: str) -> None:
@@ -63,9 +62,9 @@ def heading(text: str) -> None:
 
 
 def table(shown: Table) -> None:
-    right = [shown.numeric(i) for i in range(len(shown.header))]
-    head = "".join(map(_heading, shown.header, right))
-    body = "".join(f"<tr>{''.join(map(_cell, row, right))}</tr>" for row in shown.rows)
+    columns = {i: shown.numeric(i) for i in range(len(shown.header)) if any(row[i].text for row in shown.rows)}
+    head = "".join(_heading(shown.header[i], right) for i, right in columns.items())
+    body = "".join(f"<tr>{''.join(_cell(row[i], right) for i, right in columns.items())}</tr>" for row in shown.rows)
     st.html(
         f'<div class="rb-scroll"><table class="rb"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
     )

@@ -8,9 +8,9 @@ from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard import certified, tracks
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.certified import Certified
-from robustbench_rl.leaderboard.curves import Figure, Point, Series, entry_flags, setting, size_label
+from robustbench_rl.leaderboard.curves import Figure, Point, Series, setting, size_label
 from robustbench_rl.leaderboard.entries import Entry
-from robustbench_rl.leaderboard.ranking import clean_column
+from robustbench_rl.leaderboard.ranking import clean_column, entry_flags
 from robustbench_rl.leaderboard.tables import Item, Table, digits, flag_notes, measured, point_record
 from robustbench_rl.results.limits import score_limits
 
@@ -40,14 +40,17 @@ class Bracket:
 
     @property
     def reach(self) -> float:
-        return certified.reach([self.bound]) if self.bound else 1.05 * self.attacked[-1].x
+        return 1.04 * (
+            max(certified.reach([self.bound]), *self.board.lists.radii) if self.bound else self.attacked[-1].x
+        )
 
     def figure(self) -> Figure:
         """An attack is open to every larger budget too, so its score holds until the next one that was tried."""
         ends = [*(point.x for point in self.attacked[1:]), self.reach]
         steps = [Point(x, each.y) for each, end in zip(self.attacked, ends, strict=True) for x in (each.x, end)]
-        doubts, episodes = entry_flags(self.board).get(self.entry, ()), f"{self.attacked[-1].episodes} episodes"
-        marks = [replace(each, label=each.label.partition(" ")[0]) for each in self.attacked]
+        counts = dict.fromkeys(each.episodes for each in self.attacked[1:] or self.attacked)
+        doubts, episodes = entry_flags(self.board, self.entry), f"{' or '.join(counts)} episodes"
+        marks = [after for before, after in pairwise(self.attacked) if after.label != before.label]
         series, lower = [Series("Best attack found", "above", steps, marks, episodes, doubts)], []
         if bound := self.bound:
             lower, episodes = bound.line(self.reach), f"{bound.certificate.episodes:,} episodes"
@@ -64,7 +67,7 @@ class Bracket:
         header = ["Budget", "Best attack", "Attacked", "Certified" if self.bound else "Lowest possible", "Gap", "Flags"]
         name, places = self.bound.label if self.bound else self.entry.label, digits(self.board)
         made = Table(f"{name} on {self.board.title}", caption, header, notes=self._notes())
-        doubts = self.bound.flags if self.bound else entry_flags(self.board).get(self.entry, ())
+        doubts = self.bound.flags if self.bound else entry_flags(self.board, self.entry)
         for budget in sorted({*(point.x for point in self.attacked), *(self.board.lists.radii if self.bound else ())}):
             low, high = self.below(budget), self.above(budget)
             high = replace(high, flags=tuple(sorted({*high.flags, *doubts})))

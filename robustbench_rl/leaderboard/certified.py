@@ -8,9 +8,9 @@ from typing import Any
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.curves import Figure, Point, Series, entry_flags, setting
+from robustbench_rl.leaderboard.curves import Figure, Point, Series, setting
 from robustbench_rl.leaderboard.entries import Entry, Replicate, Score
-from robustbench_rl.leaderboard.ranking import flags
+from robustbench_rl.leaderboard.ranking import entry_flags, score_flags
 from robustbench_rl.leaderboard.tables import Item, Table, digits, flag_notes, measured, point_record
 from robustbench_rl.results.certificate import Certificate
 from robustbench_rl.results.limits import limits
@@ -65,7 +65,7 @@ class Certified:
 
     @cached_property
     def flags(self) -> tuple[str, ...]:
-        return *flags(self.board, Score([self.certificate])), *entry_flags(self.board).get(self.entry, ())
+        return *score_flags(self.board, Score([self.certificate])), *entry_flags(self.board, self.entry)
 
     @property
     def remark(self) -> str | None:
@@ -99,7 +99,7 @@ class Certified:
 
     def measured(self, run: Result) -> Point:
         """A run of the same weights, by the statistic that is certified."""
-        returns, doubts = run.returns or [], tuple(flags(self.board, Score([run])))
+        returns, doubts = run.returns or [], score_flags(self.board, Score([run]))
         if self.statistic == "median":
             point = Point(run.threat.size, sorted(returns)[len(returns) // 2], None, run.attack)
         else:

@@ -9,7 +9,7 @@ from robustbench_rl.estimates import UNLIMITED, Estimate, Limits
 from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.entries import Entry, Score
-from robustbench_rl.leaderboard.ranking import NOT_LEARNED, clean_column, flags, standings
+from robustbench_rl.leaderboard.ranking import clean_column, entry_flags, score_flags
 from robustbench_rl.registry.specs import without
 from robustbench_rl.results.schema import MeasuredThreat, Result
 
@@ -42,7 +42,7 @@ class Point:
     def scored(cls, board: Board, cell: Score, x: float, label: str) -> "Point":
         assert cell.estimate
         point = cls.of(cell.estimate, x, label)
-        return replace(point, flags=tuple(flags(board, cell)), episodes=episode_range(cell.results))
+        return replace(point, flags=score_flags(board, cell), episodes=episode_range(cell.results))
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -87,6 +87,8 @@ class Figure:
     """The board, for a spreadsheet."""
     gap: Sequence[tuple[float, float, float]] = ()
     """An area to shade, as x with the lower and the upper y."""
+    bounds: bool = False
+    """Whether its points are falling lower bounds, so that a line steps down at once to the next."""
 
     def only(self, labels: Collection[str]) -> "Figure":
         kept = [each for each in self.series if each.label in labels]
@@ -133,14 +135,13 @@ def episode_range(results: Collection[Result]) -> str:
     return f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
 
 
+def sample_size(results: Collection[Result], runs: int = 1) -> str:
+    episodes = episode_range(results)
+    return f"{runs} runs of " * (runs > 1) + f"{episodes} episode{'s' * (episodes != '1')}"
+
+
 def setting(board: Board) -> dict[str, str]:
     return {"task": board.task, "protocol": board.protocol, "environment": board.variant or board.environment}
-
-
-@lru_cache(maxsize=64)
-def entry_flags(board: Board) -> dict[Entry, tuple[str, ...]]:
-    """The doubts that go with every score of an entry."""
-    return {each.entry: (NOT_LEARNED,) for each in standings(board) if NOT_LEARNED in each.flags}
 
 
 @lru_cache(maxsize=64)
@@ -165,19 +166,18 @@ def size_label(threat: MeasuredThreat) -> str:
 
 
 def _series(board: Board, columns: set[str]) -> Iterator[Series]:
-    clean, doubted = clean_column(board), entry_flags(board)
+    clean = clean_column(board)
     for entry in sorted(board.entries, key=lambda entry: entry.label):
         if cells := _scored(entry, columns & entry.columns):
             cells |= _scored(entry, {clean} if clean else set())
             points = [Point.scored(board, cell, board.columns[name].threat.size, name) for name, cell in cells.items()]
-            episodes = episode_range([result for cell in cells.values() for result in cell.results])
-            seeds = f"{len(entry.attacked)} runs of " * (len(entry.attacked) > 1)
+            results = [result for cell in cells.values() for result in cell.results]
             yield Series(
                 entry.label,
                 entry.agent + entry.note,
                 sorted(points, key=lambda point: point.x),
-                detail=f"{seeds}{episodes} episode{'s' * (episodes != '1')}",
-                flags=doubted.get(entry, ()),
+                detail=sample_size(results, len(entry.attacked)),
+                flags=entry_flags(board, entry),
             )
 
 

@@ -154,7 +154,9 @@ def bootstrap_interval(values: NDArray[np.float64]) -> tuple[float, float] | Non
 
 def table(rivalry: Rivalry) -> Table:
     count = len(rivalry.tasks)
-    caption = f"The same agents ({', '.join(rivalry.agents)}) on {', '.join(rivalry.tasks)}."
+    caption = (
+        f"Tasks: {', '.join(rivalry.tasks)}. Agents, wherever every defense has them: {', '.join(rivalry.agents)}."
+    )
     header = ["Defense", "Interquartile mean", "Highest on", "Flags"]
     made = Table(f"Defenses across {count} tasks: {rivalry.track} track", caption, header)
     for each in rivalry.defenses:

@@ -15,6 +15,7 @@ from robustbench_rl.leaderboard.vouching import SELF_REPORTED
 from robustbench_rl.results.worst_case import worst_case
 
 NOT_LEARNED = "does-not-beat-baselines"
+CHANGED_NOTHING = "changed-nothing"
 SHORT_RUN = "short-run"
 WAIVER = "waiver"
 
@@ -86,7 +87,19 @@ def flags(board: Board, cell: Score) -> list[str]:
     stored = [flag for result in cell.results for flag in result.flags]
     worked_out = [doubt.name for result in cell.results for doubt in board.doubts.get(id(result), ())]
     unchecked = [SELF_REPORTED for result in cell.results if result.returns and result.provenance.elsewhere]
-    return sorted({*stored, *worked_out, *unchecked})
+    idle = [CHANGED_NOTHING for result in cell.results if result.threat.size and result.threat.max_used == 0]
+    return sorted({*stored, *worked_out, *unchecked, *idle})  # files from before that flag lack it
+
+
+def score_flags(board: Board, cell: Score) -> tuple[str, ...]:
+    """Those of a score that is shown away from its entry's row in a ranking."""
+    return *flags(board, cell), *[SHORT_RUN] * board.is_short(cell.results)
+
+
+def entry_flags(board: Board, entry: Entry) -> tuple[str, ...]:
+    """The doubts that go with every score of an entry."""
+    clean = entry.cell(clean_column(board) or "").estimate
+    return (NOT_LEARNED,) if clean and not entry.blind and fails_baselines(board, entry, clean) else ()
 
 
 @lru_cache(maxsize=64)

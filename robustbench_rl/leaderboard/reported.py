@@ -7,9 +7,9 @@ from functools import cache, lru_cache
 
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.curves import Point, entry_flags
+from robustbench_rl.leaderboard.curves import Point
 from robustbench_rl.leaderboard.entries import Entry
-from robustbench_rl.leaderboard.ranking import clean_column, flags
+from robustbench_rl.leaderboard.ranking import clean_column, entry_flags, score_flags
 from robustbench_rl.leaderboard.sources import published
 from robustbench_rl.leaderboard.tables import Item, Table, flag_notes, measured, names, point_record
 from robustbench_rl.registry.specs import without
@@ -66,7 +66,7 @@ def _comparisons(board: Board) -> Iterator[Comparison]:
         key = board.task.partition(":")[0], without(agent, "preset"), without(defense, "preset", "k")
         for row in () if pooled else _figures().get(key, ()):
             if ours := (cell := entry.cell(attack := row["attack"])).estimate:
-                doubts = (*flags(board, cell), *entry_flags(board).get(entry, ()))
+                doubts = (*score_flags(board, cell), *entry_flags(board, entry))
                 point = replace(Point.scored(board, cell, 0, attack), flags=doubts)
                 yield Comparison(entry, attack, ours, float(row["score"]), float(row["std"]), row["table"], point)
 

@@ -155,6 +155,10 @@ def seed_notes(entries: Sequence[Entry]) -> Iterator[str]:
         yield "With several training seeds, intervals are over the seeds' means."
     if any(entry.shares_weights for entry in entries):
         yield SHARED_WEIGHTS
+    yield from pooling_notes(entries)
+
+
+def pooling_notes(entries: Sequence[Entry]) -> Iterator[str]:
     mixed = [(entry, seeds) for entry in entries if len(seeds := entry.evaluation_seeds) > 1]
     for seeds, alike in grouped(mixed, lambda pair: ", ".join(map(str, pair[1]))).items():
         who = alike[0][0].label + (f" and {len(alike) - 1:,} more" if len(alike) > 1 else "")

@@ -9,9 +9,9 @@ import streamlit as st
 from robustbench_rl.dashboard import address, charts, page
 from robustbench_rl.leaderboard import details, tables
 from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.curves import Figure, Point, Series, entry_flags
+from robustbench_rl.leaderboard.curves import Figure, Point, Series
 from robustbench_rl.leaderboard.entries import Entry, Score
-from robustbench_rl.leaderboard.ranking import flags
+from robustbench_rl.leaderboard.ranking import entry_flags, score_flags
 from robustbench_rl.results import videos
 from robustbench_rl.results.commands import repeating
 from robustbench_rl.results.schema import Result, Trace
@@ -27,9 +27,11 @@ def show(board: Board, entry: Entry, folders: Sequence[Path]) -> None:
         {*filter(None, offered)} - {*board.standard}
     )
     traced = (name for victim in entry.victims for name, runs in victim.runs.items() if runs[0].trace)
+    means = {name: mean for name in attacks if name in entry.columns and (mean := entry.cell(name).mean) is not None}
+    lowest = min(means, key=means.__getitem__, default=None)
     with st.container(width=420):
         resets = ["from", "dimension", "steps"]
-        attack = address.one("Under", "under", attacks, usual=next(traced, None), resets=resets)
+        attack = address.one("Under", "under", attacks, usual=next(traced, lowest), resets=resets)
     if (cell := entry.cell(attack)).estimate is None:
         page.notice(f"There is no score under {attack}: {cell.reason}")
         return
@@ -41,7 +43,7 @@ def show(board: Board, entry: Entry, folders: Sequence[Path]) -> None:
     page.lead(f"{score}. {interval}")
     if len(seeds := sorted({result.seed for result in cell.results})) > 1:
         page.notes([f"Runs from the evaluation seeds {', '.join(map(str, seeds))} are pooled."])
-    if doubts := [*flags(board, cell), *entry_flags(board).get(entry, ())]:
+    if doubts := [*score_flags(board, cell), *entry_flags(board, entry)]:
         explained = (f"{flag}: {tables.MEANINGS[flag]}" if flag in tables.MEANINGS else flag for flag in doubts)
         page.notice("Reasons to doubt this score:", [*dict.fromkeys(explained)])
 
@@ -80,7 +82,7 @@ def _difference(board: Board, entry: Entry, attack: str) -> None:
     rival = address.one("From", "from", rivals, lambda each: each.label, usual=usual)
     own, other = entry.cell(attack).estimate, rival.cell(attack).estimate
     assert own and other
-    doubts = ", ".join(flags(board, rival.cell(attack)))
+    doubts = ", ".join(score_flags(board, rival.cell(attack)))
     page.notes(
         [details.difference(own, other, tables.digits(board)), *[f"The other is flagged {doubts}."] * bool(doubts)]
     )

@@ -7,7 +7,7 @@ import streamlit as st
 
 from robustbench_rl.dashboard import address, bars, charts, choices, page, terms
 from robustbench_rl.dashboard.views import cell
-from robustbench_rl.leaderboard import certified, details, tables, tracks
+from robustbench_rl.leaderboard import certified, tables, tracks
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.bracket import bracket
 from robustbench_rl.leaderboard.certified import Certified

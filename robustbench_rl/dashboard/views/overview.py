@@ -11,6 +11,7 @@ from robustbench_rl.leaderboard import overview, tables, tracks
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.sources import has_own, is_own
 from robustbench_rl.leaderboard.tracks import TRACKS, Placing, Ranking
+from robustbench_rl.leaderboard.tracks.placing import BELOW_BASELINE
 
 LEADERS = 3
 MAX_RIVALRIES, MAX_BOARDS, MAX_OWN = 6, 60, 8
@@ -20,6 +21,7 @@ def show(boards: Sequence[Board]) -> None:
     page.title(
         "How much return does an agent keep when its observations are corrupted?",
         "Each entry is a reinforcement-learning agent + a defense. Four tracks rank them, and higher is better.",
+        "A blue bar is what an entry keeps, and the grey bar behind it is its score when nothing is corrupted.",
     )
     _own(boards)
     cards = [_card(name, [tracks.ranking(board, name) for board in boards]) for name in TRACKS]
@@ -57,6 +59,7 @@ def _card(name: str, rankings: Sequence[Ranking]) -> str:
     )
     more = f", and {others} more task{'s' * (others > 1)} below" if others else ""
     close = " The leader is within noise of another entry." if found.ranked[0].peers else ""
+    close += " The dashed line is an agent that ignores its observations." if found.baseline else ""
     return (
         f'{start}<p class="rb-note rb-where">On <b>{safe(found.board.task)}</b>, by {safe(_unit(found))}:</p>'
         f'{bars.board(found, shown, brief=True)}<p class="rb-note">{link}{more}.{close}</p></div>'
@@ -70,7 +73,7 @@ def _unit(found: Ranking) -> str:
 def _defenses(boards: Sequence[Board]) -> None:
     page.heading("Which defense helps, across tasks?")
     found = {name: overview.rivalries(boards, name) for name in TRACKS}
-    usual = next((name for name in TRACKS if found[name]), None)
+    usual = max(TRACKS, key=lambda name: min(overview.FEWEST_TASKS, len(found[name][0].tasks)) if found[name] else 0)
     track = address.one("Track", "track", [*TRACKS], usual=usual, look="row")
     if not (shown := found[track][:MAX_RIVALRIES]):
         page.notes([f"No two defenses have a score on the {track} track for the same agents on two tasks or more."])
@@ -80,7 +83,8 @@ def _defenses(boards: Sequence[Board]) -> None:
     cards = []
     for rivalry, table in zip(shown, made, strict=True):
         rows = "".join(
-            f'<tr><td class="name">{safe(each.defense)}{bars.chips(each.flags)}</td>'
+            f'<tr><td class="name">{safe(each.defense)}{bars.chips(each.flags)}'
+            f'<span class="rb-why">{safe(terms.known()["defenses"].get(each.defense, ""))}</span></td>'
             f'<td class="figure right">{bars.figure(replace(row[1], mark=""))}</td>'
             f'<td class="bar">{scale.bar(each.mean, each.interval)}</td>'
             f'<td class="right"><small>best on {each.wins}</small></td></tr>'
@@ -104,7 +108,13 @@ def _leaders(boards: Sequence[Board]) -> None:
         plain = board.protocol == "strict" and not board.variant
         name = anchor(board.task if plain else board.title, choices.link("leaderboard", board))
         cells = [_leader(each, each.ranked[0], places) if each.ranked else "–" for each in rankings]
-        raised |= {flag for each in rankings for first in each.ranked[:1] for flag in first.flags}
+        raised |= {
+            flag
+            for each in rankings
+            for first in each.ranked[:1]
+            if BELOW_BASELINE not in first.flags
+            for flag in first.flags
+        }
         rows.append(f"<tr>{''.join(f'<td>{cell}</td>' for cell in [name, *cells])}</tr>")
     head = "".join(f"<th>{name.capitalize()}</th>" for name in ["task", *TRACKS])
     body = f"<thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody>"
@@ -121,7 +131,12 @@ def _leaders(boards: Sequence[Board]) -> None:
 
 def _leader(found: Ranking, first: Placing, places: int) -> str:
     assert first.score
-    link = anchor(first.entry.label, choices.link("leaderboard", found.board, track=found.track.name))
-    among = f"of {len(found.ranked):,}" + ", within noise" * bool(first.peers) if found.ranked[1:] else "the only one"
+    target = choices.link("leaderboard", found.board, track=found.track.name)
+    if BELOW_BASELINE in first.flags:
+        return f"<small>{anchor('No ranked entry beats the blind baseline', target)}</small>"
+    link = anchor(first.entry.label, target)
+    among = (
+        f"best of {len(found.ranked):,}" + ", within noise" * bool(first.peers) if found.ranked[1:] else "the only one"
+    )
     number = bars.figure(bars.score(found, first, first.score, places))
     return f"{link}<br>{number} <small>{among}</small>{bars.chips(first.flags)}"

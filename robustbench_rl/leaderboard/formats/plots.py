@@ -62,10 +62,14 @@ def _panel(axes: Any, figure: Figure) -> None:
         axes.fill_between(*zip(*figure.gap, strict=True), color="#888888", alpha=0.2, linewidth=0)
     for series, (colour, dashes) in zip(figure.series, styles, strict=True):
         xs, ys = [point.x for point in series.points], [point.y for point in series.points]
-        lines += axes.plot(xs, ys, color=colour, dashes=dashes, linewidth=1.6)
+        lines += axes.plot(
+            xs, ys, color=colour, dashes=dashes, linewidth=1.6, drawstyle="steps-pre" if figure.bounds else None
+        )
         if any(point.margin for point in series.points):
             low, high = zip(*(point.ends for point in series.points), strict=True)
-            axes.fill_between(xs, low, high, color=colour, alpha=0.14, linewidth=0)
+            axes.fill_between(
+                xs, low, high, color=colour, alpha=0.14, linewidth=0, step="pre" if figure.bounds else None
+            )
         for point in series.points if figure.measured else ():
             axes.plot(point.x, point.y, "o", color=colour, markersize=4.5, mfc="white" if point.flags else colour)
     for index, x, mark in figure.placed_marks():

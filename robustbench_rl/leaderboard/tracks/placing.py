@@ -1,10 +1,11 @@
 """What a track makes of a board."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.leaderboard.boards import Board
+from robustbench_rl.leaderboard.curves import Point, episode_range
 from robustbench_rl.leaderboard.entries import Entry
 from robustbench_rl.results.schema import Result
 
@@ -26,6 +27,14 @@ class Rung:
     """On a ladder, the attack that did the most harm within this budget."""
     flags: Sequence[str] = ()
     results: Sequence[Result] = ()
+
+    @property
+    def point(self) -> Point | None:
+        """Where it has a score and lies on an axis."""
+        if not (self.estimate and self.x):
+            return None
+        point = Point.of(self.estimate, self.x, self.credited or self.name)
+        return replace(point, flags=tuple(self.flags), episodes=episode_range(self.results))
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.leaderboard import tables
-from robustbench_rl.leaderboard.curves import Figure, Point, Series
+from robustbench_rl.leaderboard.curves import Figure, Point, Series, sample_size
 from robustbench_rl.leaderboard.ranking import clean_column
 from robustbench_rl.leaderboard.tables import Item, Table
 from robustbench_rl.leaderboard.tracks.placing import Placing, Ranking, Rung
@@ -60,6 +60,7 @@ def table(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Table:
         made.notes.append("* One training seed, which says nothing of other seeds.")
     if any(each.seeds > 1 for each in shown):
         made.notes.append("With several training seeds, intervals are over the seeds.")
+    made.notes += [] if proved else tables.pooling_notes([each.entry for each in shown])
     return made
 
 
@@ -67,12 +68,15 @@ def figure(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Figure |
     """Each entry's curve from its clean score on, where the track has an axis."""
     series, proved = [], ranking.track.name == "certified"
     for each in usual(ranking) if shown is None else shown:
-        points = [Point.of(r.estimate, r.x, r.credited or r.name) for r in each.curve if r.estimate and r.x]
+        points = [rung.point for rung in each.curve if rung.point]
+        points = [replace(point, text=rounded_down(point.y)) for point in points] if proved else points
         if points:
             start = [Point.of(each.clean, 0, "clean")] if each.clean and not proved else []
-            series.append(Series(each.entry.label, each.entry.agent + each.entry.note, start + points))
+            sample = sample_size([result for rung in each.curve for result in rung.results], each.seeds)
+            group = each.entry.agent + each.entry.note
+            series.append(Series(each.entry.label, group, start + points, (), sample, tuple(each.flags)))
     title = f"The {ranking.track.name} track"
-    return Figure(title, ranking.board.title, ranking.x_label, ranking.unit, series) if series else None
+    return Figure(title, ranking.board.title, ranking.x_label, ranking.unit, series, bounds=proved) if series else None
 
 
 def _caption(ranking: Ranking) -> str:
@@ -98,7 +102,7 @@ def _credits(shown: Sequence[Placing]) -> Iterator[str]:
 
 def _records(ranking: Ranking, placing: Placing) -> Iterator[dict[str, Any]]:
     row = tables.about(ranking.board, placing.entry) | {"training_seeds": placing.seeds, "unit": ranking.unit}
-    row |= {"rank": placing.rank, "within_noise_of": tables.peers(placing.peers)}
+    row |= {"rank": placing.rank, "within_noise_of": tables.peers(placing.peers, whole=True)}
     clean = Rung(clean_column(ranking.board) or "none", estimate=placing.clean)
     score = Rung(TRACK_SCORE, None, placing.score, placing.reason, flags=placing.flags)
     for rung in (score, *[clean] * bool(placing.clean), *placing.curve):
