@@ -9,6 +9,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import psutil
+
 from robustbench_rl import load_results
 from robustbench_rl.leaderboard.sources import published
 
@@ -27,29 +29,30 @@ def fill(folder, tasks):
         cell.model_copy(update=names).write(folder / names["task"] / f"{number}.json")
 
 
-def timed(action, browser, words):
-    start = time.perf_counter()
-    action()
-    browser.sees(words)
-    return time.perf_counter() - start
-
-
 def measure(tasks):
     with tempfile.TemporaryDirectory() as folder, closing(Browser()) as browser:
         fill(Path(folder), tasks)
-        with serving("robustbench_rl", "app", folder, "--no-published") as (address, _):
-            first = timed(lambda: browser.driver.get(address), browser, "Within noise of")
+        launched = time.perf_counter()
+        with serving("robustbench_rl", "app", folder, "--no-published") as (address, server):
+            start = time.perf_counter()
+            browser.driver.get(address)
+            browser.sees("The leader on every task")
+            first, spent = time.perf_counter(), sum(psutil.Process(server.pid).cpu_times()[:2])
+            browser.open("Leaderboard")
+            browser.sees("standard track")
             browser.settled()
             option = browser.offered("Defenses", "ema")
-            start = time.perf_counter()
+            clicked = time.perf_counter()
             option.click()
             browser.until(
                 lambda: browser.driver.execute_script("return !/dmbp/.test(document.querySelector('.rb').innerText)")
             )
-            print(f"| {tasks} | {first:.1f} s | {time.perf_counter() - start:.2f} s |", flush=True)
+            seconds = [start - launched, first - start, spent]
+            print(f"| {tasks} | {' | '.join(f'{s:.1f} s' for s in seconds)} | {time.perf_counter() - clicked:.2f} s |")
 
 
 if __name__ == "__main__":
-    print("| Tasks | First view, from a new server | A filter |\n|---|---|---|")
+    print("| Tasks | The server starts | Then the first view | The server's CPU time for both | A filter |")
+    print("|---|---|---|---|---|")
     for count in (20, 1):
         measure(count)

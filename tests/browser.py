@@ -5,8 +5,10 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from selenium import webdriver
@@ -85,12 +87,41 @@ class Browser:
         self.until(lambda: text in self.text())
 
     def settled(self):
-        """Wait until the script has run and a chart has drawn something."""
-        self.until(lambda: self.all("[data-test-script-state=notRunning]") and self.all(".vega-embed .role-mark path"))
-        assert not self.all("[data-testid=stException]"), self.text()
+        """Wait until the script has run to its end, and every chart has drawn something."""
+        drawn = """return !!document.querySelector('[data-test-script-state=notRunning]')
+            && !!document.querySelector('.rb-terms, .rb-notice, [data-testid=stException]')
+            && !document.querySelector('[data-stale=true], [data-testid=stSkeleton]')
+            && [...document.querySelectorAll('[data-testid=stVegaLiteChart]')].every(c => c.querySelector('.role-mark *'))"""
+        self.until(lambda: self.driver.execute_script(drawn))
+        assert not self.all("[data-testid=stException], [data-testid=stAlert]"), self.text()
+
+    def visit(self, address):
+        self.driver.get(address)
+        self.settled()
+
+    def choices(self):
+        """Those in the address."""
+        return parse_qs(urlsplit(self.driver.current_url).query, keep_blank_values=True)
 
     def open(self, view):
-        self.until(lambda: self.driver.find_element("link text", view).click() or True)
+        self.click("link text", view)
+        self.until(lambda: self.all(".st-key-here")[0].text == view)
+        self.settled()
+
+    def click(self, how, what):
+        self.until(lambda: self.driver.find_element(how, what).click() or True)
+
+    def toggle(self, label):
+        self.click("xpath", f"//label[.//p[text()='{label}']]")
+
+    def download(self, label, folder):
+        """The text of the file."""
+        folder = Path(tempfile.mkdtemp(dir=folder))
+        self.driver.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(folder)})
+        self.click("xpath", f"//button[.//p[text()='{label}']]")
+        return self.until(
+            lambda: next((p.read_text() for p in folder.glob("[!.]*") if p.suffix != ".crdownload"), None)
+        )
 
     def pick(self, label, option):
         self.offered(label, option).click()

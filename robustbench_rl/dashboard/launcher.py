@@ -23,6 +23,11 @@ def launch(places: Sequence[Path], port: int | None, *, published: bool) -> None
             raise InputError(f"there is no file or folder {place}")
     from streamlit.web import cli
 
+    from robustbench_rl.dashboard.reading import Folders
+    from robustbench_rl.leaderboard import sources
+
+    places = [place.resolve() for place in places]
+    Folders.of(places, sources.published() if published else None).read_ahead()
     options = [*OPTIONS, *([f"--server.port={port}"] if port else [])]
-    arguments = [*([] if published else [NO_PUBLISHED]), *(str(place.resolve()) for place in places)]
+    arguments = [*([] if published else [NO_PUBLISHED]), *map(str, places)]
     cli.main(["run", str(Path(__file__).parent / "script" / "leaderboard.py"), *options, "--", *arguments], "streamlit")

@@ -1,26 +1,25 @@
-"""Reading the folders, and choosing a view."""
+"""The frame of every page: the menu, the notices, and the chosen view."""
 
-import gc
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import streamlit as st
 
 from robustbench_rl.dashboard import address, choices, page
 from robustbench_rl.dashboard.launcher import NO_PUBLISHED
+from robustbench_rl.dashboard.reading import Folders
 from robustbench_rl.dashboard.views import board, certificates, curves, entry, overview, paper
 from robustbench_rl.leaderboard import sources
 
 MAX_PROBLEMS = 50
-VIEWS = {
-    "overview": "Overview",
-    "leaderboard": "Leaderboard",
-    "curves": "Robustness curves",
-    "certificates": "Certificates",
-    "entry": "Entry",
-    "paper": "Against the paper",
+VIEWS: dict[str, tuple[str, Callable[..., None]]] = {
+    "overview": ("Overview", overview.show),
+    "leaderboard": ("Leaderboard", board.show),
+    "curves": ("Robustness curves", curves.show),
+    "certificates": ("Certificates", certificates.show),
+    "entry": ("Entry", entry.show),
+    "paper": ("Against the paper", paper.show),
 }
 
 
@@ -29,23 +28,20 @@ def main(published: Path | None = None) -> None:
     page.style()
     address.begin()
     view = _navigate()
-    asked = [Path(word).expanduser() for word in sys.argv[1:] if word != NO_PUBLISHED] or sources.default_folders()
-    public = None if NO_PUBLISHED in sys.argv else published or sources.published()
-    own = [place for place in asked if place.exists()]
+    asked = [Path(word).expanduser() for word in sys.argv[1:] if word != NO_PUBLISHED]
+    folders = Folders.of(asked, None if NO_PUBLISHED in sys.argv else published or sources.published())
     with st.container(key="notices"):
-        if "files" not in st.session_state:  # reloading the page looks for new results
-            st.session_state.files = _signature([*filter(None, [public]), *own])
-        shelf = _read(tuple(own), public, st.session_state.files)
-        _report_problems(shelf, [place for place in asked if place not in own])
+        with st.spinner("Reading results"):
+            if "shelf" not in st.session_state:  # reloading the page looks for new results
+                st.session_state.shelf = folders.read()
+        shelf: sources.Shelf = st.session_state.shelf
+        _report_problems(shelf, [*folders.missing])
         top = st.container()
     if not (boards := shelf.boards):
         return
     address.carry(*choices.CARRIED)
-    if view == "entry":
-        entry.show(boards, own)
-    else:
-        modules = {"overview": overview, "leaderboard": board, "curves": curves, "certificates": certificates}
-        (modules | {"paper": paper})[view].show(boards)
+    _, show = VIEWS[view]
+    show(boards, *[folders.own] * (view == "entry"))  # its videos lie there
     if complaints := address.complaints():
         with top:
             page.notice("The link could not be followed in full.", complaints)
@@ -53,8 +49,8 @@ def main(published: Path | None = None) -> None:
 
 def _navigate() -> str:
     """Streamlit's own menu would drop the task from the address, so these links stand in for it."""
-    home = st.Page(lambda: None, title=VIEWS["overview"], default=True)
-    pages = {path: st.Page(lambda: None, title=title, url_path=path) for path, title in VIEWS.items()}
+    home = st.Page(lambda: None, title="robustbench-rl", default=True)
+    pages = {path: st.Page(lambda: None, title=title, url_path=path) for path, (title, _) in VIEWS.items()}
     view = st.navigation([home, *pages.values()], position="hidden").url_path
     view = view or ("leaderboard" if address.asked("task") else "overview")
     carried = {key: value for key in choices.CARRIED if (value := address.asked(key))}
@@ -72,28 +68,3 @@ def _report_problems(shelf: sources.Shelf, missing: list[Path]) -> None:
     for folder in missing + shelf.empty or [Path("results")] * (not shelf.boards):
         text = f"There is no result in {folder} yet. Fill it with this command, and then reload the page:"
         page.advice(text, sources.how_to_fill(folder))
-
-
-@st.cache_resource(max_entries=1, show_spinner="Reading results")
-def _read(own: tuple[Path, ...], public: Path | None, signature: int) -> sources.Shelf:
-    """Results are kept from the garbage collector, whose walks over them would hold up the first view."""
-    gc.unfreeze()  # so that the previous ones can go
-    gc.disable()
-    try:
-        return sources.read(own, public)
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def _signature(places: Sequence[Path]) -> int:
-    """It changes when a file does."""
-    paths = [f"{folder}/{name}" for place in places for folder, _, names in os.walk(place) for name in names]
-    return hash(tuple((path, _modified(path)) for path in [*map(str, places), *paths]))
-
-
-def _modified(path: str) -> int:
-    try:
-        return os.lstat(path).st_mtime_ns
-    except OSError:  # a run has just renamed it
-        return 0

@@ -21,6 +21,8 @@ def limits(result: Result) -> Limits:
     config = result.configs.get("task")
     older = _unrecorded().get(result.task.partition(":")[0], {})
     for source in (vars(result.provenance), vars(result), config if isinstance(config, dict) else {}, older):
+        if source.get("min_return") is source.get("max_return") is None:
+            continue
         low, high = (value if isinstance(value := source.get(key), int | float) else None for key in _KEYS)
         if low is not None or high is not None:
             return Limits(low, high).holding(result.returns or [])

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 
 from robustbench_rl.errors import DamagedFileError, InputError, NewerFormatError
@@ -109,7 +110,7 @@ def read_all(places: Iterable[Path], warn: Callable[[str], None]) -> Iterator[Re
     for place in places:
         if not place.exists():
             raise InputError(f"there is no file or folder {place}")
-        for path in sorted(place.rglob("*.json")) if place.is_dir() else [place]:
+        for path in sorted(place.rglob("*.json"), key=attrgetter("parts")) if place.is_dir() else [place]:
             try:
                 yield read_result(path)
             except DamagedFileError as error:

@@ -45,7 +45,7 @@ _ALL = (
 TRACKS = {track.name: track for track in _ALL}
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def ranking(board: Board, name: str) -> Ranking:
     track = TRACKS[name]
     placings = [each for entry in board.entries if not entry.blind and (each := track.place(board, entry))]
