@@ -91,7 +91,8 @@ class Browser:
         drawn = """return !!document.querySelector('[data-test-script-state=notRunning]')
             && !!document.querySelector('.rb-terms, .rb-notice, [data-testid=stException]')
             && !document.querySelector('[data-stale=true], [data-testid=stSkeleton]')
-            && [...document.querySelectorAll('[data-testid=stVegaLiteChart]')].every(c => c.querySelector('.role-mark *'))"""
+            && [...document.querySelectorAll('[data-testid=stVegaLiteChart]')]
+                .every(chart => chart.querySelector('.role-mark *'))"""
         self.until(lambda: self.driver.execute_script(drawn))
         assert not self.all("[data-testid=stException], [data-testid=stAlert]"), self.text()
 

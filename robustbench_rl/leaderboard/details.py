@@ -88,7 +88,7 @@ def citation(board: Board, entry: Entry, results: Sequence[Result]) -> str:
     made, identities = [result.provenance for result in results], sorted(result.identity for result in results)
     how = f"under {results[0].attack}" if results[0].kind == "run" else "certified"
     seeds = f", over {len(entry.attacked)} training seeds" if len(results) >= len(entry.attacked) > 1 else ""
-    versions = ", ".join(sorted({str(each.versions.get("robustbench-rl")) for each in made}))
+    versions = ", ".join(sorted({each.versions.get("robustbench-rl", "unknown") for each in made}))
     note = f"{entry.label} {how} on {board.title}{seeds}; version {versions}, "
     note += f"result{'s' * (len(results) > 1)} {', '.join(identities)}"
     note = escape(note).replace(r"\{", r"\textbraceleft{}").replace(r"\}", r"\textbraceright{}")  # BibTeX counts these

@@ -1,5 +1,7 @@
 """The app in a headless Chromium."""
 
+import csv
+import io
 import subprocess
 import sys
 from base64 import b64decode
@@ -8,18 +10,27 @@ from pathlib import Path
 
 import psutil
 import pytest
+from own_results import HOPPER, every_kind
+from selenium.webdriver.common.keys import Keys
 
 from browser import Browser, serving
-from helpers import score, wait_until
+from helpers import score
 from made_up import ENSEMBLE, HOSTILE, certificate, entry, stored
 from robustbench_rl import load_results
 from robustbench_rl.leaderboard.sources import published
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def browser():
-    with closing(Browser()) as opened:
+    with closing(Browser(1024)) as opened:
         yield opened
+
+
+@pytest.fixture(scope="module")
+def site():
+    """The published results, served from the checkout."""
+    with serving("streamlit", "run", "app/main.py") as served:
+        yield served
 
 
 def figure(task, agent, defense, attack, kind="run"):
@@ -30,56 +41,135 @@ def figure(task, agent, defense, attack, kind="run"):
     return f"{found.mean if found.score is None else found.score:.1f}"
 
 
+def state(browser):
+    """All that the page says, and every control's value."""
+    values = "return [...document.querySelectorAll('input')].map(each => [each.value, each.checked])"
+    return browser.text(), browser.driver.execute_script(values)
+
+
+def fits(browser):
+    """Whether neither the page nor a ranking has to be scrolled sideways."""
+    boxes = "[...document.querySelectorAll('[data-testid=stMain], [data-testid=stHtml]:has(.rb-board), .rb-card')]"
+    return browser.driver.execute_script(f"return {boxes}.every(box => box.scrollWidth <= box.clientWidth + 1)")
+
+
 @pytest.mark.slow
-def test_every_view_shows_published_numbers_and_a_chart(browser, tmp_path):
-    hopper = "hopper-medium-replay"
-    with serving("streamlit", "run", "app/main.py") as (address, server):
-        browser.driver.get(address)
-        browser.sees(figure(hopper, "cql", "dmbp", "gaussian:eps=0.1"))
-        browser.settled()
-        browser.pick("Task", "cartpole-5")
-        browser.sees(figure("cartpole-5", "dqn", "camp:sigma=0.6", "pgd:eps=0.6"))
-        browser.driver.execute_cdp_cmd(
-            "Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)}
-        )
-        browser.settled()
-        next(button for button in browser.all("button") if "CSV" in button.text).click()
-        wait_until(Path("leaderboard.csv").exists)
-        assert "cartpole-5,strict" in Path("leaderboard.csv").read_text()
+def test_every_view_shows_published_numbers(browser, site, tmp_path):
+    address, server = site
+    browser.visit(address)
+    browser.sees("How much return does an agent keep")
+    browser.click("link text", "highway")
+    browser.sees("Blind baseline: constant:action=4")
+    browser.settled()
+    assert fits(browser)
 
-        browser.open("Certificates")
-        browser.sees("Certificates on cartpole-5")
-        browser.pick("Smoothing σ", "0.6")
-        browser.sees(figure("cartpole-5", "dqn", "camp:sigma=0.6", "none", "certificate"))
-        browser.settled()
+    browser.visit(f"{address}?task=cartpole-5&track=standard&columns=yes&defenses=camp:sigma=0.6")
+    browser.sees(shown := figure("cartpole-5", "dqn", "camp:sigma=0.6", "pgd:eps=0.6"))
+    rows = [row for row in csv.DictReader(io.StringIO(browser.download("CSV", tmp_path))) if row["agent"] == "dqn"]
+    assert {(row["task"], row["defense"]) for row in rows} == {("cartpole-5", "camp:sigma=0.6")}
+    assert [f"{float(row['value']):.1f}" for row in rows if row["attack"] == "pgd:eps=0.6"] == [shown]
 
-        browser.open("Robustness curves")
-        browser.sees("95% bands")
-        browser.pick("Task", hopper)
-        browser.sees(f"on {hopper}")
-        browser.pick("Attack", "mask (Hidden dimensions)")
-        browser.sees(figure(hopper, "cql", "dmbp", "mask:dims=1"))
-        browser.settled()
+    browser.open("Certificates")
+    browser.sees("Certificates on cartpole-5")
+    browser.pick("Smoothing σ", "0.6")
+    browser.sees(figure("cartpole-5", "dqn", "camp:sigma=0.6", "none", "certificate"))
+    browser.settled()
 
-        browser.open("Entry")
-        browser.sees("Recovered")
-        browser.pick("Under", "mad:eps=0.1")
-        browser.sees(f"--task {hopper} --agent cql --defense dmbp --attack mad:eps=0.1")
-        browser.sees(figure(hopper, "cql", "dmbp", "mad:eps=0.1"))
-        browser.settled()
+    browser.open("Against the paper")
+    browser.sees("This view has nothing for task 'cartpole-5'")
+    browser.pick("Compared under", "mad:eps=0.1")
+    browser.sees("88.9")
+    browser.settled()
+    assert "nothing for task" not in browser.text()
 
-        browser.open("Against the paper")
-        browser.sees("Reported by its authors, on other data")
-        browser.pick("Compared under", "mad:eps=0.1")
-        browser.sees("88.9")
-        browser.settled()
-        require_private(browser, server)  # before a reload, which empties the browser's list of what it fetched
+    browser.open("Robustness curves")
+    browser.pick("Attack", "mask (Hidden dimensions)")
+    browser.sees(figure(HOPPER, "cql", "dmbp", "mask:dims=1"))
+    browser.settled()
 
-        browser.driver.get(f"{address}?task=highway")
-        browser.sees("highway, strict protocol")
-        browser.open("Certificates")
-        browser.sees("Certificates on highway")
+    browser.open("Entry")
+    browser.sees("What the policy saw")
+    browser.pick("Under", "mad:eps=0.1")
+    browser.sees(f"--task {HOPPER} --agent cql --defense dmbp --attack mad:eps=0.1")
+    browser.sees(figure(HOPPER, "cql", "dmbp", "mad:eps=0.1"))
+    browser.settled()
+    require_private(browser, server)
+
+
+def set_target(browser):
+    box = browser.all("input[aria-label='Target return']")[0]
+    box.send_keys(Keys.CONTROL, "a")
+    box.send_keys("123", Keys.ENTER)
+
+
+CHANGES = {
+    "overview": {"track": "Certified"},
+    "leaderboard?task=highway": {"task": ("Task", HOPPER), "track": "Standard", "columns": "All columns"}
+    | {"agents": ("Agents", "iql")},
+    "curves": {"attack": ("Attack", "mad (ℓ∞ budget per step)"), "entries": ("Entries", "bcq + dmbp")},
+    "certificates?entries=dqn+%2B+camp": {"target": set_target, "seeds": "Every training seed"}
+    | {"sigma": ("Smoothing σ", "0.6")},
+    "entry?under=mask:dims=1": {"dimension": ("Dimension", "9"), "from": ("From", "iql + dmbp")},
+    "paper": {"protocol": ("Protocol", "paper"), "under": ("Compared under", "minq:eps=0.1")},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start", CHANGES, ids=lambda start: start.partition("?")[0])
+def test_a_link_a_reload_and_back_keep_every_choice(browser, site, start):
+    browser.visit(f"{site[0]}/{start}")
+    first = browser.choices()
+    for key, change in CHANGES[start].items():
+        before, earlier = browser.choices(), state(browser)
+        if callable(change):
+            change(browser)
+        elif isinstance(change, str):
+            browser.toggle(change)
+        else:
+            browser.pick(*change)
+            browser.all("body")[0].send_keys(Keys.ESCAPE)
+        browser.until(lambda: browser.choices().get(key) != before.get(key) and state(browser) != earlier)  # noqa: B023
         browser.settled()
+    assert {*first, *CHANGES[start]} <= browser.choices().keys()
+    link, latest = browser.driver.current_url, state(browser)
+    assert "could not be followed" not in latest[0]
+
+    browser.driver.back()
+    browser.until(lambda: (browser.choices(), state(browser)) == (before, earlier))
+    browser.driver.forward()
+    browser.until(lambda: state(browser) == latest)
+    browser.driver.refresh()  # a new session, which has nothing but the link
+    browser.until(lambda: state(browser) == latest)
+    browser.open("Overview" if start != "overview" else "Leaderboard")
+    browser.driver.back()
+    browser.until(lambda: (browser.driver.current_url, state(browser)) == (link, latest))
+
+
+@pytest.mark.slow
+def test_own_results_of_every_kind_show_on_every_view(browser, tmp_path):
+    stored(every_kind())
+    kinds = {"no-floor": "median", "one-episode": "too few episodes", "pong": "images have no trace"}
+    kinds |= {"failed": "it broke", HOPPER: "mujoco 99.0"}
+    with serving("robustbench_rl", "app", "results", cwd=tmp_path) as (address, _):
+        browser.visit(address)
+        browser.sees("Your results, marked (yours)")
+        for task, words in kinds.items():
+            browser.open("Leaderboard")
+            browser.pick("Task", task)
+            browser.sees(f"{task}, strict protocol")
+            browser.settled()
+            seen = browser.text()
+            for view in ("Robustness curves", "Certificates", "Against the paper", "Entry"):
+                browser.open(view)
+                seen += browser.text()
+            assert words in seen and "(yours)" in seen
+        browser.look(390, 800, dark=True)
+        try:
+            for view in ("Overview", "Leaderboard", "Robustness curves", "Certificates", "Against the paper", "Entry"):
+                browser.open(view)
+                browser.until(lambda: fits(browser))
+        finally:
+            browser.look(1024, 1100, dark=False)
 
 
 def require_private(browser, server):
@@ -100,7 +190,13 @@ def test_own_folders_with_hostile_names_bad_files_and_nothing(browser, tmp_path)
         browser.driver.get(address)
         for words in ("<b>cut.json is damaged", "There is no result in", "(yours)", "42.5"):
             browser.sees(words)
-        for view, words in {"Robustness curves": "bands", "Certificates": "lower bound", "Entry": "Cite it"}.items():
+        views = {
+            "Leaderboard": "track",
+            "Robustness curves": "bands",
+            "Certificates": "lower bound",
+            "Entry": "Cite it",
+        }
+        for view, words in views.items():
             browser.settled()
             assert HOSTILE[:60] in browser.text() and not browser.all("img[src=x], .katex, a[href='http://x']")
             browser.open(view)

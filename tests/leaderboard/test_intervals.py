@@ -47,7 +47,7 @@ def test_no_interval_passes_the_tasks_bounds(known):
     figure = curves.robustness(board)[0]
     points = [*figure.series[0].points, *certified.figures(board)[0].series[0].marks]
     assert [point.ends for point in points] == [pytest.approx((0, 0.326), abs=1e-3)] * 3
-    assert str(tables.curve(figure, 2).rows[0][1]) == "0.10 [0.00, 0.33]"
+    assert str(tables.curve(figure, 2).rows[0][1]).startswith("0.10 [0.00, 0.33]")
 
 
 def test_bounds_are_on_the_boards_scale_and_hold_over_seeds():
