@@ -70,10 +70,10 @@ class Browser:
         scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
         self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [scheme]})
 
-    def until(self, condition):
+    def until(self, condition, seconds=60):
         ignored = [WebDriverException]
         try:
-            return WebDriverWait(self.driver, 60, 0.1, ignored).until(lambda _: condition())
+            return WebDriverWait(self.driver, seconds, 0.1, ignored).until(lambda _: condition())
         except TimeoutException:
             raise AssertionError(f"it never happened. The page says:\n{self.text()[:2000]}") from None
 

@@ -5,7 +5,8 @@ import io
 import subprocess
 import sys
 from base64 import b64decode
-from contextlib import closing
+from contextlib import closing, suppress
+from difflib import ndiff
 from pathlib import Path
 
 import psutil
@@ -42,9 +43,16 @@ def figure(task, agent, defense, attack, kind="run"):
 
 
 def state(browser):
-    """All that the page says, and every control's value."""
-    values = "return [...document.querySelectorAll('input')].map(each => [each.value, each.checked])"
-    return browser.text(), browser.driver.execute_script(values)
+    """The address, every control's value, and all that the page says."""
+    values = "return [...document.querySelectorAll('input')].map(each => `${each.value} ${each.checked}`)"
+    text = browser.driver.execute_script("return document.querySelector('[data-testid=stMain]').innerText")
+    return [browser.driver.current_url, *browser.driver.execute_script(values), *text.splitlines()]
+
+
+def comes_back(browser, expected):
+    with suppress(AssertionError):
+        browser.until(lambda: state(browser) == expected, 12)
+    assert not (changed := [line for line in ndiff(expected, state(browser)) if line[0] in "+-"]), "\n".join(changed)
 
 
 def fits(browser):
@@ -103,10 +111,14 @@ def set_target(browser):
 
 
 CHANGES = {
-    "overview": {"track": "Certified"},
-    "leaderboard?task=highway": {"task": ("Task", HOPPER), "track": "Standard", "columns": "All columns"}
+    "overview?track=noise": {"track": "Certified"},
+    "leaderboard?task=highway&track=certified": {
+        "task": ("Task", HOPPER),
+        "track": "Standard",
+        "columns": "All columns",
+    }
     | {"agents": ("Agents", "iql")},
-    "curves": {"attack": ("Attack", "mad (ℓ∞ budget per step)"), "entries": ("Entries", "bcq + dmbp")},
+    "curves": {"attack": ("Attack", "mad (ℓ∞ budget per step)"), "entries": ("Entries", "td3bc + dmbp")},
     "certificates?entries=dqn+%2B+camp": {"target": set_target, "seeds": "Every training seed"}
     | {"sigma": ("Smoothing σ", "0.6")},
     "entry?under=mask:dims=1": {"dimension": ("Dimension", "9"), "from": ("From", "iql + dmbp")},
@@ -128,21 +140,22 @@ def test_a_link_a_reload_and_back_keep_every_choice(browser, site, start):
         else:
             browser.pick(*change)
             browser.all("body")[0].send_keys(Keys.ESCAPE)
-        browser.until(lambda: browser.choices().get(key) != before.get(key) and state(browser) != earlier)  # noqa: B023
+        browser.until(lambda: browser.choices().get(key) != before.get(key) and state(browser)[1:] != earlier[1:])  # noqa: B023
         browser.settled()
     assert {*first, *CHANGES[start]} <= browser.choices().keys()
-    link, latest = browser.driver.current_url, state(browser)
-    assert "could not be followed" not in latest[0]
+    latest = state(browser)
+    assert "could not be followed" not in browser.text()
 
     browser.driver.back()
-    browser.until(lambda: (browser.choices(), state(browser)) == (before, earlier))
+    comes_back(browser, earlier)
     browser.driver.forward()
-    browser.until(lambda: state(browser) == latest)
+    comes_back(browser, latest)
     browser.driver.refresh()  # a new session, which has nothing but the link
-    browser.until(lambda: state(browser) == latest)
-    browser.open("Overview" if start != "overview" else "Leaderboard")
+    browser.settled()
+    comes_back(browser, latest)
+    browser.open("Leaderboard" if start.startswith("overview") else "Overview")
     browser.driver.back()
-    browser.until(lambda: (browser.driver.current_url, state(browser)) == (link, latest))
+    comes_back(browser, latest)
 
 
 @pytest.mark.slow
