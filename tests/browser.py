@@ -18,6 +18,16 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 ROOT = Path(__file__).parents[1]
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+# Drawing animations without a GPU would take most of a test's time.
+STILL = """const still = new CSSStyleSheet();
+still.replaceSync('* {animation: none !important; transition: none !important; caret-color: transparent !important}');
+document.adoptedStyleSheets = [still];"""
+JUMP = """window.ran = false;
+const app = document.querySelector('[data-test-script-state]');
+const watcher = new MutationObserver(() => { window.ran = true; watcher.disconnect(); });
+watcher.observe(app, {attributeFilter: ['data-test-script-state']});
+history.pushState({}, '', arguments[0]);
+dispatchEvent(new PopStateEvent('popstate'));"""
 
 
 def free_port():
@@ -62,6 +72,7 @@ class Browser:
         for flag in flags + ["--no-sandbox"] * (os.geteuid() == 0):
             options.add_argument(flag)
         self.driver = webdriver.Chrome(options, webdriver.ChromeService(driver))
+        self.driver.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": STILL})
         self.look(width, height, dark)
 
     def look(self, width, height, dark):
@@ -73,7 +84,7 @@ class Browser:
     def until(self, condition, seconds=60):
         ignored = [WebDriverException]
         try:
-            return WebDriverWait(self.driver, seconds, 0.1, ignored).until(lambda _: condition())
+            return WebDriverWait(self.driver, seconds, 0.15, ignored).until(lambda _: condition())
         except TimeoutException:
             raise AssertionError(f"it never happened. The page says:\n{self.text()[:2000]}") from None
 
@@ -99,6 +110,14 @@ class Browser:
     def visit(self, address):
         self.driver.get(address)
         self.settled()
+
+    def jump(self, address):
+        """Follow a link of the open app without loading the app again, as Back and Forward do."""
+        if urlsplit(self.driver.current_url).netloc != urlsplit(address).netloc:
+            return self.visit(address)
+        self.driver.execute_script(JUMP, address)
+        self.until(lambda: self.driver.execute_script("return window.ran"))
+        return self.settled()
 
     def choices(self):
         """Those in the address."""

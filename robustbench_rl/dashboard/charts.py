@@ -15,7 +15,7 @@ BINS = 24
 LEGEND = {
     "orient": "bottom",
     "title": None,
-    "labelLimit": 330,
+    "labelLimit": {"expr": "min(330, containerSize()[0] - 110)"},
     "symbolOpacity": 1,
     "columns": {"expr": "max(1, floor(width / 360))"},
 }

@@ -26,7 +26,7 @@ def board(
 ) -> tuple[Board, list[DeltaGenerator]]:
     """The board, and columns of `more` widths beside its choosers. At first it is the one with the most appeal."""
     tasks = grouped(boards, lambda each: each.task)
-    task_column, protocol_column, *rest = st.columns([3, 2, *more])
+    task_column, protocol_column, *rest = st.columns([3, 4 if any(each.variant for each in boards) else 2, *more])
     with task_column:
         task = address.one("Task", "task", [*tasks], usual=max(boards, key=appeal).task, keeps=["track", "columns"])
     with protocol_column:

@@ -98,5 +98,5 @@ def _heading(text: str, right: bool) -> str:
 
 
 def _cell(item: Item, right: bool) -> str:
-    classes = f"{item.style} {'right' if right else 'short' * (len(item.text) <= SHORT)}"
+    classes = f"{item.style} {'right' if right else 'short' if len(item.text) <= SHORT else 'long'}"
     return f'<td class="{classes}" title="{safe(item.hint)}">{safe(item.text)}{spread(item)}</td>'

@@ -72,8 +72,8 @@ class Bracket:
             low, high = self.below(budget), self.above(budget)
             high = replace(high, flags=tuple(sorted({*high.flags, *doubts})))
             gap = None if low is None else high.y - low
-            lower = Item(certified.bound_text(low, places), "number")
-            width = Item("unknown" if gap is None else f"{gap:z.{places}f}", "number")
+            lower = Item(certified.bound_text(low, places) if self.bound or low is not None else "", "number")
+            width = Item("" if gap is None else f"{gap:z.{places}f}", "number")
             start = [Item(f"{budget:.3g}", "number"), Item(high.label)]
             made.rows.append([*start, measured(high, places), lower, width, Item(", ".join(high.flags))])
             about = setting(self.board) | {"entry": name, "unit": self.unit, "size_unit": self.x_label, "size": budget}
@@ -84,9 +84,7 @@ class Bracket:
 
     def _notes(self) -> list[str]:
         if not self.bound:
-            unknown = (
-                "nothing is known to lie below" if self.floor is None else "only the task's lowest return is certain"
-            )
+            unknown = "no lower bound is known" if self.floor is None else "only the task's lowest return is certain"
             return [f"This entry has no certificate, so {unknown}."]
         untried = "No attack with an ℓ₂ budget for the episode has been run on these weights."
         return [*filter(None, [self.bound.remark]), *[untried] * (len(self.attacked) == 1)]
@@ -115,7 +113,10 @@ def bracket(board: Board, entry: Entry, bound: Certified | None) -> Bracket | No
 def _lowest(start: Point, points: Sequence[Point]) -> list[Point]:
     lowest = [start]
     for size, alike in sorted(grouped((each for each in points if each.x), lambda each: each.x).items()):
-        lowest.append(replace(min([*alike, lowest[-1]], key=lambda each: each.y), x=size))
+        best = min([*alike, lowest[-1]], key=lambda each: each.y)
+        failed = () if best in alike else alike  # their flags may say why they did no more harm
+        doubts = sorted({flag for each in (best, *failed) for flag in each.flags})
+        lowest.append(replace(best, x=size, flags=tuple(doubts)))
     return lowest
 
 

@@ -190,6 +190,8 @@ def table(board: Board, shown: Sequence[Certified], target: float | None = None)
         made.records += [about | terms | {"radius": radius, "value": value} | more for radius, value in bounds.items()]
         made.appended = more.keys()
     made.notes += [*(each.remark for each in shown if each.remark), *flag_notes(made.doubts)]
+    if any(each.statistic == "median" for each in shown):
+        made.notes.append("Returns have no known floor here, so the median is certified. Unattacked is their mean.")
     return made
 
 

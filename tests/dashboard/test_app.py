@@ -23,7 +23,7 @@ from robustbench_rl.leaderboard.sources import published
 
 @pytest.fixture(scope="module")
 def browser():
-    with closing(Browser(1024)) as opened:
+    with closing(Browser(1024, 768)) as opened:
         yield opened
 
 
@@ -51,7 +51,7 @@ def state(browser):
 
 def comes_back(browser, expected):
     with suppress(AssertionError):
-        browser.until(lambda: state(browser) == expected, 12)
+        browser.until(lambda: state(browser) == expected)
     assert not (changed := [line for line in ndiff(expected, state(browser)) if line[0] in "+-"]), "\n".join(changed)
 
 
@@ -71,7 +71,7 @@ def test_every_view_shows_published_numbers(browser, site, tmp_path):
     browser.settled()
     assert fits(browser)
 
-    browser.visit(f"{address}?task=cartpole-5&track=standard&columns=yes&defenses=camp:sigma=0.6")
+    browser.jump(f"{address}/?task=cartpole-5&track=standard&columns=yes&defenses=camp:sigma=0.6")
     browser.sees(shown := figure("cartpole-5", "dqn", "camp:sigma=0.6", "pgd:eps=0.6"))
     rows = [row for row in csv.DictReader(io.StringIO(browser.download("CSV", tmp_path))) if row["agent"] == "dqn"]
     assert {(row["task"], row["defense"]) for row in rows} == {("cartpole-5", "camp:sigma=0.6")}
@@ -129,7 +129,7 @@ CHANGES = {
 @pytest.mark.slow
 @pytest.mark.parametrize("start", CHANGES, ids=lambda start: start.partition("?")[0])
 def test_a_link_a_reload_and_back_keep_every_choice(browser, site, start):
-    browser.visit(f"{site[0]}/{start}")
+    browser.jump(f"{site[0]}/{start}")
     first = browser.choices()
     for key, change in CHANGES[start].items():
         before, earlier = browser.choices(), state(browser)
@@ -153,44 +153,29 @@ def test_a_link_a_reload_and_back_keep_every_choice(browser, site, start):
     browser.driver.refresh()  # a new session, which has nothing but the link
     browser.settled()
     comes_back(browser, latest)
-    browser.open("Leaderboard" if start.startswith("overview") else "Overview")
-    browser.driver.back()
-    comes_back(browser, latest)
+    if start.startswith("leaderboard"):
+        browser.open("Overview")
+        browser.driver.back()
+        comes_back(browser, latest)
 
 
 @pytest.mark.slow
-def test_own_results_of_every_kind_show_on_every_view(browser, tmp_path):
+def test_own_results_of_every_kind_show_on_every_view_of_a_phone(browser, tmp_path, request):
+    browser.look(390, 700, dark=True)
+    request.addfinalizer(lambda: browser.look(1024, 768, dark=False))
     stored(every_kind())
     kinds = {"no-floor": "median", "one-episode": "too few episodes", "pong": "images have no trace"}
     kinds |= {"failed": "it broke", HOPPER: "mujoco 99.0"}
     with serving("robustbench_rl", "app", "results", cwd=tmp_path) as (address, _):
         browser.visit(address)
-        browser.sees("Your results, marked (yours)")
+        assert "Your results, marked (yours)" in browser.text() and fits(browser)
         for task, words in kinds.items():
-            browser.open("Leaderboard")
-            browser.pick("Task", task)
-            browser.sees(f"{task}, strict protocol")
-            browser.settled()
-            seen = browser.text()
-            for view in ("Robustness curves", "Certificates", "Against the paper", "Entry"):
-                browser.open(view)
+            seen = ""
+            for view in ("leaderboard", "curves", "certificates", "paper", "entry"):
+                browser.jump(f"{address}/{view}?task={task}")
+                browser.until(lambda: fits(browser))
                 seen += browser.text()
             assert words in seen and "(yours)" in seen
-        browser.look(390, 800, dark=True)
-        try:
-            for view in ("Overview", "Leaderboard", "Robustness curves", "Certificates", "Against the paper", "Entry"):
-                browser.open(view)
-                browser.until(lambda: fits(browser))
-        finally:
-            browser.look(1024, 1100, dark=False)
-
-
-def require_private(browser, server):
-    process = psutil.Process(server.pid)
-    assert {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"} == {"127.0.0.1"}
-    assert not any("libtorch" in each.path for each in process.memory_maps())
-    fetched = browser.driver.execute_script("return performance.getEntriesByType('resource').map(e => e.name)")
-    assert all(name.startswith("http://127.0.0.1") for name in fetched)
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ def show(boards: Sequence[Board]) -> None:
             made += _ranking(found, shown, everything=everything)
             drawn.append((found, shown))
     if drawn:
-        _finish(*drawn[0], made)
+        _finish(drawn, made)
 
 
 def usual_track(board: Board) -> str:
@@ -119,17 +119,21 @@ def _ranking(found: Ranking, shown: list[Placing], *, everything: bool) -> list[
     return [table, *others]
 
 
-def _finish(found: Ranking, shown: list[Placing], made: list[Table]) -> None:
-    """The chart, the downloads and the terms."""
-    seeing = {each.entry: each for each in shown if each.curve}
-    if figure := tracks.figure(found, [*seeing.values()]):
-        figure = figure.only([each.label for each in choices.usual_entries([*seeing], SERIES)])
+def _finish(drawn: list[tuple[Ranking, list[Placing]]], made: list[Table]) -> None:
+    """The first board's chart, and the downloads and terms for them all."""
+    first, shown = drawn[0]
+    if figure := tracks.figure(first, shown):
+        labels = {series.label for series in figure.series}
+        entries = [each.entry for each in shown if each.entry.label in labels]
+        figure = figure.only([each.label for each in choices.usual_entries(entries, SERIES)])
         page.heading("As the budget grows")
-        page.notes(figure.notes)
+        page.notes([*[f"On {first.board.title}."] * (len(drawn) > 1), *figure.notes])
         charts.lines(figure, 300)
     page.downloads("leaderboard", made, figure)
-    names = ["Entry", "Clean", "±", "!", "Blind baseline", "Within noise of", "ε, eps"]
-    names += ["Certificate", "σ"] * (found.track.name == "certified")
-    columns = {rung.name for each in shown for rung in each.curve} | {name for each in made for name in each.header}
-    attacks = terms.attacks(found.board, sorted(columns))
-    page.terms(terms.general(*names) | attacks | terms.protocol(found.board) | terms.defenses(seeing))
+    meanings = terms.general("Entry", "Clean", "±", "!", "Blind baseline", "Within noise of", "ε, eps")
+    meanings |= terms.general("Certificate", "σ") if first.track.name == "certified" else {}
+    headings = {name for table in made for name in table.header}
+    for found, shown in drawn:
+        meanings |= terms.attacks(found.board, sorted(headings | {rung.name for each in shown for rung in each.curve}))
+    defenses = terms.defenses(each.entry for _, shown in drawn for each in shown)
+    page.terms(meanings | terms.protocol(first.board) | defenses)

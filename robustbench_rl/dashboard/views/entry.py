@@ -84,9 +84,9 @@ def _worst_case(board: Board, entry: Entry) -> Certified | None:
             bound = address.one("Certificate", "certificate", bounds, lambda each: each.label)
         found = bracket(board, entry, bound) or found
     figure, table = found.figure(), found.table()
-    shaded = " The true worst case is in the shaded gap between them." if figure.gap else ""
-    below = ", and the lower is certain under any attack" if figure.gap else ""
-    page.notes([f"The upper line is the lowest score that an attack within each budget has reached{below}.{shaded}"])
+    above = "The blue line is the lowest score that an attack within each budget has reached."
+    below = "The orange line holds under any attack, so the true worst case is in the shaded gap between them."
+    page.notes([f"{above} {below if figure.gap else 'The true worst case lies at or below it.'}"])
     charts.lines(figure, 300)
     page.table(table)
     page.downloads("worst-case", [table], figure)

@@ -9,7 +9,7 @@ from robustbench_rl.dashboard import address, bars, choices, page, terms
 from robustbench_rl.dashboard.page import anchor, safe
 from robustbench_rl.leaderboard import overview, tables, tracks
 from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.sources import has_own, is_own
+from robustbench_rl.leaderboard.sources import has_own
 from robustbench_rl.leaderboard.tracks import TRACKS, Placing, Ranking
 from robustbench_rl.leaderboard.tracks.placing import BELOW_BASELINE
 
@@ -35,13 +35,14 @@ def show(boards: Sequence[Board]) -> None:
 
 def _own(boards: Sequence[Board]) -> None:
     if own := [board for board in boards if has_own(board)]:
-        links = []
-        for board in own[:MAX_OWN]:
-            count = sum(map(is_own, board.entries))
-            name = f"{board.title} ({count:,} {'entry' if count == 1 else 'entries'})"
-            links.append(anchor(name, choices.link("leaderboard", board)))
-        more = f", and {len(own) - MAX_OWN} more boards" * (len(own) > MAX_OWN)
+        links = [_board_link(board) for board in own[:MAX_OWN]]
+        more = f"; and {len(own) - MAX_OWN} more" * (len(own) > MAX_OWN)
         st.html(f'<div class="rb-notice">Your results, marked (yours), are on {"; ".join(links)}{more}.</div>')
+
+
+def _board_link(board: Board) -> str:
+    plain = board.protocol == "strict" and not board.variant
+    return anchor(board.task if plain else board.title, choices.link("leaderboard", board))
 
 
 def _card(name: str, rankings: Sequence[Ranking]) -> str:
@@ -91,7 +92,7 @@ def _defenses(boards: Sequence[Board]) -> None:
             for each, row in zip(rivalry.defenses, table.rows, strict=True)
         )
         cards.append(
-            f'<div class="rb-card"><h3>On {len(rivalry.tasks)} shared tasks<span>interquartile mean</span></h3>'
+            f'<div class="rb-card"><h3>On {len(rivalry.tasks)} shared tasks <span>interquartile mean</span></h3>'
             f'<table class="rb rb-board"><tbody>{rows}</tbody></table>'
             f'<p class="rb-note">{safe(table.notes[0])} {safe(table.caption)}</p></div>'
         )
@@ -105,8 +106,6 @@ def _leaders(boards: Sequence[Board]) -> None:
     rows, raised = [], set[str]()
     for board in boards[:MAX_BOARDS]:
         rankings, places = [tracks.ranking(board, name) for name in TRACKS], tables.digits(board)
-        plain = board.protocol == "strict" and not board.variant
-        name = anchor(board.task if plain else board.title, choices.link("leaderboard", board))
         cells = [_leader(each, each.ranked[0], places) if each.ranked else "–" for each in rankings]
         raised |= {
             flag
@@ -115,7 +114,7 @@ def _leaders(boards: Sequence[Board]) -> None:
             if BELOW_BASELINE not in first.flags
             for flag in first.flags
         }
-        rows.append(f"<tr>{''.join(f'<td>{cell}</td>' for cell in [name, *cells])}</tr>")
+        rows.append(f"<tr>{''.join(f'<td>{cell}</td>' for cell in [_board_link(board), *cells])}</tr>")
     head = "".join(f"<th>{name.capitalize()}</th>" for name in ["task", *TRACKS])
     body = f"<thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody>"
     st.html(f'<div class="rb-scroll"><table class="rb rb-leaders">{body}</table></div>')
