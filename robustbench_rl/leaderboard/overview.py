@@ -25,7 +25,8 @@ RESAMPLES = 2_000
 UNDEFENDED = "none"
 SCALE = (
     "Every task is put on one scale. Where it has reference returns, a random policy scores 0 and an expert 100. "
-    "Elsewhere, 0 is the lowest possible return and 100 is the board's best clean score; with neither, a task is left out."
+    "Elsewhere, 0 is the lowest possible return and 100 is the board's best clean score. "
+    "A task with neither is left out."
 )
 
 

@@ -160,9 +160,9 @@ def seed_notes(entries: Sequence[Entry]) -> Iterator[str]:
 
 def pooling_notes(entries: Sequence[Entry]) -> Iterator[str]:
     mixed = [(entry, seeds) for entry in entries if len(seeds := entry.evaluation_seeds) > 1]
-    for seeds, alike in grouped(mixed, lambda pair: ", ".join(map(str, pair[1]))).items():
+    for listed, alike in grouped(mixed, lambda pair: ", ".join(map(str, pair[1]))).items():
         who = alike[0][0].label + (f" and {len(alike) - 1:,} more" if len(alike) > 1 else "")
-        yield f"For {who}, runs from the evaluation seeds {seeds} are pooled."
+        yield f"For {who}, runs from the evaluation seeds {listed} are pooled."
 
 
 def other_attacks(board: Board, shown: Sequence[Standing] | None = None) -> Iterator[Table]:

@@ -104,6 +104,14 @@ def test_every_view_shows_published_numbers(browser, site, tmp_path):
     require_private(browser, server)
 
 
+def require_private(browser, server):
+    process = psutil.Process(server.pid)
+    assert {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"} == {"127.0.0.1"}
+    assert not any("libtorch" in each.path for each in process.memory_maps())
+    fetched = browser.driver.execute_script("return performance.getEntriesByType('resource').map(e => e.name)")
+    assert all(name.startswith("http://127.0.0.1") for name in fetched)
+
+
 def set_target(browser):
     box = browser.all("input[aria-label='Target return']")[0]
     box.send_keys(Keys.CONTROL, "a")

@@ -76,7 +76,7 @@ def document(tables: Sequence[Table]) -> str:
 
 def _floats(table: Table) -> str:
     size, parts = _layout(table)
-    title, floats = escape(table.title, NOTE_LENGTH), []
+    title, floats = escape(table.title, NOTE_LENGTH), list[str]()
     for rows in _pages(table):
         for columns in parts:
             caption = f"{title}, continued." if floats else f"{title}. {escape(table.caption, 2 * NOTE_LENGTH)}"
