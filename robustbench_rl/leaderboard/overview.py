@@ -172,5 +172,9 @@ def table(rivalry: Rivalry) -> Table:
         made.notes.append(f"{count} tasks are too few for an interval, which takes {FEWEST_TASKS}.")
     else:
         made.notes.append("The 95% interval comes from resampling the tasks.")
-    made.notes += [SCALE, *flag_notes(made.doubts)]
+    made.notes += [
+        SCALE,
+        *["A flag here was raised on one task or more."] * bool(made.doubts),
+        *flag_notes(made.doubts),
+    ]
     return made

@@ -88,7 +88,7 @@ def _defenses(boards: Sequence[Board]) -> None:
             f'<span class="rb-why">{safe(terms.known()["defenses"].get(each.defense, ""))}</span></td>'
             f'<td class="figure right">{bars.figure(replace(row[1], mark=""))}</td>'
             f'<td class="bar">{scale.bar(each.mean, each.interval)}</td>'
-            f'<td class="right"><small>best on {each.wins}</small></td></tr>'
+            f'<td class="right wins"><small>best on {each.wins}</small></td></tr>'
             for each, row in zip(rivalry.defenses, table.rows, strict=True)
         )
         cards.append(
@@ -96,7 +96,7 @@ def _defenses(boards: Sequence[Board]) -> None:
             f'<table class="rb rb-board"><tbody>{rows}</tbody></table>'
             f'<p class="rb-note">{safe(table.notes[0])} {safe(table.caption)}</p></div>'
         )
-    st.html(f'<div class="rb-cards">{"".join(cards)}</div>')
+    st.html(f'<div class="rb-cards rb-stacked">{"".join(cards)}</div>')
     page.notes(dict.fromkeys(note for table in made for note in table.notes[1:]))
     page.downloads("defenses", made)
 

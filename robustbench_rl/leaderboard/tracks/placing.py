@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.leaderboard.boards import Board
@@ -77,7 +78,7 @@ class Ranking:
     def ranked(self) -> list[Placing]:
         return [each for each in self.placings if each.rank]
 
-    @property
+    @cached_property
     def baseline(self) -> Placing | None:
         """The best of the agents that ignore their observations, among those that set the bar."""
         return next((each for each in self.placings if each.entry.blind and not each.flags), None)
