@@ -94,7 +94,7 @@ def track_report(boards: Sequence[Board], kind: str, track: str) -> str | bytes:
         raise InputError(f"no result here is on the {track} track. Make some with: robustbench-rl run --track {track}")
     if kind not in formats.FIGURE_FORMATS:
         return formats.write([*map(tracks.table, found)], kind)
-    figures = []
+    figures: list[curves.Figure] = []
     for each in found:
         columns = frozenset(rung.name for placing in each.placings for rung in placing.curve)
         figures += filter(None, [tracks.figure(each)]) if each.x_label else curves.robustness(each.board, columns)

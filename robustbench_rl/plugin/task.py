@@ -129,7 +129,7 @@ class Task:
     def _usual_noise(self, scale: int) -> tuple[str, ...]:
         *normal, uniform = _scaled(SENSOR_NOISE, scale)
         shape, chosen = getattr(self.observation_space, "shape", None) or (), self.attackable
-        size = 0 if len(shape) != 1 else shape[0] if chosen is None else int(chosen.sum())
+        size = 0 if len(shape) != 1 else math.prod(shape) if chosen is None else int(chosen.sum())
         masks = sorted({min(dims, size // 2) for dims in MASKS} - {0})  # at least half stays in sight
         return *normal, f"{uniform},norm=linf", *(f"mask:dims={dims}" for dims in masks)
 

@@ -13,7 +13,9 @@ from numba import njit
 from robustbench_rl_plugins.tasks.locomotion.planar import SLIDES, Array, Robot
 
 MAX_ITERATIONS, FULL_STEPS = 200, 4
-part = njit(forceinline=True, fastmath=True, error_model="numpy", _nrt=False)
+# Nothing here allocates, so `_nrt` can turn off the counting of references to arrays.
+OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False}
+part = njit(forceinline=True, **OPTIONS)
 
 
 class Scratch(NamedTuple):
@@ -47,7 +49,7 @@ class Scratch(NamedTuple):
         )
 
 
-@njit(cache=True, fastmath=True, error_model="numpy", _nrt=False)
+@njit(cache=True, **OPTIONS)
 def advance(robot: Robot, work: Scratch, states: Array, slots: Array, torques: Array, steps: int) -> None:
     """Each row of `states` holds positions, then velocities. Those of `slots` move on by `steps` timesteps."""
     size, dt, stage, total = len(work.force), robot.timestep, work.stage, work.total

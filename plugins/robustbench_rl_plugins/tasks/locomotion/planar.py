@@ -56,7 +56,9 @@ def robot_of(model: Any) -> Robot:
         coordinates=_table(
             COORDINATE, model.qpos0, model.dof_armature, model.dof_damping, model.jnt_stiffness, model.qpos_spring
         ),
-        limits=np.array([_limit(model, j, end) for j in np.flatnonzero(model.jnt_limited) for end in (0, 1)], LIMIT),
+        limits=np.array(
+            [_limit(model, int(j), end) for j in np.flatnonzero(model.jnt_limited) for end in (0, 1)], LIMIT
+        ),
         capsules=_table(CAPSULE, owners, _planar(data.geom_xpos[1:]) - hinges[owners], axes * lengths, radii),
         pairs=np.array([_pair(model, *g) for g in combinations(range(model.ngeom), 2) if _collide(model, *g)], PAIR),
         gravity=float(model.opt.gravity[2]),
