@@ -5,7 +5,8 @@ Each limit or contact is a row J with a weight w and a reference acceleration r.
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numba import njit
@@ -13,9 +14,20 @@ from numba import njit
 from robustbench_rl_plugins.tasks.locomotion.planar import SLIDES, Array, Robot
 
 MAX_ITERATIONS, FULL_STEPS = 200, 4
-# Nothing here allocates, so `_nrt` can turn off the counting of references to arrays.
-OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False}
-part = njit(forceinline=True, **OPTIONS)
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _compiled(function: F, **options: Any) -> F:
+    """Nothing here allocates, so `_nrt` can turn off the counting of references to arrays."""
+    return njit(function, fastmath=True, error_model="numpy", **options | {"_nrt": False})
+
+
+def part(function: F) -> F:
+    return _compiled(function, forceinline=True)
+
+
+def whole(function: F) -> F:
+    return _compiled(function, cache=True)
 
 
 class Scratch(NamedTuple):
@@ -49,7 +61,7 @@ class Scratch(NamedTuple):
         )
 
 
-@njit(cache=True, **OPTIONS)
+@whole
 def advance(robot: Robot, work: Scratch, states: Array, slots: Array, torques: Array, steps: int) -> None:
     """Each row of `states` holds positions, then velocities. Those of `slots` move on by `steps` timesteps."""
     size, dt, stage, total = len(work.force), robot.timestep, work.stage, work.total
