@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Generator, Iterable, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.discovery import KINDS, installed
 from robustbench_rl.version import __version__
-from robustbench_rl.workflow.execution.jobs import J, JobResult
+from robustbench_rl.workflow.execution.jobs import J, JobResult, ready
 from robustbench_rl.workflow.execution.travel import locate
 
 CONNECT_SECONDS = 10
@@ -53,7 +52,7 @@ class Cluster:
             self.close()
             raise
 
-    def __call__(self, jobs: Iterable[J]) -> Generator[tuple[J, JobResult]]:
+    def __call__(self, jobs: Iterable[J | None]) -> Generator[tuple[J, JobResult]]:
         waiting, running = iter(jobs), dict[Any, J]()
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         try:
@@ -61,7 +60,7 @@ class Cluster:
                 if self._client.status != "running":
                     raise OSError("its connection closed")
                 room = 2 * max(1, len(self._client.nthreads())) - len(running)
-                for job in islice(waiting, max(0, room)):
+                for job in ready(waiting, max(0, room)):
                     places = {path: self._send(path) for path in job.supplies}
                     future = self._client.submit(_perform, pickle.dumps(job), places, pure=False)
                     running[future] = job

@@ -1,8 +1,9 @@
 """What an executor is given, and what it gives back."""
 
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -62,9 +63,17 @@ J = TypeVar("J", bound=Job)
 
 
 class Executor(Protocol):
-    def __call__(self, jobs: Iterable[J]) -> Generator[tuple[J, JobResult]]:
-        """Results as they finish. Jobs are taken only as workers come free, and closing this stops the rest."""
+    def __call__(self, jobs: Iterable[J | None]) -> Generator[tuple[J, JobResult]]:
+        """Results as they finish. Jobs are taken only as workers come free, and closing this stops the rest.
+
+        None among the jobs says that the next one depends on a result. If no job is running then, the call ends.
+        """
 
 
-def run_here(jobs: Iterable[J]) -> Generator[tuple[J, JobResult]]:
-    return ((job, job.run()) for job in jobs)
+def ready(waiting: Iterator[J | None], most: int | None = None) -> Iterator[J]:
+    """The jobs that can start now."""
+    return filter(None, takewhile(bool, islice(waiting, most)))
+
+
+def run_here(jobs: Iterable[J | None]) -> Generator[tuple[J, JobResult]]:
+    return ((job, job.run()) for job in ready(iter(jobs)))

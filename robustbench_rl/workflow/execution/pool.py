@@ -6,20 +6,17 @@ the caller's script, and a crash costs one job. None outlives its parent, even a
 
 import os
 import pickle
-import queue
 import signal
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
-from itertools import islice
+from contextlib import closing, suppress
 from typing import Any
 
 from robustbench_rl.errors import describe
-from robustbench_rl.workflow.execution.jobs import J, Job, JobResult
+from robustbench_rl.workflow.execution.jobs import J, Job, JobResult, ready
 
 # Ctrl-C reaches the whole process group, and is the parent's to handle. The arguments are its sys.path.
 _BOOT = """import faulthandler, signal, sys
@@ -28,44 +25,62 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)
 sys.path[:] = sys.argv[1:]
 from robustbench_rl.workflow.execution.pool import serve
 serve()"""
-# A worker that hangs in C, holding the interpreter's lock, cannot see its pipe close. So each has a guard, whose own
-# pipe closes only if the parent dies.
+# A busy worker cannot see its pipe close. So each has a guard, whose own pipe closes only if the parent dies.
 _GUARD = """import os, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 os.read(0, 1)
 os.kill(int(sys.argv[1]), 9)"""
 GRACE_SECONDS = 2.0  # for an interrupted job to remove what it has half written
+WAKE_SECONDS = 0.5  # on Windows, Ctrl-C does not end a wait
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
-def run_in_workers(jobs: Iterable[J], workers: int) -> Generator[tuple[J, JobResult]]:
-    """With `workers` given, this is an executor."""
-    waiting = iter(jobs)
-    idle = [_Worker() for _ in range(workers)]
-    busy: dict[Future[JobResult], tuple[_Worker, J]] = {}
-    with ThreadPoolExecutor(workers) as threads:
-        try:
-            while True:
-                for job in islice(waiting, len(idle)):
-                    idle[-1].start()
-                    busy[threads.submit(idle[-1].run, job)] = idle[-1], job
-                    idle.pop()
-                if not busy:
-                    return
-                for future in wait(busy, return_when=FIRST_COMPLETED).done:
-                    idle.append(busy[future][0])
-                    yield busy.pop(future)[1], future.result()
-        finally:
-            working = [worker for worker, _ in busy.values()]
+class WorkerPool:
+    """An executor. Workers start as they are needed, and serve call after call, so each imports torch once."""
+
+    def __init__(self, size: int) -> None:
+        self._workers = [_Worker() for _ in range(size)]
+
+    def __call__(self, jobs: Iterable[J | None]) -> Generator[tuple[J, JobResult]]:
+        waiting, idle = iter(jobs), self._workers[::-1]
+        busy: dict[Future[JobResult], tuple[_Worker, J]] = {}
+        with ThreadPoolExecutor(len(idle)) as threads:
             try:
-                for worker in working:
-                    worker.interrupt()
-                deadline = time.monotonic() + GRACE_SECONDS
-                for worker in working:
-                    worker.wait(deadline)
+                while True:
+                    for job in ready(waiting, len(idle)):
+                        idle[-1].start()
+                        busy[threads.submit(idle[-1].run, job)] = idle[-1], job
+                        idle.pop()
+                    if not busy:
+                        return
+                    for future in wait(busy, WAKE_SECONDS, FIRST_COMPLETED).done:
+                        idle.append(busy[future][0])
+                        yield busy.pop(future)[1], future.result()
             finally:
-                for worker in [*idle, *working]:
-                    worker.stop()
+                _cut_short([worker for future, (worker, _) in busy.items() if not future.done()])
+
+    def close(self) -> None:
+        """A later call starts new workers."""
+        for worker in self._workers:
+            worker.stop()
+
+
+def run_in_workers(jobs: Iterable[J | None], workers: int) -> Generator[tuple[J, JobResult]]:
+    """With `workers` given, this is an executor whose workers serve one call."""
+    with closing(WorkerPool(workers)) as pool:
+        yield from pool(jobs)
+
+
+def _cut_short(working: list["_Worker"]) -> None:
+    try:
+        for worker in working:
+            worker.interrupt()
+        deadline = time.monotonic() + GRACE_SECONDS
+        for worker in working:
+            worker.wait(deadline)
+    finally:
+        for worker in working:
+            worker.stop()
 
 
 class _Worker:
@@ -90,7 +105,7 @@ class _Worker:
 
     def run(self, job: Job) -> JobResult:
         try:
-            pickle.dump(pickle.dumps(job), self._process.stdin)  # resolved later, off the listening thread
+            pickle.dump(pickle.dumps(job), self._process.stdin)  # so that a job that fails to load is read whole
             self._process.stdin.flush()
             return pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):  # on Windows, a broken pipe is a plain OSError
@@ -118,28 +133,22 @@ class _Worker:
 
 
 def serve() -> None:
-    """A worker's life."""
+    """A worker's life. It has one thread: on Windows, one that waits on a pipe can make another's imports hang."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a plugin prints must not reach the pipe
-    sys.stdout = sys.stderr  # nor wait in a buffer
-    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-
-    def listen() -> None:
-        try:
-            while True:
-                inbox.put(pickle.load(requests))
-        finally:
-            os._exit(0)
-
-    threading.Thread(target=listen, daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a plugin that asks for input must not wait on the pipe
+    os.dup2(2, 1)  # nor must what it prints reach the other
+    sys.stdout = sys.stderr  # or wait in a buffer
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         while True:
+            job = pickle.load(requests)
             try:
-                result = pickle.loads(inbox.get()).run()
+                result = pickle.loads(job).run()
             except Exception as error:
                 result = JobResult(status="failed", reason=describe(error))
             pickle.dump(result, replies)
             replies.flush()
     except KeyboardInterrupt:
         os._exit(128 + signal.SIGTERM)
+    except (EOFError, OSError, pickle.UnpicklingError):  # the parent has gone
+        os._exit(0)
