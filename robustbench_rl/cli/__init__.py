@@ -1,6 +1,7 @@
 """The `robustbench-rl` command."""
 
 import faulthandler
+import io
 import sys
 from typing import Annotated
 
@@ -46,6 +47,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for an encoding that has no σ
     if sys.__stderr__:
         faulthandler.enable(sys.__stderr__)  # planning runs plugins' code here too
     token = always_in_workers.set(True)
