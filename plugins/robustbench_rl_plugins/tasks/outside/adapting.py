@@ -68,7 +68,7 @@ def task_of(env: Env, make: Callable[..., Env], config: EnvConfig, *, env_id: st
         _play_once(Adapted(env))
     return Task(
         env_id=env_id,
-        make_envs=partial(GymEnvs, lambda: Adapted(make())),
+        make_envs=fields.pop("make_envs", None) or partial(GymEnvs, lambda: Adapted(make())),
         make_rendering_env=lambda: Adapted(make(render_mode="rgb_array")),
         observation_space=observations,
         observation_layout=layout,

@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from robustbench_rl.plugin import BuildContext, InputError, Task, file_sha256
 from robustbench_rl_plugins.local_imports import import_module
 from robustbench_rl_plugins.tasks import quiet_mujoco, too_new_mujoco
-from robustbench_rl_plugins.tasks.outside import EnvConfig, GymConfig, adapting, options
+from robustbench_rl_plugins.tasks.outside import EnvConfig, GymConfig, adapting, batched, options
 
 REGISTERING = ("highway_env", "ale_py", "gymnasium_robotics")  # their ids exist only once they are imported
 
@@ -53,6 +54,8 @@ def from_id(
         files = {name: file for name in sorted(own) if (file := getattr(sys.modules.get(name), "__file__", None))}
         hashes = {name: file_sha256(Path(file)) for name, file in files.items() if Path(file).is_file()}
         fields["hashes"] = hashes | fields.get("hashes", {})
+        if batched.serves(env_id, spec, arguments):
+            fields["make_envs"] = partial(batched.TimedWalkers, spec.id, adapting.time_limit(env))
         return adapting.task_of(env, make, config, env_id=spec.id, env_options=arguments, **fields), env.action_space
 
 
