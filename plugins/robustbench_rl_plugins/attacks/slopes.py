@@ -1,5 +1,6 @@
 """Gradients through the whole victim, for any attack that needs them."""
 
+import re
 from collections.abc import Callable
 
 import torch
@@ -10,6 +11,14 @@ from robustbench_rl.plugin import Unsupported
 
 Gain = Callable[[Tensor], Tensor]
 """From a batch of observations to what the attacker gains by each."""
+
+MACHINE_FAULT = re.compile("out of memory|allocate memory|not enough memory|CUDA error|CUBLAS_STATUS|CUDNN_STATUS")
+
+
+def raise_if_machine_fault(error: RuntimeError) -> None:
+    """Gradients take more memory than a plain call, and running out of it says nothing about the victim."""
+    if isinstance(error, torch.OutOfMemoryError) or MACHINE_FAULT.search(str(error)):
+        raise error
 
 
 class Slopes:
@@ -40,6 +49,7 @@ class Slopes:
         try:
             value = gain(point)
         except RuntimeError as error:
+            raise_if_machine_fault(error)
             gain(point.detach())  # if this raises too, the fault is not about gradients
             raise Unsupported(f"the victim has no gradient ({str(error)[:80]}); mad searches without one") from None
         gradient = torch.autograd.grad(value.sum(), point, allow_unused=True)[0] if value.requires_grad else None

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.kit import AttackContext, Ball, Response, Rng
+from robustbench_rl_plugins.attacks.slopes import raise_if_machine_fault
 
 DIRECTIONS = 32
 NEARBY, SLACK = (0.02, 0.001), 4.0
@@ -85,7 +86,8 @@ def _hides_gradients(context: AttackContext) -> bool:
 
     try:
         (exact,) = torch.autograd.grad(gain(context.victim(center).output).sum(), center)
-    except RuntimeError:
+    except RuntimeError as error:
+        raise_if_machine_fault(error)
         context.victim(ball.center)  # if this raises too, the fault is not about gradients
         return True
     if not exact.isfinite().all() or (exact.flatten(1) == 0).all(1).float().mean() > 0.5:
