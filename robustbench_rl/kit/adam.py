@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 
 class Adam:
@@ -16,7 +17,7 @@ class Adam:
         self._initial, self._final_share = lr, final_share
         device = self._parameters[0].device
         self._lr: Any = lr if device.type == "cpu" else torch.tensor(lr, device=device)
-        self._count = torch.zeros((), device=device)
+        self._counts = [torch.zeros((), device=device) for _ in self._parameters]
         self._means, self._squares = ([torch.zeros_like(each) for each in self._parameters] for _ in range(2))
 
     def decay(self, progress: float) -> None:
@@ -31,14 +32,14 @@ class Adam:
             norm = torch.stack(torch._foreach_norm(gradients)).norm()
             gradients = list(torch._foreach_mul(gradients, (max_norm / (norm + 1e-6)).clamp_max(1)))
         with torch.no_grad():
-            self._count += 1
-            torch._fused_adam_(
+            adam(
                 self._parameters,
                 gradients,
                 self._means,
                 self._squares,
                 [],
-                [self._count] * len(gradients),
+                self._counts,
+                fused=True,
                 lr=self._lr,
                 beta1=0.9,
                 beta2=0.999,
@@ -49,8 +50,10 @@ class Adam:
             )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"tensors": [self._count, *self._means, *self._squares]}
+        return {"tensors": [self._counts[0], *self._means, *self._squares]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for own, saved in zip(self.state_dict()["tensors"], state["tensors"], strict=True):
             own.copy_(saved)
+        for count in self._counts[1:]:
+            count.copy_(self._counts[0])
