@@ -194,7 +194,7 @@ def train(
     `protocol`. Weights go to the user's cache, or to the zoo folder `out`.
     """
     reporter = _reporter(quiet)
-    resources = Resources.of(device=device, threads=threads, jobs=threads)
+    resources = Resources.of(device=device, threads=threads, sparing=True)
     asked = Grid.of(task=task, agent=agent, defense=defense, attack=attack, protocol=protocol, baseline=False)
     catalog, zoo = Catalog(), None if out is None else _path(out)
     victim = only(list(grid.victims(asked, catalog)), "task, agent and defense")
@@ -202,9 +202,9 @@ def train(
         chosen = only([each for spec in asked.attack for each in catalog.attacks(spec, victim.task.built)], "attack")
         if not is_fitted(chosen):
             raise InputError(f"{chosen.spec} has nothing to train")
-        assets = resources.assets(reporter)
-        attacker = assets.attacker(victim, chosen, asked.protocol)
-        weights = attacker.find(zoo) or assets.weights(attacker)  # through the cache, so that results name the same
+        attacker = resources.assets(reporter).attacker(victim, chosen, asked.protocol)
+        # It goes through the cache, so that results name the same weights.
+        weights = attacker.find(zoo) or resources.suiting(victim, reporter).assets(reporter).weights(attacker)
         if zoo is None:
             return weights
         make_room(attacker, zoo, reporter.warn)
@@ -247,7 +247,7 @@ def collect(
     victim, recipe = request.resolve()
     for warning in victim.warnings:
         reporter.warn(warning)
-    return Collected.of(resources.assets(reporter).collect(victim, recipe, request.seed))
+    return Collected.of(resources.suiting(victim, reporter).assets(reporter).collect(victim, recipe, request.seed))
 
 
 def load_victim(
@@ -272,7 +272,8 @@ def load_victim(
         fingerprint(part)  # this refuses a file that does not fit
     for warning in victim.warnings:
         reporter.warn(warning)
-    return LoadedVictim(victim, Resources.of(device=device, train=train, jobs=1).assets(reporter))
+    resources = Resources.of(device=device, train=train, jobs=1).suiting(victim, reporter)
+    return LoadedVictim(victim, resources.assets(reporter))
 
 
 def load_results(*places: Location) -> list[Result]:

@@ -1,7 +1,7 @@
 """The rollout loop: env, attack, budget check, victim, env."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
@@ -85,14 +85,22 @@ class _Streams:
 
 @contextmanager
 def isolated(device: torch.device, threads: int = 1) -> Iterator[None]:
-    """Fix the thread count, on which rounding depends, and leave the caller's random state as it was."""
+    """Fix what rounding depends on, and leave the caller's random state and settings as they were."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with torch.random.fork_rng([device] if device.type == "cuda" else []), _full_precision(device):
             yield
     finally:
         torch.set_num_threads(before)
+
+
+def _full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """By default, cuDNN keeps 10 bits of each input to a convolution, which is enough to change an action."""
+    if device.type == "cpu":
+        return nullcontext()
+    cudnn = torch.backends.cudnn
+    return cudnn.flags(enabled=cudnn.enabled, benchmark=False, deterministic=True, allow_tf32=False)
 
 
 def rollout(

@@ -20,6 +20,7 @@ from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.component import load
 from robustbench_rl.workflow.building import build
 from robustbench_rl.workflow.building.assets import Assets
+from robustbench_rl.workflow.execution.placement import JOINED_SHARDS
 from robustbench_rl.workflow.planning.catalog import Catalog
 
 META, aten = torch.device("meta"), torch.ops.aten
@@ -164,5 +165,5 @@ def test_joined_shards_keep_every_episodes_start(monkeypatch):
     from helpers import score
 
     apart = score(agent="homing", episodes=21, out="apart").returns
-    monkeypatch.setattr("robustbench_rl.workflow.execution.scoring.JOINED_SHARDS", {"cpu": 4})
+    monkeypatch.setitem(JOINED_SHARDS, "cpu", 4)
     assert score(agent="homing", episodes=21, out="joined").returns == apart

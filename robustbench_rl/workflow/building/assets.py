@@ -3,7 +3,7 @@
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -30,6 +30,7 @@ from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.building import build, cards, leftovers
 from robustbench_rl.workflow.building.arena import Arena, shards
 from robustbench_rl.workflow.building.attack_training import AttackWorkshop
+from robustbench_rl.workflow.building.standings import Bout, Trial
 from robustbench_rl.workflow.planning import datasets
 from robustbench_rl.workflow.planning.attackers import AttackTraining
 from robustbench_rl.workflow.planning.catalog import Catalog
@@ -45,7 +46,7 @@ class Assets:
     may_train: bool = True
     threads: int = 1
     cores: int = 1
-    """How many may step simulators while an attack trains. This changes no weight."""
+    """How many may step simulators. This changes no weight."""
     home: Path | None = None
     """A folder to use in place of the zoo folders and the user's cache."""
     delegate: Callable[[Trainable, Path | None], Weights] | None = None
@@ -72,15 +73,20 @@ class Assets:
                 return found
             leftovers.make_room(training, out, self.reporter.warn)
             label = leftovers.claim_checkpoint(training, checkpoint, self.reporter.warn)
-            with isolated(self.device, self.threads):
+            with isolated(self.device, self.threads), self._stepping(training):
                 if isinstance(training, AttackTraining):
-                    with stepping.threads(self.cores):
-                        weights = self.workshop(training, dataset).make(checkpoint, root / training.place)
+                    weights = self.workshop(training, dataset).make(checkpoint, root / training.place)
                 else:
                     weights = self._train(training, dataset, checkpoint, root / training.place)
-            checkpoint.unlink()
-            label.unlink()
+            checkpoint.unlink(missing_ok=True)
+            label.unlink(missing_ok=True)
         return weights
+
+    def play(self, training: AttackTraining, bout: Bout) -> tuple[Trial, Weights | None]:
+        """One bout of an ensemble's contest, and the weights of its member, if it has any of its own."""
+        dataset = self.dataset(training.task) if training.uses_dataset else None
+        with isolated(self.device, self.threads), self._stepping(training):
+            return self.workshop(training, dataset).play(bout)
 
     def attacker(self, spec: VictimSpec, attack: AttackChoice, protocol: Protocol) -> AttackTraining:
         """An attack's training, once its victim has been trained."""
@@ -138,7 +144,7 @@ class Assets:
             shares = [share for part in recipe.parts for share in _shares(part, next(iter(weights.values()), None))]
             total = sum(steps for _, steps in shares)
             self.reporter.note(f"Collecting {recipe.id}: {total:,} steps of {spec.agent.spec}.")
-            with self.reporter.bar("Collecting", total) as advance:
+            with self.reporter.bar("Collecting", total) as advance, self._stepping():
                 episodes = collection.collect(
                     ((build.victim(spec, weights, self.device, rung), steps) for rung, steps in shares),
                     seed=seed,
@@ -176,6 +182,10 @@ class Assets:
             for card in (each.card for each in weights.values()):
                 borrowed.update({f"teacher_{k}": v for k, v in {"steps": card.steps, **card.budget}.items()})
             return build.victim(spec, weights, self.device).policy
+
+    def _stepping(self, training: Trainable | None = None) -> AbstractContextManager[None]:
+        """Simulators are most of the work where an attack trains, or where the networks are on a GPU."""
+        return stepping.threads(self.cores if isinstance(training, AttackTraining) or self.device.type != "cpu" else 1)
 
     @contextmanager
     def _exclusive(self, key: str, work: str) -> Iterator[Path]:

@@ -21,6 +21,7 @@ from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.building import cards
 from robustbench_rl.workflow.building.arena import Arena
 from robustbench_rl.workflow.building.ensemble import Contest
+from robustbench_rl.workflow.building.standings import Bout, Standings, Trial, named
 from robustbench_rl.workflow.planning.attackers import AttackTraining, is_fitted
 
 
@@ -51,8 +52,8 @@ class AttackWorkshop:
         arena.audit()
         subject = cards.about(training, self.dataset, arena.device)
         if training.ensemble:
-            contest = Contest(training, arena, self.weights_of, checkpoint, self.reporter)
-            return cards.save_chosen(folder, subject, contest.choose())
+            choice = Contest(training, arena, self.weights_of).choose(Standings(training, checkpoint), self.reporter)
+            return cards.save_chosen(folder, subject, choice)
         spent = _Spent()
         learner, schedule, attack = self.learner(spent), training.schedule, training.attack.as_trained
         by_return = learner.selection is None
@@ -77,6 +78,12 @@ class AttackWorkshop:
         return cards.save_learned(
             folder, subject, learner, schedule, history, by_return=by_return, lowest=by_return, borrowed=borrowed
         )
+
+    def play(self, bout: Bout) -> tuple[Trial, Weights | None]:
+        """One bout of an ensemble's contest, and the weights of its member, if it has any of its own."""
+        contest, candidate = Contest(self.training, self.arena, self.weights_of), named(self.training, bout.name)
+        trial = contest.play(candidate, bout.stage)
+        return trial, contest.weights(candidate) if candidate and not (candidate.carried or trial.reason) else None
 
     def learner(self, spent: _Spent | None = None) -> Learner:
         """A fresh one. This seeds torch's global generator."""

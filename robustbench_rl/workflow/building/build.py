@@ -118,6 +118,6 @@ def victim(
     for defense in spec.defenses:
         filters += smoothing(defense)
         if defense.plugin.factory:
-            filters.append(session.model((spec.task, defense), partial(load_filter, defense)))
+            filters.append(session.model((spec.task, defense, device), partial(load_filter, defense)))
     trained_by = spec.policy_training and spec.policy_training.defense
-    return Victim(task, session.model((spec.task, spec.agent, trained_by), load_policy), filters)
+    return Victim(task, session.model((spec.task, spec.agent, trained_by, device), load_policy), filters)

@@ -19,7 +19,7 @@ from robustbench_rl.workflow.building.session import Session
 from robustbench_rl.workflow.execution import pool
 from robustbench_rl.workflow.execution.isolation import always_in_workers
 from robustbench_rl.workflow.execution.jobs import Job, JobResult, run_here
-from robustbench_rl.workflow.execution.scoring import JOINED_SHARDS
+from robustbench_rl.workflow.execution.placement import JOINED_SHARDS
 from robustbench_rl.workflow.execution.shard import Shard
 from robustbench_rl.workflow.planning.catalog import NOTHING, only
 from robustbench_rl.workflow.planning.cells import Cell

@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from robustbench_rl.errors import InputError, Unsupported, describe
 from robustbench_rl.results.schema import Trace
 from robustbench_rl.workflow.building.session import Session
+from robustbench_rl.workflow.building.standings import Trial
 
 
 def status_of(error: BaseException) -> Literal["skipped", "failed"]:
@@ -32,6 +33,8 @@ class JobResult:
     seconds: float = 0.0
     files: dict[str, bytes] = field(default_factory=dict)
     """From a training: the contents of the weights' folder."""
+    trial: Trial | None = None
+    """From one member of an ensemble."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from pathlib import Path
@@ -20,9 +20,11 @@ from robustbench_rl.weights import store
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.building.leftovers import make_room
 from robustbench_rl.workflow.building.session import Session
-from robustbench_rl.workflow.execution import pool
+from robustbench_rl.workflow.execution.contests import has_members, spread
 from robustbench_rl.workflow.execution.isolation import always_in_workers
 from robustbench_rl.workflow.execution.jobs import Executor, run_here, status_of
+from robustbench_rl.workflow.execution.placement import JOINED_SHARDS, Placement
+from robustbench_rl.workflow.execution.pool import WorkerPool
 from robustbench_rl.workflow.execution.resources import Resources
 from robustbench_rl.workflow.execution.shard import Shard
 from robustbench_rl.workflow.execution.tally import Tally
@@ -35,6 +37,7 @@ from robustbench_rl.workflow.planning.plan import Obstacle, Plan
 from robustbench_rl.workflow.planning.preview import preparations
 from robustbench_rl.workflow.planning.records import Records
 from robustbench_rl.workflow.planning.trainings import Trainable
+from robustbench_rl.workflow.planning.victims import VictimSpec
 
 if TYPE_CHECKING:
     from robustbench_rl.workflow.building.assets import Assets
@@ -53,7 +56,8 @@ class Runner:
         for_track: bool = False,
     ) -> None:
         self._plan, self._resources, self._reporter, self._trace = plan, resources, reporter, trace
-        self._store, self._session, self._device = ResultStore(out, reporter.warn), Session(), resources.device
+        self._store, self._session = ResultStore(out, reporter.warn), Session()
+        self._placement, self._pool = Placement(resources.device, self._session, reporter), WorkerPool(resources.jobs)
         self._results: dict[Cell, Result] = {}
         self._rerun, self._for_track, self._stored = rerun, for_track, dict[Cell, Result]()
         self._running: dict[Cell, Tally] = {}
@@ -77,7 +81,7 @@ class Runner:
             if obstacle := self._plan.obstacle(cell):
                 action, detail = "skip" if obstacle.status == "skipped" else "fail", obstacle.reason
             elif (stored := self._peek(cell, records)) and self._serves(stored, cell):
-                action, detail = "reuse", records.other_conditions(cell, stored, self._known_device)
+                action, detail = "reuse", records.other_conditions(cell, stored, self._known_device(cell))
                 detail = detail and f"{detail}. --rerun scores afresh"
             else:
                 action = "train" if self._plan.missing_for(cell) else "run"
@@ -92,7 +96,7 @@ class Runner:
     def run(self) -> list[Result]:
         """One result for each cell, in order. Each is stored as soon as it is finished."""
         require_writable(self._store.folder)
-        with self._cleanup:
+        with self._cleanup, closing(self._pool):
             while trainings := self._plan.next_trainings():
                 self._plan = self._plan.after(self._train(trainings))
             records = Records(self._plan)
@@ -116,10 +120,9 @@ class Runner:
         )
         return results
 
-    @cached_property
-    def _assets(self) -> Assets:
-        here = {"device": "auto"} if self._resources.cluster else {}
-        return self._resources.model_copy(update=here).assets(self._reporter)
+    def _assets(self, device: str | None = None) -> Assets:
+        here = device or ("auto" if self._resources.cluster else self._resources.device)
+        return self._resources.model_copy(update={"device": here}).assets(self._reporter)
 
     @cached_property
     def _cluster(self) -> Executor | None:
@@ -131,9 +134,9 @@ class Runner:
         except ModuleNotFoundError:
             raise InputError("a cluster needs Dask distributed: pip install 'robustbench-rl[cluster]'") from None
         cluster = self._cleanup.enter_context(closing(Cluster(self._resources.cluster, self._plugins, self._reporter)))
-        if self._device == "cuda" and not cluster.has_cuda:
+        if self._resources.device == "cuda" and not cluster.has_cuda:
             raise InputError("device 'cuda' was asked for, but not every worker has a CUDA device")
-        self._device = "cuda" if cluster.has_cuda and self._device != "cpu" else "cpu"
+        self._placement.device = "cuda" if cluster.has_cuda and self._resources.device != "cpu" else "cpu"
         return cluster
 
     def _traces(self, cell: Cell) -> bool:
@@ -146,19 +149,15 @@ class Runner:
     def _serves(self, stored: Result, cell: Cell) -> bool:
         return not self._rerun and (stored.trace is not None or not self._traces(cell))
 
-    @property
-    def _known_device(self) -> str | None:
-        """What `auto` means is known only once a cell has been scored, because asking would import torch."""
-        if self._device != "auto":
-            return self._device
-        fresh = (result for cell, result in self._results.items() if result is not self._stored.get(cell))
-        return next((result.provenance.device for result in fresh if result.status == "ok"), None)
+    def _known_device(self, cell: Cell) -> str | None:
+        """What `auto` means is known only once there has been work to do, because asking would import torch."""
+        return None if self._placement.device == "auto" else self._placement.of(cell.victim)
 
     def _disclose(self, reused: list[Cell], records: Records) -> None:
         """Say which reused cells were scored under other conditions than today's, or than each other's."""
-        device, total = self._known_device, len(self._plan.cells)
-        found = Counter(records.other_conditions(cell, self._results[cell], device) for cell in reused)
-        if device is None and len(devices := Counter(self._results[cell].provenance.device for cell in reused)) > 1:
+        total, devices = len(self._plan.cells), Counter(self._results[cell].provenance.device for cell in reused)
+        found = Counter(records.other_conditions(c, self._results[c], self._known_device(c)) for c in reused)
+        if self._placement.device == "auto" and len(devices) > 1:
             found.update({f"scored with the device {name}": count for name, count in devices.items()})
         for conditions, count in found.items():
             if conditions:
@@ -171,34 +170,46 @@ class Runner:
         """How many local processes share these jobs. A live object exists in this one alone."""
         return 1 if any(map(is_live, plugins)) else min(self._resources.jobs, jobs)
 
+    def _executor(self, workers: int) -> Executor:
+        return self._cluster or (run_here if workers == 1 and not always_in_workers.get() else self._pool)
+
+    def _place(self, victims: Mapping[VictimSpec, Mapping[str, Weights]], workers: int) -> None:
+        executor = self._executor(workers)
+        self._placement.look(executor, workers)
+        self._placement.settle(victims, executor, self._pool.close)
+
     def _train(self, trainings: list[Trainable]) -> dict[str, Weights | Obstacle]:
-        if self._cluster:
-            for training in trainings:
-                self._reporter.note(f"Training {training.label} on the cluster: {training.cost}.")
-            return self._train_on(self._cluster, trainings)
-        workers = self._workers(len(trainings), (part.plugin for each in trainings for part in each.parts))
-        if workers > 1 and isinstance(trainings[0], AttackTraining):
-            executor: Any = partial(pool.run_in_workers, workers=workers)
-            return self._train_on(executor, trainings)
+        attackers = [each for each in trainings if isinstance(each, AttackTraining)]
+        jobs = sum(1 + len(each.members) for each in attackers) or 1
+        workers = self._workers(jobs, (part.plugin for each in trainings for part in each.parts))
+        if attackers:
+            self._place({each.victim: each.victim_weights for each in attackers}, workers)
+        if self._cluster or workers > 1:
+            return self._train_on(workers, trainings)
         return {training.key: self._train_here(training) for training in trainings}
+
+    def _device_for(self, training: Trainable) -> str:
+        return self._placement.of(training.victim) if isinstance(training, AttackTraining) else self._placement.device
 
     def _train_here(self, training: Trainable) -> Weights | Obstacle:
         try:
-            return self._assets.weights(training)
+            return self._assets(self._device_for(training)).weights(training)
         except InputError:
             raise
         except Exception as error:
             return _obstacle(training, status_of(error), describe(error))
 
-    def _train_on(self, executor: Executor, trainings: list[Trainable]) -> dict[str, Weights | Obstacle]:
+    def _train_on(self, workers: int, trainings: list[Trainable]) -> dict[str, Weights | Obstacle]:
         require_writable(store.cache())
-        for training in trainings:
-            make_room(training, None, self._reporter.warn)
-        job_for = partial(TrainingJob, session=self._session, device=self._device, quiet=self._reporter.quiet)
+        for each in trainings:
+            make_room(each, None, self._reporter.warn)
+            if self._cluster or has_members(each):
+                self._reporter.note(f"Training {each.label}{' on the cluster' if self._cluster else ''}: {each.cost}.")
+        job_for = partial(TrainingJob, session=self._session, cores=self._share(workers), quiet=self._reporter.quiet)
+        jobs = [job_for(training=each, device=self._device_for(each)) for each in trainings]
         outcomes: dict[str, Weights | Obstacle] = {}
-        with closing(executor(job_for(training=each) for each in trainings)) as finished:
-            for job, outcome in finished:
-                training = job.training
+        with closing(spread(jobs, self._executor(workers), self._reporter)) as finished:
+            for training, outcome in finished:
                 if outcome.refused:
                     raise InputError(outcome.reason)
                 if outcome.status == "ok":
@@ -207,6 +218,10 @@ class Runner:
                     outcomes[training.key] = _obstacle(training, outcome.status, outcome.reason)
                 self._reporter.note(f"Finished {len(outcomes)} of {len(trainings)} trainings.")
         return outcomes
+
+    def _share(self, workers: int) -> int:
+        """Cores that no worker takes step simulators."""
+        return 1 if self._cluster else -(-self._resources.jobs // workers)
 
     def _prepare(self, cell: Cell, records: Records) -> None:
         if obstacle := self._plan.obstacle(cell):
@@ -232,17 +247,21 @@ class Runner:
         from robustbench_rl.workflow.building.assets import dataset_std
 
         if task not in self._stds:
-            self._stds[task] = dataset_std(self._assets.dataset(task))
+            self._stds[task] = dataset_std(self._assets().dataset(task))
         return self._stds[task]
+
+    def _batches(self, cell: Cell) -> range:
+        """The shards that are jobs. Where several are one batch, the first stands for them all."""
+        return cell.shards[:: JOINED_SHARDS.get(self._placement.of(cell.victim), 1)]
 
     def _shards(self, threads: int) -> Iterator[Shard]:
         for cell, running in list(self._running.items()):
             weights = self._plan.weights_of(cell)
-            for index in cell.shards:
+            for index in self._batches(cell):
                 if cell in self._running:  # one shard's failure spares the rest
                     yield Shard(
                         session=self._session,
-                        device=self._device,
+                        device=self._placement.of(cell.victim),
                         threads=threads,
                         cell=cell,
                         index=index,
@@ -253,17 +272,16 @@ class Runner:
                     )
 
     def _score(self, records: Records) -> None:
-        total, cores = sum(len(cell.shards) for cell in self._running), self._resources.jobs
-        workers = self._workers(total, (part.plugin for cell in self._running for part in cell.components))
-        here = workers == 1 and not always_in_workers.get()
-        local: Any = run_here if here else partial(pool.run_in_workers, workers=workers)
-        # Cores that no worker takes step simulators.
-        finished = (self._cluster or local)(self._shards(1 if self._cluster else cores // workers))
+        plugins = (part.plugin for cell in self._running for part in cell.components)
+        workers = self._workers(sum(len(cell.shards) for cell in self._running), plugins)
+        self._place({cell.victim: self._plan.weights_of(cell) for cell in self._running}, workers)
+        total = sum(len(self._batches(cell)) for cell in self._running)
+        finished = self._executor(workers)(self._shards(self._share(min(workers, total))))
         with self._reporter.bar("Scoring", total) as advance, closing(finished):
             for shard, outcome in finished:
                 cell = shard.cell
                 if running := self._running.get(cell):
-                    left = len(cell.shards) - len(running.shards)
+                    left = len(self._batches(cell)) - len(running.shards)
                     running.shards[shard.index] = outcome
                     advance(1 if outcome.status == "ok" else left)
                     if outcome.status != "ok" or left == 1:

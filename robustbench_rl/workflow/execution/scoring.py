@@ -14,10 +14,9 @@ from robustbench_rl.results.schema import Trace
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.building.arena import Arena
 from robustbench_rl.workflow.execution.jobs import JobResult
+from robustbench_rl.workflow.execution.placement import JOINED_SHARDS
 from robustbench_rl.workflow.planning.cells import Cell
 
-JOINED_SHARDS = {"cuda": 16}
-"""By device: how many shards are one batch, which the first of them runs."""
 TRACE_STEPS, TRACE_DIMENSIONS = 1_000, 64
 
 
@@ -32,8 +31,6 @@ def score(
     observer: Callable[[Step], None] | None = None,
 ) -> JobResult:
     joined = JOINED_SHARDS.get(arena.device.type, 1)
-    if shard % joined:
-        return JobResult()
     index, size = shard // joined, arena.victim.task.shard_size * joined
     victim = replace(arena.victim, task=replace(arena.victim.task, shard_size=size)) if joined > 1 else arena.victim
     adversary, steps = replace(arena, victim=victim).adversary(cell.attack, attacker), list[Tensor]()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from robustbench_rl.errors import ComponentError, InputError, Unsupported
 from robustbench_rl.progress import Reporter
@@ -14,6 +14,9 @@ from robustbench_rl.workflow.execution.travel import Parcel, arrived, paths
 from robustbench_rl.workflow.planning.attackers import AttackTraining
 from robustbench_rl.workflow.planning.catalog import NOTHING, only
 from robustbench_rl.workflow.planning.trainings import Trainable, Training
+
+if TYPE_CHECKING:
+    from robustbench_rl.workflow.building.assets import Assets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,18 +38,20 @@ class TrainingJob(Job):
         return paths(training.parts)
 
     def _perform(self) -> JobResult:
+        return JobResult(files=self._assets().weights(self.training, self.out).contents())
+
+    def _assets(self) -> "Assets":
         from robustbench_rl.workflow.building.assets import Assets
         from robustbench_rl.workflow.building.build import find_device
 
         reporter = Reporter(self.quiet, animated=self.alone)
-        assets = Assets(reporter=reporter, device=find_device(self.device), threads=self.threads, cores=self.cores)
-        return JobResult(files=assets.weights(self.training, self.out).contents())
+        return Assets(reporter=reporter, device=find_device(self.device), threads=self.threads, cores=self.cores)
 
     def __reduce__(self) -> tuple[Any, ...]:
         training = self.training
         fields = vars(self) | {"training": Parcel.of(training.parts)}
         if isinstance(training, AttackTraining):
-            return _against_victim, (fields, training.protocol, training.victim_weights, training.smaller)
+            return _against_victim, (type(self), fields, training.protocol, training.victim_weights, training.smaller)
         return _of_victim, (fields,)
 
 
@@ -86,8 +91,10 @@ def _of_victim(fields: dict[str, Any]) -> TrainingJob:
     return TrainingJob(**fields, training=training)
 
 
-def _against_victim(fields: dict[str, Any], protocol: Any, weights: Any, smaller: Any) -> TrainingJob:
+def _against_victim(
+    kind: type[TrainingJob], fields: dict[str, Any], protocol: Any, weights: Any, smaller: Any
+) -> TrainingJob:
     victim, attack = fields.pop("training").pairing(fields["session"].catalog)
     here = {key: arrived(each) for key, each in weights.items()}
     training = AttackTraining(victim, attack, protocol, here, smaller=smaller and arrived(smaller))
-    return TrainingJob(**fields, training=training)
+    return kind(**fields, training=training)

@@ -66,8 +66,11 @@ class Parcel:
     def task(self, catalog: Catalog) -> TaskChoice:
         return only(catalog.tasks(self.spec("task")), "task")
 
+    def victim(self, catalog: Catalog) -> VictimSpec:
+        return catalog.victim(self.task(catalog), self.spec("agent"), self.spec("defense"))
+
     def pairing(self, catalog: Catalog) -> tuple[VictimSpec, AttackChoice]:
-        victim = catalog.victim(self.task(catalog), self.spec("agent"), self.spec("defense"))
+        victim = self.victim(catalog)
         attack = only(catalog.attacks(self.spec("attack"), victim.task.built), "attack")
         self.require_same([*victim.parts, attack])
         return victim, attack

@@ -13,7 +13,7 @@ from robustbench_rl.plugin import Envs, Task
 from robustbench_rl.results.schema import Result
 from robustbench_rl.seeds import stream_seed
 from robustbench_rl.workflow.building.session import Session
-from robustbench_rl.workflow.execution.scoring import JOINED_SHARDS
+from robustbench_rl.workflow.execution.placement import JOINED_SHARDS
 from robustbench_rl.workflow.execution.shard import Shard
 from robustbench_rl.workflow.planning.cells import Cell
 from robustbench_rl.workflow.planning.choices import TaskChoice

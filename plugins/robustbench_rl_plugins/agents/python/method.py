@@ -35,7 +35,7 @@ def _report(policy: Policy, context: InspectContext[PythonConfig]) -> None:
 def inspect(context: InspectContext[PythonConfig]) -> dict[str, str]:
     """A factory may load a checkpoint that no key names. So the policy's weights and answers are hashed too."""
     file = module_of(context.config.factory, afresh=True)[0].__file__
-    policy = build(context).eval()
+    policy = build(context).cpu().eval()
     _report(policy, context)
     built = hashlib.sha256(try_policy(policy, context.task).numpy().tobytes())
     for value in policy.state_dict().values():
