@@ -13,9 +13,8 @@ import gymnasium
 import numpy as np
 import torch
 from main_job import measure
-from speed import CPU, HOPPER, compare, entry, physics, seconds, victim
+from speed import CPU, HEADER, HOPPER, compare, entry, physics, scored, seconds, victim
 
-from robustbench_rl.evaluation.rollout import rollout
 from robustbench_rl.progress import Reporter
 from robustbench_rl.workflow.building.assets import Assets
 from robustbench_rl.workflow.planning.catalog import Catalog
@@ -52,8 +51,7 @@ def sa_rl():
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import DummyVecEnv
 
-    spec, agent, steps = entry(HOPPER, "cql"), victim(HOPPER, "cql"), []
-    rollout(agent, seed=0, shard=0, episodes=20, device=CPU, observer=steps.append)
+    spec, agent, episodes = entry(HOPPER, "cql"), victim(HOPPER, "cql"), scored(HOPPER, "cql")
     (attack,) = Catalog().attacks(f"sa-rl:eps={EPS},start=zero", agent.task)
     assets, config = Assets(reporter=Reporter(quiet=True), device=CPU), attack.config
     learner = assets.workshop(assets.attacker(spec, attack, "strict"), None).learner()
@@ -64,7 +62,7 @@ def sa_rl():
         spent = seconds(lambda: learner.update(0))
         return int(played[-1].lengths.sum()) / spent
 
-    compare("`sa-rl`, against bare `mj_step`", "0.65", ours, lambda: physics(agent.task, steps), "steps/s", 5)
+    compare("`sa-rl`, against bare `mj_step`", ours, lambda: physics(agent.task.env_id, [episodes]), "steps/s", 5)
 
     choices = int(played[-1].lengths.sum()) // config.hold // config.episodes // config.minibatches * config.minibatches
     batch = choices * config.episodes
@@ -81,7 +79,7 @@ def sa_rl():
     def theirs():
         return batch * config.hold / seconds(lambda: model.learn(batch, reset_num_timesteps=False))
 
-    compare("`sa-rl`, against SB3's PPO", "3", ours, theirs, "steps/s")
+    compare("`sa-rl`, against SB3's PPO", ours, theirs, "steps/s")
 
 
 def auto(effort):
@@ -93,6 +91,6 @@ def auto(effort):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    print("| Work | Rates | Ratio | Target |\n|---|---|---|---|")
+    print(HEADER)
     for name in sys.argv[1:] or ["sa-rl", "low", "standard"]:
         sa_rl() if name == "sa-rl" else auto(name)

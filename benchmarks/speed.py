@@ -1,11 +1,12 @@
-"""Each part of the runner against its yardstick, side by side in one run, on an idle machine.
+"""Each part of the runner against its yardstick, side by side in one run.
 
-Usage: python benchmarks/speed.py [--d3rlpy PYTHON] [NAME...]. It needs [dev]. d3rlpy pins an old Gymnasium, so name
-the Python of an environment that has it. The two sides take turns, and the median of their ratios is printed.
+The two sides take turns, and the median of their ratios is printed. It needs [dev], and an idle machine unless it
+measures CPU time. d3rlpy pins an old Gymnasium, so name the Python of an environment that has it.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -22,7 +23,7 @@ import torch
 
 import robustbench_rl
 from robustbench_rl import kit
-from robustbench_rl.evaluation.rollout import rollout
+from robustbench_rl.errors import describe
 from robustbench_rl.kit.graphs import SWITCH
 from robustbench_rl.progress import Reporter
 from robustbench_rl.workflow.building import build
@@ -31,23 +32,32 @@ from robustbench_rl.workflow.planning.catalog import Catalog
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 HOPPER = "hopper-medium-replay"
+MAIN_JOB = "run --agent cql --defense dmbp --device cpu"
+HEADER = "| Work | Rates | Ratio |\n|---|---|---|"
+
+clock = time.perf_counter
+
+
+def cpu_time():
+    """With that of the child processes that have ended."""
+    return time.process_time() + sum(os.times()[2:4])
 
 
 def seconds(work, repeats=1):
-    start = time.perf_counter()
+    start = clock()
     for _ in range(repeats):
         work()
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return (time.perf_counter() - start) / repeats
+    return (clock() - start) / repeats
 
 
-def compare(name, target, ours, theirs, unit, rounds=3):
+def compare(name, ours, theirs, unit, rounds=3):
     """Each side returns its rate."""
     rates = [(ours(), theirs()) for _ in range(rounds)]
     one, other = (statistics.median(side) for side in zip(*rates, strict=True))
     ratio = statistics.median(a / b for a, b in rates)
-    print(f"| {name} | {one:,.4g} against {other:,.4g} {unit} | {ratio:.3g} | {target} |", flush=True)
+    print(f"| {name} | {one:,.5g} against {other:,.5g} {unit} | {ratio:.3g} |", flush=True)
 
 
 def entry(task, agent, defense="none"):
@@ -61,61 +71,97 @@ def victim(*specs):
 
 
 def scoring(call=robustbench_rl.run, **options):
-    """The wall time of a whole call: planning, loading, the episodes and storing the result."""
+    """The time of a whole call: planning, loading, the episodes and storing the result."""
     with tempfile.TemporaryDirectory() as out:
-        return seconds(lambda: call(out=out, quiet=True, device="cpu", **{"jobs": 1} | options))
+        results = []
+        spent = seconds(lambda: results.extend(call(out=out, quiet=True, **{"jobs": 1, "device": "cpu"} | options)))
+    if unscored := [each.reason for each in results if each.status != "ok"]:
+        raise RuntimeError(unscored[0])
+    return spent
 
 
-def physics(task, steps):
-    """Bare `mj_step`'s rate for the steps of a recorded rollout, with the same controls and so the same contacts."""
-    with closing(task.make_envs(len(steps[0].rows))) as envs:
-        envs.reset(steps[0].rows, steps[0].rows.tolist())
-        model, skip, spent = envs._env.model, envs._env.frame_skip, 0.0
-        for step in steps:
-            data = [envs._data[row] for row in step.rows]
-            for each, action in zip(data, step.action, strict=True):
-                each.ctrl[:] = action
-            spent += seconds(lambda data=data: [mujoco.mj_step(model, each, skip) for each in data])
-    return sum(len(step.rows) for step in steps) / spent
+def scored(task, agent, attack="none"):
+    """The episodes that `run` scores."""
+    return robustbench_rl.load_victim(task=task, agent=agent).rollout(attack)
+
+
+def physics(env_id, batches):
+    """Bare `mj_step`'s rate in Gymnasium's model, with the starts and controls of these batches of episodes."""
+    spent = 0.0
+    for episodes in batches:
+        envs = [gymnasium.make(env_id).unwrapped for _ in episodes]
+        for env, episode in zip(envs, episodes, strict=True):
+            env.reset(seed=episode.seed)
+        model, skip = envs[0].model, envs[0].frame_skip
+        for step in range(max(len(episode.actions) for episode in episodes)):
+            data = []
+            for env, episode in zip(envs, episodes, strict=True):
+                if step < len(episode.actions):
+                    env.data.ctrl[:] = episode.actions[step]
+                    data.append(env.data)
+            spent += seconds(lambda data=data, m=model, n=skip: [mujoco.mj_step(m, each, n) for each in data])
+    return steps_of(batches) / spent
+
+
+def steps_of(batches):
+    return sum(len(episode.actions) for episodes in batches for episode in episodes)
 
 
 def locomotion(_):
+    attacks = ["none", "gaussian:eps=0.1", "uniform:eps=0.1"]
+    for task in ("hopper", "halfcheetah"):
+        batches = [scored(task, "sac", attack) for attack in attacks]
+
+        def ours(task=task, batches=batches):
+            return steps_of(batches) / scoring(task=task, agent="sac", attack=attacks)
+
+        bare = partial(physics, entry(task, "sac").task.built.env_id, batches)
+        compare(f"Three cells of `sac` on `{task}`, against bare `mj_step`", ours, bare, "steps/s")
+
+
+def as_sb3(agent):
+    """The zoo's actor in SB3's default network of 2×256, whose other units are idle."""
     from stable_baselines3 import SAC
+
+    model = SAC("MlpPolicy", agent.task.env_id, buffer_size=1, device="cpu")
+    layers, norm, actor = agent.policy.actor.layers, agent.policy.standardize, model.policy.actor
+    first, size = layers[0].weight / norm.std, agent.task.action_size
+    for layer, weight, bias in (
+        (actor.latent_pi[0], first, layers[0].bias - first @ norm.mean),
+        (actor.latent_pi[2], layers[2].weight, layers[2].bias),
+        (actor.mu, layers[4].weight[:size], layers[4].bias[:size]),
+    ):
+        layer.weight.data.zero_()[: len(weight), : weight.shape[1]] = weight
+        layer.bias.data.zero_()[: len(bias)] = bias
+    return model
+
+
+def sb3(_):
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
 
     for task in ("hopper", "halfcheetah"):
-        agent, steps = victim(task, "sac"), []
-        rollout(agent, seed=0, shard=0, episodes=20, device=CPU, observer=steps.append)
-        count = sum(len(step.rows) for step in steps)
+        agent = victim(task, "sac")
+        model, env_id = as_sb3(agent), agent.task.env_id
 
-        def ours(task=task, spec="sac", count=count):
-            return count / scoring(task=task, agent=spec, attack="none")
-
-        compare(f"`{task}`, against bare `mj_step`", "0.7", ours, partial(physics, agent.task, steps), "steps/s")
-
-        # The zoo's actor as an SB3 checkpoint, with the statistics folded into its first layer.
-        model = SAC("MlpPolicy", agent.task.env_id, buffer_size=1, policy_kwargs={"net_arch": [128, 128]}, device="cpu")
-        layers, norm, actor = agent.policy.actor.layers, agent.policy.standardize, model.policy.actor
-        first = layers[0].weight / norm.std
-        actor.latent_pi[0].load_state_dict({"weight": first, "bias": layers[0].bias - first @ norm.mean})
-        actor.latent_pi[2].load_state_dict(layers[2].state_dict())
-        actor.mu.load_state_dict(
-            {key: value[: agent.task.action_size] for key, value in layers[4].state_dict().items()}
-        )
-
-        def theirs(size, episodes=20, model=model, env_id=agent.task.env_id):
+        def theirs(size, episodes=20, model=model, env_id=env_id):
             with closing(make_vec_env(env_id, size, seed=0)) as envs:
-                start = time.perf_counter()
+                start = clock()
                 _, lengths = evaluate_policy(model, envs, episodes, return_episode_rewards=True)
-                return sum(lengths) / (time.perf_counter() - start)
+                return sum(lengths) / (clock() - start)
 
         best = max((5, 10, 20), key=lambda size, theirs=theirs: theirs(size, size))
         with tempfile.TemporaryDirectory() as folder:
             model.save(path := Path(folder, "model.zip"))
-            same = lambda ours=ours, path=path: ours(spec=f"sb3:path={path}")  # noqa: E731
-            against = lambda theirs=theirs, best=best: theirs(best)  # noqa: E731
-            compare(f"`{task}`, against SB3 at {best} envs", "1.5", same, against, "steps/s")
+            specs = {"task": f"gym:id={env_id}", "agent": f"sb3:path={path}"}
+            count = steps_of([scored(**specs)])
+
+            def ours(count=count, specs=specs):
+                return count / scoring(**specs, attack="none")
+
+            compare(
+                f"An SB3 zip on `{specs['task']}`, against SB3 at {best} envs", ours, partial(theirs, best), "steps/s"
+            )
 
 
 def certificate(_):
@@ -131,7 +177,7 @@ def certificate(_):
     def ours():
         return 10_000 / scoring(robustbench_rl.certify, defense="camp")
 
-    compare("A CartPole certificate", "40", ours, lambda: 1 / seconds(one_episode, 40), "episodes/s")
+    compare("A CartPole certificate", ours, lambda: 1 / seconds(one_episode, 40), "episodes/s")
 
 
 def decisions(spec, batch, device, repeats):
@@ -147,7 +193,7 @@ def decisions(spec, batch, device, repeats):
 
 def denoising(_):
     ours, theirs = (lambda: decisions("dmbp", 20, CPU, 200)), (lambda: decisions("dmbp:preset=paper", 1, CPU, 5))
-    compare("A DMBP decision", "100", ours, theirs, "decisions/s")
+    compare("A DMBP decision", ours, theirs, "decisions/s")
 
 
 def updating(agent, device, defense="none"):
@@ -159,7 +205,7 @@ def updating(agent, device, defense="none"):
 
 def updates(options):
     if not options.d3rlpy:
-        print("| TD3+BC and CQL updates | not measured: give --d3rlpy | | 1.3 |")
+        print("| TD3+BC and CQL updates | not measured: give --d3rlpy | |")
         return
     words = [options.d3rlpy, Path(__file__).with_name("d3rlpy_updates.py")]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as other:
@@ -176,58 +222,84 @@ def updates(options):
                 print(json.dumps([name, config, repeats]), file=other.stdin, flush=True)
                 return float(next(line for line in other.stdout if line.startswith("rate")).split()[1])
 
-            compare(f"`{spec}` updates, against d3rlpy", "1.3", lambda o=ours, r=repeats: o(r), theirs, "updates/s")
+            compare(f"`{spec}` updates, against d3rlpy", lambda o=ours, r=repeats: o(r), theirs, "updates/s")
+
+
+def runs_an_hour(line, source=None):
+    """Of a whole command, with nothing stored. `source` is a checkout to run in place of the installed package."""
+    with tempfile.TemporaryDirectory() as folder:
+        variables = os.environ | {"ROBUSTBENCH_RL_HOME": folder}
+        if source:
+            variables["PYTHONPATH"] = os.pathsep.join(str(each.resolve()) for each in (source, source / "plugins"))
+        words = [sys.executable, "-m", "robustbench_rl", *line.split()]
+        return 3600 / seconds(lambda: subprocess.run(words, cwd=folder, env=variables, check=True, capture_output=True))
+
+
+def on_two_cores(name, line):
+    two, one = (partial(runs_an_hour, f"{line} --jobs {jobs}") for jobs in (2, 1))
+    compare(f"{name}, on two cores against one", two, one, "runs/h", 1)
 
 
 def grid(_):
-    def rate(jobs):
-        words = f"-m robustbench_rl run --agent cql --defense dmbp --device cpu --jobs {jobs} --out"
-        with tempfile.TemporaryDirectory() as out:
-            return (
-                14
-                * 60
-                / seconds(
-                    lambda: subprocess.run([sys.executable, *words.split(), out], check=True, capture_output=True)
-                )
-            )
-
-    compare("The README's grid, on two cores against one", "1.7", lambda: rate(2), lambda: rate(1), "cells/min", 1)
+    on_two_cores("The README's grid", MAIN_JOB)
 
 
-def cuda(_):
-    import os
+def members(_):
+    on_two_cores("`auto` at low effort", "run --agent cql --attack auto:eps=0.0125,effort=low --device cpu")
 
-    if not torch.cuda.is_available():
-        print("| CUDA graphs | not measured: there is no CUDA device | | 3 |")
+
+def release(options):
+    if not options.release:
+        print("| The README's grid, against another release | not measured: give --release | |")
+        return
+    ours, theirs = (partial(runs_an_hour, MAIN_JOB, source) for source in (None, options.release))
+    compare("The README's grid, against another release", ours, theirs, "runs/h", 1)
+
+
+def cuda(_, device=CUDA, updates=200):
+    if device == CUDA and not torch.cuda.is_available():
+        print("| CUDA | not measured: there is no CUDA device | |")
         return
 
     def switched(eager, measure):
         os.environ[SWITCH] = "1" * eager
         return measure()
 
-    work = {
-        f"`{name}` updates": lambda name=name: updating(f"{name}:preset=paper", CUDA)(300)
+    def certifying(on):
+        return 10_000 / scoring(robustbench_rl.certify, defense="camp", device=on.type)
+
+    graphed = {
+        f"`{name}` updates": lambda name=name: updating(f"{name}:preset=paper", device)(updates)
         for name in ("td3bc", "cql", "rorl")
     }
-    work["`dmbp` updates"] = lambda: updating("cql", CUDA, "dmbp:preset=paper")(30)
-    work["`dmbp:preset=paper` decisions"] = lambda: decisions("dmbp:preset=paper", 1, CUDA, 100)
-    for name, measure in work.items():
-        compare(
-            f"{name}, graphs against eager",
-            "3",
-            lambda m=measure: switched(False, m),
-            lambda m=measure: switched(True, m),
-            "a second",
-        )
+    graphed["`dmbp` updates"] = lambda: updating("cql", device, "dmbp:preset=paper")(1 + updates // 10)
+    graphed["`dmbp:preset=paper` decisions"] = lambda: decisions("dmbp:preset=paper", 1, device, 1 + updates // 2)
+    rows = {"CartPole episodes, against one CPU core": (partial(certifying, device), partial(certifying, CPU))}
+    for name, measure in graphed.items():
+        rows[f"{name}, graphs against eager"] = partial(switched, False, measure), partial(switched, True, measure)
+    failed = False
+    for name, sides in rows.items():
+        try:
+            compare(name, *sides, "a second")
+        except Exception as error:  # the other rows still say something
+            print(f"| {name} | failed: {describe(error)[:300]} | |", flush=True)
+            failed = True
+    if failed:
+        sys.exit(1)
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (locomotion, certificate, denoising, updates, grid, cuda)}
+    parts = {f.__name__: f for f in (locomotion, sb3, certificate, denoising, updates, grid, members, release, cuda)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--d3rlpy", metavar="PYTHON")
+    parser.add_argument("--release", metavar="FOLDER", type=Path, help="a checkout of another release")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, and only for work on one core")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(parts)}; default: all")
     asked = parser.parse_args()
+    if unknown := set(asked.names) - set(parts):
+        parser.error(f"there is no benchmark '{unknown.pop()}'. Choose from: {', '.join(parts)}")
+    clock = cpu_time if asked.cpu_time else clock
     torch.set_num_threads(1)
-    print("| Work | Rates | Ratio | Target |\n|---|---|---|---|")
+    print(HEADER)
     for part in asked.names or parts:
         parts[part](asked)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from functools import partial
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from robustbench_rl.kit import graphs
 from robustbench_rl.progress import Reporter
 from robustbench_rl.workflow.building import build
 from robustbench_rl.workflow.building.assets import Assets
+from robustbench_rl.workflow.building.gpu_trial import gpu_fault
 from robustbench_rl.workflow.planning.catalog import Catalog
 
 pytestmark = pytest.mark.cuda
@@ -85,3 +87,40 @@ def test_what_cannot_be_captured_runs_eagerly():
     with pytest.warns(UserWarning, match="without a CUDA graph"):
         outputs = [float(doubled(torch.full((1,), value, device=CUDA))) for value in (1.0, 1.0, 1.0, 3.0, -1.0)]
     assert outputs == [2, 2, 2, 6, -1]
+
+
+def test_graphs_still_replay_after_another_has_been_collected():
+    weight = torch.randn(64, 64, device=CUDA)
+    lasting, passing = (kit.Graphed(lambda x: x @ weight, CUDA) for _ in range(2))
+    for x in torch.randn(6, 8, 64, device=CUDA):
+        lasting(x), passing(x)
+    passing = kit.Graphed(lambda x: -x @ weight, CUDA)
+    for x in torch.randn(12, 8, 64, device=CUDA):
+        assert torch.allclose(lasting(x), x @ weight, atol=1e-4) and torch.allclose(passing(x), -lasting(x), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("task", "agent", "defense"),
+    [("hopper-medium-replay", "cql", "dmbp"), ("cartpole-1", "dqn", "camp"), ("pong", "dqn", "none")],
+)
+def test_bundled_victims_pass_their_trial(task, agent, defense):
+    catalog = Catalog()
+    entry = catalog.victim(catalog.tasks(task)[0], agent, defense)
+    assert gpu_fault(partial(build.victim, entry, {each.key: each.find() for each in entry.trainings}), CUDA) is None
+
+
+def test_workers_keep_a_victim_that_calls_numpy_on_the_cpu():
+    results = run(agent=["homing", "homing:fault=numpy"], attack="none", device="auto", jobs=2)
+    assert [each.provenance.device for each in results] == ["cuda", "cpu"]
+
+
+@pytest.mark.parametrize(
+    ("task", "agent", "defense", "threat"),
+    [("point", "homing", "none", "eps=0.1"), ("cartpole-1", "dqn", "camp", "eps=0.5")],
+)
+def test_autos_members_train_and_play(task, agent, defense, threat):
+    members = ["offset", "switch", "rs", "sa-rl", "pa-ad", *(["tilt"] if defense == "camp" else [])]
+    attacks = [f"{name}:{threat},effort=low,steps=2,episodes=16,validation_episodes=4" for name in members]
+    attacks += [f"lookahead:{threat},trials=4,depth=5"] if defense == "camp" else []
+    results = run(task=task, agent=agent, defense=defense, attack=attacks, episodes=2, device="cuda")
+    assert [(each.reason, each.provenance.device) for each in results] == [(None, "cuda")] * len(attacks)

@@ -254,8 +254,11 @@ class Runner:
         """The shards that are jobs. Where several are one batch, the first stands for them all."""
         return cell.shards[:: JOINED_SHARDS.get(self._placement.of(cell.victim), 1)]
 
-    def _shards(self, threads: int) -> Iterator[Shard]:
-        for cell, running in list(self._running.items()):
+    def _shards(self, workers: int) -> Iterator[Shard]:
+        """The first cell gives a score soon. The slow ones follow, so that none is left to run alone at the end."""
+        first, *rest = self._running
+        tallies, threads = dict(self._running), self._share(workers)
+        for cell in [first, *(sorted(rest, key=_slowness, reverse=True) if workers > 1 else rest)]:
             weights = self._plan.weights_of(cell)
             for index in self._batches(cell):
                 if cell in self._running:  # one shard's failure spares the rest
@@ -267,7 +270,7 @@ class Runner:
                         index=index,
                         weights=weights,
                         attacker=self._plan.attacker_of(cell),
-                        dataset_std=running.dataset_std,
+                        dataset_std=tallies[cell].dataset_std,
                         trace=index == 0 and self._traces(cell),
                     )
 
@@ -276,7 +279,7 @@ class Runner:
         workers = self._workers(sum(len(cell.shards) for cell in self._running), plugins)
         self._place({cell.victim: self._plan.weights_of(cell) for cell in self._running}, workers)
         total = sum(len(self._batches(cell)) for cell in self._running)
-        finished = self._executor(workers)(self._shards(self._share(min(workers, total))))
+        finished = self._executor(workers)(self._shards(min(workers, total)))
         with self._reporter.bar("Scoring", total) as advance, closing(finished):
             for shard, outcome in finished:
                 cell = shard.cell
@@ -299,6 +302,11 @@ class Runner:
             self._store.save(result)
         else:
             self._reporter.warn(f"{cell.label} could not be scored again, so its stored result is kept.")
+
+
+def _slowness(cell: Cell) -> int:
+    """A filter costs more at each call of the victim, and an adaptive attack makes many more calls."""
+    return cell.threat.adaptive + any(defense.plugin.factory for defense in cell.victim.defenses)
 
 
 def _obstacle(training: Trainable, status: Literal["skipped", "failed"], reason: str | None) -> Obstacle:

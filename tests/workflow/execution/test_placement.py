@@ -66,6 +66,15 @@ def test_simulators_get_the_cores_that_joined_shards_leave_idle(jobs):
     assert joined.returns == run(agent="homing", attack="none", episodes=100, out="apart")[0].returns
 
 
+def test_slow_cells_go_to_workers_early_and_results_keep_their_order(jobs):
+    results = run(agent="homing", defense="ema", baseline=True, attack=["none", "mad:eps=0.1"], episodes=2, jobs=2)
+    asked = [(each.defense, each.attack[:3]) for each in results]
+    assert asked == [("none", "non"), ("none", "mad"), ("ema", "non"), ("ema", "mad")]
+    assert [(job.cell.victim.defense_spec, job.cell.attack.spec[:3]) for job in jobs] == [
+        asked[i] for i in (0, 3, 1, 2)
+    ]
+
+
 @pytest.mark.parametrize(
     "call",
     [
