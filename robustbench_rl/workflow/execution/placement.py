@@ -94,5 +94,8 @@ class GpuTrial(Job):
 
 
 def _unpacked(fields: dict[str, Any]) -> GpuTrial:
-    weights = {key: arrived(each) for key, each in fields["weights"].items()}
-    return GpuTrial(**fields | {"victim": fields["victim"].victim(fields["session"].catalog), "weights": weights})
+    fields.update(
+        victim=fields["victim"].victim(fields["session"].catalog),
+        weights={key: arrived(each) for key, each in fields["weights"].items()},
+    )
+    return GpuTrial(**fields)
