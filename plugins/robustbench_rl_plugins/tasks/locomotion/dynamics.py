@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def _compiled(function: F, **options: Any) -> F:
     """Nothing here allocates, so `_nrt` can turn off the counting of references to arrays."""
-    return njit(function, fastmath=True, error_model="numpy", **options | {"_nrt": False})
+    return njit(function, fastmath=True, error_model="numpy", _nrt=False, **options)  # type: ignore[call-overload]
 
 
 def part(function: F) -> F:
