@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robustbench_rl import seeds
+from robustbench_rl.kit.coach import Scene, perturbed
 from robustbench_rl.kit.frames import push
 from robustbench_rl.kit.learner import TrainContext
 from robustbench_rl.kit.replay import ReplayBuffer, Transitions
@@ -34,12 +35,17 @@ class Experience:
         capacity: int,
         noise: float = 0.0,
         reward: Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]] | None = None,
+        scene: Callable[[Tensor], Scene] | None = None,
     ) -> None:
         """With `noise`, the actor sees each frame with Gaussian noise of that std, and so does `sample`.
 
         The buffer keeps vectors as the actor saw them. It keeps images clean, and they get new noise when they are
         sampled. `reward` maps the environments' rewards and terminations to the rewards to train on.
+
+        `scene` describes the policy at any frame stacks. With it, the context's coach hears of episodes that end, and
+        perturbs each frame before the actor and the buffer get it.
         """
+        self._scene, self._coach = scene, context.coach if scene else None
         self._noise, self._reward = noise, reward
         self._clean = len(context.task.observation_space.shape) == 3
         self._bank: Tensor | None = None
@@ -62,6 +68,10 @@ class Experience:
     @torch.no_grad()
     def step(self, act: Callable[[Tensor], Tensor]) -> None:
         """Advance every environment. `act` maps frame stacks to actions (indices, if discrete)."""
+        if self._coach and self._scene:
+            step = torch.tensor(self._step, device=self._device)
+            self._stack = perturbed(self._coach, self._scene(self._stack), step)
+            self._frame = self._stack[:, -self._frame.shape[1] :]
         action = act(self._stack)
         running, ended = np.flatnonzero(~self._final), np.flatnonzero(self._final)
         frame = np.empty(self._frame.shape, np.float32)
@@ -71,6 +81,13 @@ class Experience:
             frame[running], reward[running], terminated[running], final[running] = outcome
         if len(ended):
             frame[ended] = self._reset(ended)
+        if self._coach:
+            self._returns += reward
+            if len(ended):
+                self._coach.episodes_ended(
+                    *(torch.tensor(x, device=self._device) for x in (ended, self._returns[ended]))
+                )
+                self._returns[ended] = 0
         if self._reward:
             reward = self._reward(reward, terminated)
         self.buffer.add(self._frame, action, *map(torch.as_tensor, (reward, terminated, self._step, self._final)))
@@ -96,6 +113,7 @@ class Experience:
         self._stack = push(None, self._observe(self._reset(np.arange(self._count))), self._task.frames)
         self._step = np.zeros(self._count, np.int64)
         self._final = np.zeros(self._count, bool)
+        self._returns = np.zeros(self._count, np.float32)
 
     def _observe(self, frames: NDArray[Any]) -> Tensor:
         """Take in the newest frames, and return them as the actor sees them."""

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,9 @@ from torch import Tensor, nn
 
 from robustbench_rl.errors import ComponentError
 from robustbench_rl.plugin import BuildContext, Config, Episode
+
+if TYPE_CHECKING:
+    from robustbench_rl.kit.coach import Coach
 
 C = TypeVar("C", bound=Config, covariant=True)
 
@@ -47,6 +50,8 @@ class TrainContext(BuildContext[C], Generic[C]):
 
     device: torch.device
     seed: int
+    coach: "Coach | None" = None
+    """For an agent that offers `coaching`: the coach of the defense that it is trained with, if there is one."""
     _dataset: Dataset | None
     _load_agent: Callable[[str | None, str], Any]
 
@@ -75,6 +80,9 @@ class Learner:
 
     selection: str | None = None
     """What `validate` measures, for the card, if it is overridden."""
+
+    coach: "Coach | None" = None
+    """Where the context has one, the core puts it here before the first update, so that checkpoints hold it."""
 
     def update(self, step: int) -> Mapping[str, Tensor]:
         """Make one update, counted from 0. Return the losses by name: one that is not finite stops training."""

@@ -42,16 +42,20 @@ class PpoActor(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return self.layers(features)
 
-    def sample(self, features: Tensor, rng: Rng) -> Tensor:
-        """Indices if discrete, and otherwise vectors, which are not clipped."""
+    def sample(self, features: Tensor, rng: Rng | None = None) -> Tensor:
+        """Indices if discrete, and otherwise vectors, which are not clipped. The default is torch's own generator."""
         output = self(features)
         if self.log_std is None:
-            return (output - (-rng.uniform(output.shape).log()).log()).argmax(-1)
-        return output + self.log_std.exp() * rng.normal(output.shape)
+            uniform = rng.uniform(output.shape) if rng else torch.rand_like(output)
+            return (output - (-uniform.log()).log()).argmax(-1)
+        return output + self.log_std.exp() * (rng.normal(output.shape) if rng else torch.randn_like(output))
 
     def judge(self, features: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         """The log density of each choice, and the mean entropy."""
-        output = self(features)
+        return self.judge_output(self(features), choices)
+
+    def judge_output(self, output: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, from what the network has already given."""
         if self.log_std is None:
             logs = output.log_softmax(-1)
             return logs.gather(-1, choices[..., None])[..., 0], -(logs.exp() * logs).sum(-1).mean()

@@ -20,6 +20,9 @@ Capabilities = Collection[str] | Callable[[Any], Collection[str]]
 BLIND = "blind"
 """Offered by an agent that ignores its observations. It is a baseline, and its clean score is its worst case."""
 
+COACHING = "coaching"
+"""Offered by an agent whose learner calls a `kit.Coach`. A defense that has a coach needs it without saying so."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class BuildContext(Generic[C]):
@@ -45,8 +48,13 @@ class InspectContext(BuildContext[C]):
 class Trainer:
     """How weights are made."""
 
-    learner: Factory
+    learner: Factory | None = None
     """From a `kit.TrainContext`, or for an attack a `kit.AttackTrainContext`, to a `kit.Learner`."""
+    coach: Factory | None = None
+    """In a defense's `agent_trainer`, in place of a learner: from a `kit.TrainContext` to a `kit.Coach`.
+
+    The agent's own learner then calls it, so the agent must offer `coaching`.
+    """
     seconds: Callable[[BuildContext[Any]], float] | None = None
     """A rough cost on one CPU core, to tell the user before training starts."""
     share: Callable[[BuildContext[Any]], float] | None = None
@@ -56,6 +64,10 @@ class Trainer:
 
     When a teacher's revision rises, these weights are trained again.
     """
+
+    def __post_init__(self) -> None:
+        if (self.learner is None) == (self.coach is None):
+            raise TypeError("a Trainer needs a learner or a coach, and not both")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +150,8 @@ class DefensePlugin(Plugin):
     """Trains the agent, in place of the agent's own trainer."""
     agent_factory: Factory | None = None
     """Builds the policy that `agent_trainer` trains, where that is not the agent's own network."""
+    agent_defaults: Callable[[BuildContext[Any]], Mapping[str, Any]] | None = None
+    """With an `agent_trainer`: values for those of the agent's keys that its spec leaves at their defaults."""
     smoothing: Callable[[Any], float | None] | None = None
     """From the config to the std of Gaussian noise that goes on each frame ahead of this defense's filter.
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from torch import Tensor
 from robustbench_rl.errors import DamagedFileError, describe
 from robustbench_rl.files import atomic
 from robustbench_rl.kit import Learner
+from robustbench_rl.kit.state import load_state, state_of
 
 
 @dataclass
@@ -27,7 +27,7 @@ class History:
 
 def save(path: Path, learner: Learner, history: History, device: torch.device) -> None:
     state = {
-        "learner": {name: x if isinstance(x, Tensor) else x.state_dict() for name, x in _parts(learner).items()},
+        "learner": state_of(learner),
         "history": vars(history),
         "rng": torch.get_rng_state(),
         "cuda_rng": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
@@ -39,11 +39,7 @@ def save(path: Path, learner: Learner, history: History, device: torch.device) -
 def restore(path: Path, learner: Learner, device: torch.device) -> History:
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
-        for name, part in _parts(learner).items():
-            if isinstance(part, Tensor):
-                part.detach().copy_(state["learner"][name])
-            else:
-                part.load_state_dict(state["learner"][name])
+        load_state(learner, state["learner"])
         torch.set_rng_state(state["rng"])
         if device.type == "cuda" and state["cuda_rng"] is not None:
             torch.cuda.set_rng_state(state["cuda_rng"], device)
@@ -52,7 +48,3 @@ def restore(path: Path, learner: Learner, device: torch.device) -> History:
         raise DamagedFileError(
             f"the checkpoint {path} is damaged ({describe(error)[:200]}). Delete it to train from the start"
         ) from None
-
-
-def _parts(learner: Learner) -> dict[str, Any]:
-    return {name: x for name, x in vars(learner).items() if isinstance(x, Tensor) or hasattr(x, "state_dict")}

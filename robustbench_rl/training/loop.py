@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.errors import ComponentError
-from robustbench_rl.kit import Learner
+from robustbench_rl.kit import Coach, Learner
 from robustbench_rl.plugin import TrainConfig
 from robustbench_rl.progress import Reporter
 from robustbench_rl.training import checkpoint
@@ -36,18 +36,22 @@ def fit(
     `played` gives the environment steps that the core has played for the learner since it was last called.
     """
     sign = -1 if lowest else 1
+    coach = learner.coach if isinstance(learner.coach, Coach) else None  # a learner may use that name for its own ends
     if path.exists():
         history = checkpoint.restore(path, learner, device)
         played()  # the history has counted what a new learner plays
         reporter.note(f"Resuming at update {history.step:,} of {config.steps:,}.")
     else:
         history = History()
-        if learner.snapshot(_export(learner)):  # a ladder starts from the untrained agent
+        if learner.snapshot(_export(learner)) and not coach:  # a ladder starts from the untrained agent
             _validate(learner, history, score, sign, reporter)
-    due = {-(-config.steps * i // config.validations) for i in range(1, config.validations + 1)}
+    start = min(int(coach.keep_from * config.steps), config.steps) if coach else 0
+    due = {start - (start - config.steps) * i // config.validations for i in range(1, config.validations + 1)}
     saved, patience = time.monotonic(), CHECKPOINT_SECONDS
     with reporter.bar("Training", config.steps, history.step) as advance:
         while history.step < config.steps:
+            if coach:
+                coach.progress.fill_(history.step / config.steps)
             losses = learner.update(history.step)
             history.step += 1
             history.env_steps += played()

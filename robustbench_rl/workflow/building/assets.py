@@ -4,7 +4,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -20,7 +20,7 @@ from robustbench_rl.errors import ComponentError, InputError
 from robustbench_rl.evaluation.rollout import isolated, rollout
 from robustbench_rl.evaluation.victim import Victim
 from robustbench_rl.files import digest, require_writable
-from robustbench_rl.kit import Dataset, Learner, Policy, TrainContext
+from robustbench_rl.kit import Coach, Dataset, Learner, Policy, TrainContext
 from robustbench_rl.plugin import Recipe, Rollouts, StoredDataset, stepping
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.component import load
@@ -117,7 +117,15 @@ class Assets:
         context = TrainContext(
             **vars(training.context), device=self.device, seed=seed, _dataset=dataset, _load_agent=load_agent
         )
-        return load(training.trainer.learner)(context)
+        usual = training.agent.plugin.trainer if training.agent and training.defense else None
+        if not (training.trainer.coach and usual):
+            return build.learner(training.trainer, context)
+        coach = load(training.trainer.coach)(context)
+        if not isinstance(coach, Coach):
+            raise ComponentError(f"a coach's factory returned {type(coach).__name__}, not a kit.Coach")
+        learner = build.learner(usual, replace(context, config=training.schedule, agent_config=None, coach=coach))
+        learner.coach = coach
+        return learner
 
     def dataset(self, task: TaskChoice) -> Dataset:
         source = task.built.dataset

@@ -15,10 +15,9 @@ from robustbench_rl.errors import Unsupported
 from robustbench_rl.evaluation.rollout import isolated
 from robustbench_rl.kit import Attack, AttackTrainContext, Dataset, Learner, Trajectories
 from robustbench_rl.progress import Reporter
-from robustbench_rl.registry.component import load
 from robustbench_rl.training.loop import fit
 from robustbench_rl.weights.store import Weights
-from robustbench_rl.workflow.building import cards
+from robustbench_rl.workflow.building import build, cards
 from robustbench_rl.workflow.building.arena import Arena
 from robustbench_rl.workflow.building.ensemble import Contest
 from robustbench_rl.workflow.building.standings import Bout, Standings, Trial, named
@@ -120,4 +119,4 @@ class AttackWorkshop:
             _rollout=play,
             _load_attack=load_attack,
         )
-        return load(training.attack.plugin.trainer.learner)(context)
+        return build.learner(training.attack.plugin.trainer, context)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from robustbench_rl.errors import ComponentError, InputError
 from robustbench_rl.evaluation.rollout import isolated
 from robustbench_rl.evaluation.victim import Smoothing, Victim
-from robustbench_rl.kit import Attack, Filter, Policy
-from robustbench_rl.plugin import BuildContext, Task
+from robustbench_rl.kit import Attack, Filter, Learner, Policy, TrainContext
+from robustbench_rl.plugin import BuildContext, Task, Trainer
 from robustbench_rl.plugin.components import Factory
 from robustbench_rl.registry.component import load
 from robustbench_rl.weights.store import Weights
@@ -47,6 +47,12 @@ def _frozen(
     if tensors is not None:
         module.load_state_dict(tensors)
     return module.to(device).requires_grad_(False).eval()
+
+
+def learner(trainer: Trainer, context: TrainContext[Any]) -> Learner:
+    if trainer.learner is None:
+        raise ComponentError("only a defense's agent_trainer can have a coach. Give this Trainer a learner")
+    return load(trainer.learner)(context)
 
 
 def smoothing(defense: DefenseChoice | None) -> list[Filter]:

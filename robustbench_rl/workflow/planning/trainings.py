@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ from robustbench_rl.workflow.planning.datasets import collector, dataset_origin
 from robustbench_rl.workflow.planning.fingerprints import fingerprint
 from robustbench_rl.workflow.planning.live import live_token
 from robustbench_rl.workflow.planning.teachers import Teachers
+
+COACHED_COST = 2  # times the agent's own, where a coach gives no estimate
 
 
 class Trainable(ABC):
@@ -161,7 +163,15 @@ class Training(Trainable):
         passed = {key: chosen[key] for key in ("preset", "seed") if key in chosen}
         if both := sorted(passed.keys() & self.agent.chosen.keys()):
             raise InputError(f"set {both[0]} on the agent or on the defense that trains it, not on both")
-        return self.agent.resolve(self.agent.plugin, self.agent.chosen | passed, self.agent.task)
+        return self.agent.resolve(self.agent.plugin, self._suggested | self.agent.chosen | passed, self.agent.task)
+
+    @property
+    def _suggested(self) -> dict[str, Any]:
+        """The defense's defaults for its agent. One that does not suit it may lack their keys, and is skipped later."""
+        if not (self.agent and self.defense and (defaults := self.defense.plugin.agent_defaults)):
+            return {}
+        values = defaults(BuildContext(task=self.task.built, config=self.defense.config))
+        return {key: value for key, value in values.items() if key in self.agent.plugin.config.model_fields}
 
     @property
     def label(self) -> str:
@@ -192,7 +202,11 @@ class Training(Trainable):
 
     @property
     def cost(self) -> str:
-        return cost_of(self.trainer, self.schedule, self.context)
+        trainer, own = self.trainer, self.agent and self.agent.plugin.trainer
+        if trainer.coach and not trainer.seconds and own and own.seconds:
+            seconds = COACHED_COST * own.seconds(BuildContext(task=self.task.built, config=self.schedule))
+            trainer = replace(trainer, seconds=lambda context: seconds)
+        return cost_of(trainer, self.schedule, self.context)
 
     @property
     def uses_dataset(self) -> bool:

@@ -160,7 +160,7 @@ def register_agents() -> list[AgentPlugin]:
             summary="Deep Q-learning, trained online (Mnih et al. 2015)",
             config=DqnConfig,
             needs=["discrete-actions"],
-            offers=["critic", TRAINS_AS_DQN],
+            offers=["critic", TRAINS_AS_DQN, "coaching", "interval-bounds"],
             factory=f"{__name__}.method:build",
             trainer=Trainer(learner=f"{__name__}.method:learner", seconds=seconds),
             usual_task="cartpole-1",

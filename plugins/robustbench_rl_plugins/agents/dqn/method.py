@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from robustbench_rl.kit import Adam, Experience, Graphed, Learner, TrainContext, Transitions, polyak
+from robustbench_rl.kit import Adam, Experience, Graphed, Learner, Lesson, Scene, TrainContext, Transitions, polyak
 from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.agents.dqn import DqnConfig
 from robustbench_rl_plugins.agents.dqn.network import QNetwork
@@ -39,6 +39,11 @@ class Dqn(Learner):
     def __init__(self, context: TrainContext[Any], config: DqnConfig, network: QNetwork, noise: float = 0.0) -> None:
         self.config = config
         self.model = self.network = network.to(context.device)
+        self.coach = context.coach
+        start = self.coach and self.coach.starting_policy()
+        self._fresh = start is None
+        if start is not None:
+            network.load_state_dict(start.state_dict())
         self.target = copy.deepcopy(network)
         self.optimizer = Adam(network.parameters(), config.lr, final_share=config.final_lr)
         self.experience = self.new_experience(context, noise)
@@ -52,7 +57,12 @@ class Dqn(Learner):
             value = value - config.end_penalty * (terminated & (value == 0))
             return np.sign(value) if config.clip_rewards else value
 
-        return Experience(context, envs=config.envs, capacity=config.buffer, noise=noise, reward=reward)
+        return Experience(
+            context, envs=config.envs, capacity=config.buffer, noise=noise, reward=reward, scene=self._scene
+        )
+
+    def _scene(self, observation: Tensor) -> Scene:
+        return Scene(observation=observation, policy=self.network, bounds=self.network.bounds)
 
     def update(self, step: int) -> Mapping[str, Tensor]:
         if step % self.config.burst == 0:
@@ -80,12 +90,12 @@ class Dqn(Learner):
             experience.step(act)
 
     def epsilon(self, step: int) -> float:
-        fallen = min(1, step / (self.config.exploration * self.config.steps))
+        fallen = min(1, step / (self.config.exploration * self.config.steps)) if self._fresh else 1
         return 1 - fallen * (1 - self.config.final_exploration)
 
     def learn(self, step: int) -> Tensor:
         config = self.config
-        if step == 0 and config.standardize:
+        if step == 0 and config.standardize and self._fresh:
             observations = self.experience.sample(STATISTICS_BATCH, config.gamma).observation
             for network in (self.network, self.target, self.model):
                 network.fit(observations)
@@ -101,7 +111,11 @@ class Dqn(Learner):
             values = self.target(batch.next_observation)
             best = (self.network(batch.next_observation) if config.double else values).argmax(1, keepdim=True)
             target = batch.reward + batch.discount * values.gather(1, best)[:, 0]
-        loss = F.huber_loss(self.network.q(batch.observation, batch.action)[:, 0], target, delta=config.huber)
+        output = self.network(batch.observation)
+        loss = F.huber_loss(output.gather(1, batch.action[:, None])[:, 0], target, delta=config.huber)
+        if self.coach:
+            lesson = Lesson(**vars(self._scene(batch.observation)), output=output, action=batch.action)
+            loss = loss + self.coach.penalty(lesson)
         self.optimizer.descend(loss, MAX_GRADIENT_NORM)
         return loss
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from robustbench_rl.kit import Policy, Standardizer, StepContext, mlp
+from robustbench_rl.kit import Ball, Policy, Standardizer, StepContext, interval_bounds, mlp
 from robustbench_rl.plugin import Task
 from robustbench_rl_plugins.agents.dqn import DqnConfig, sees_pixels
 
@@ -65,11 +65,21 @@ class Pixels(nn.Module):
         self.background.copy_(observations.mean(0))
 
     def forward(self, observation: Tensor) -> Tensor:
+        return self.layers[1:](self._first(observation)).flatten(1)
+
+    def bounds(self, ball: Ball) -> tuple[Tensor, Tensor]:
+        first: Any = self.layers[0]
+        unit = ball.scale[None].movedim(3, 1) if self.channels_last else ball.scale[None]
+        radius = convolve(unit, self.scale * first.weight.abs(), first.stride[0]) * ball.radius[:, None, None, None]
+        center = self._first(ball.center)
+        return interval_bounds([*self.layers, nn.Flatten()][1:], center - radius, center + radius)
+
+    def _first(self, observation: Tensor) -> Tensor:
         x, background = (y.movedim(3, 1) if self.channels_last else y for y in (observation, self.background[None]))
         first: Any = self.layers[0]
         # The background is taken out after the first convolution, which is linear, and where there is less of it.
         x, background = (convolve(y, self.scale * first.weight, first.stride[0]) for y in (x, background))
-        return self.layers[1:](x + (first.bias[:, None, None] - background)).flatten(1)
+        return x + (first.bias[:, None, None] - background)
 
 
 class QNetwork(Policy):
@@ -95,6 +105,25 @@ class QNetwork(Policy):
             return output
         value, advantage = output[:, :1], output[:, 1:]
         return value + advantage - advantage.mean(1, keepdim=True)
+
+    def bounds(self, ball: Ball, relative_to: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """As `kit.Scene` describes them."""
+        if self.pixels:
+            low, high = self.pixels.bounds(ball)
+        else:
+            center, radius = ball.center.flatten(1), ball.radius[:, None] * ball.scale.flatten()
+            low, high = center - radius, center + radius
+        layers = [self.standardize, *self.layers] if self.standardize else self.layers
+        if not self.dueling:
+            return interval_bounds(layers, low, high, relative_to)
+        if relative_to is not None:  # the value and the mean advantage cancel
+            low, high = interval_bounds(layers, low, high, relative_to + 1)
+            return low[:, 1:], high[:, 1:]
+        low, high = interval_bounds(layers, low, high)
+        return (
+            low[:, :1] + low[:, 1:] - high[:, 1:].mean(1, keepdim=True),
+            high[:, :1] + high[:, 1:] - low[:, 1:].mean(1, keepdim=True),
+        )
 
     def act(self, observation: Tensor, context: StepContext) -> Tensor:
         return self(observation)

@@ -59,7 +59,7 @@ def register_agents() -> list[AgentPlugin]:
             summary="Soft actor-critic, trained online (Haarnoja et al. 2018)",
             config=SacConfig,
             needs=["continuous-actions", "vector-observations"],
-            offers=["critic"],
+            offers=["critic", "coaching", "obs-std"],
             factory=f"{__name__}.method:build",
             trainer=Trainer(
                 learner=f"{__name__}.method:Sac",

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from robustbench_rl.kit import Adam, Experience, Graphed, Learner, TrainContext, Transitions, polyak
+from robustbench_rl.kit import Adam, Experience, Graphed, Learner, Lesson, Scene, TrainContext, Transitions, polyak
 from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.agents.actor_critic import ActorCritic, cautious
 from robustbench_rl_plugins.agents.sac import SacConfig
@@ -30,13 +30,18 @@ class Sac(Learner):
         self.config = config = context.config
         self.action_size = context.task.action_size
         self.model = build(context).to(context.device)
+        self.coach = context.coach
+        start = self.coach and self.coach.starting_policy()
+        self._fresh = start is None
+        if start is not None:
+            self.model.load_state_dict(start.state_dict())
         self.critics = copy.deepcopy(self.model.critics)
         self.log_alpha = torch.tensor(math.log(0.2), device=context.device, requires_grad=True)
         self.actor_optimizer, self.critic_optimizer = (
             Adam(parameters, config.lr, final_share=config.final_lr)
             for parameters in ([*self.model.actor.parameters(), self.log_alpha], self.critics.parameters())
         )
-        self.experience = Experience(context, envs=config.envs, capacity=config.buffer)
+        self.experience = Experience(context, envs=config.envs, capacity=config.buffer, scene=self._scene)
         self._learn = Graphed(self.learn, context.device)
 
     def update(self, step: int) -> Mapping[str, Tensor]:
@@ -61,6 +66,10 @@ class Sac(Learner):
         if with_actor:
             action, log_density = model.actor.sample(state)
             actor_loss = (alpha * log_density - self.critics(state, action).amin(0)).mean()
+            if self.coach:
+                scene, taken = self._scene(batch.observation), model.range.to_unit(batch.action)
+                lesson = Lesson(**vars(scene), output=scene.policy(batch.observation), action=taken)
+                actor_loss = actor_loss + self.coach.penalty(lesson)
             alpha_loss = -self.log_alpha * (log_density.detach().mean() - self.action_size)
             self.actor_optimizer.descend(actor_loss + alpha_loss)
         polyak(model.critics, self.critics, config.tau)
@@ -72,10 +81,16 @@ class Sac(Learner):
     def budget(self) -> Mapping[str, int]:
         return {"env_steps": self.experience.steps}
 
+    def _scene(self, observation: Tensor) -> Scene:
+        def policy(x: Tensor) -> Tensor:
+            return self.model.actor(self.model.standardize(x))[0].tanh()
+
+        return Scene(observation=observation, policy=policy, obs_std=self.model.obs_std)
+
     def _gather(self, step: int) -> None:
         config, model, experience = self.config, self.model, self.experience
         while experience.steps < max(config.warmup, config.envs * (config.n_step + 1)):
             experience.step(lambda x: model.range.to_task(x.new_empty(len(x), self.action_size).uniform_(-1, 1)))
         experience.step(lambda x: model.range.to_task(model.actor.sample(model.standardize(x))[0]))
-        if config.standardize and step % STATISTICS_EVERY == 0:
+        if config.standardize and self._fresh and step % STATISTICS_EVERY == 0:
             model.standardize.fit(experience.buffer.sample(4096, config.gamma).observation, 0.05 if step else 1)
