@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
+from torch.fx.experimental import _config
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -82,6 +83,7 @@ def setting(name):
 
 
 DQN = "dqn:envs=2,warmup=0,n_step=1,buffer=1000,dueling=true,standardize=true"
+PPO = "ppo:envs=2,gather=2,epochs=1"
 OFFLINE = ["cql", "td3bc", "iql", "bcq", "diffusion-ql", "rorl", "bc"]
 
 
@@ -91,7 +93,9 @@ OFFLINE = ["cql", "td3bc", "iql", "bcq", "diffusion-ql", "rorl", "bc"]
         *(("point", agent, "none") for agent in [*OFFLINE, "sac:warmup=0"]),
         ("point", "homing", "dmbp:unroll=2,infiller=20"),
         *(("discrete", DQN, defense) for defense in ("noisynet", "camp:eta=1")),
-        ("pixels", DQN, "gaussian-aug"),
+        *(("pixels", DQN, defense) for defense in ("gaussian-aug", "sa-dqn:finetune=false", "radial:finetune=false")),
+        *(("point", PPO, defense) for defense in ("none", "sa-ppo", "atla:adversary=pa-ad", "radial", "wocar")),
+        ("discrete", f"{PPO},memory=lstm", "sa-ppo:solver=bounds"),
     ],
 )
 def test_updates_stay_on_the_device_and_can_be_captured(task, agent, defense, elsewhere, monkeypatch):
@@ -107,7 +111,7 @@ def test_updates_stay_on_the_device_and_can_be_captured(task, agent, defense, el
         return output
 
     monkeypatch.setattr(kit.Graphed, "__call__", call)
-    with elsewhere:
+    with elsewhere, _config.patch(meta_nonzero_assume_all_nonzero=True):  # a mask then selects every row
         losses = assets.learner(training, dataset, Counter()).update(0)
     assert all(loss.is_meta for loss in losses.values())
     assert waits and not any(waits)

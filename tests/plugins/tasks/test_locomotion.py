@@ -6,6 +6,7 @@ import pytest
 
 from helpers import task_of
 from robustbench_rl.plugin import GymEnvs, stepping
+from robustbench_rl_plugins.defenses.sa_ppo import SaPpoConfig
 from robustbench_rl_plugins.tasks.locomotion import envs, planar, replica
 
 
@@ -62,3 +63,11 @@ def test_training_uses_the_replica_unless_mujoco_disagrees(monkeypatch):
             np.testing.assert_allclose(got, expected, atol=1e-5)
     monkeypatch.setattr(replica, "_robot", lambda model: planar.robot_of(model)._replace(gravity=-9.7))
     assert replica.quickest_physics.__wrapped__(task.env_id) is envs.MujocoPhysics
+
+
+def test_ant_is_gymnasiums_and_has_the_papers_budget():
+    task, env = task_of("ant"), gymnasium.make("Ant-v5")
+    envs, slot, action = task.make_envs(1), np.array([0]), np.full(8, 0.3)
+    assert np.array_equal(envs.reset(slot, [7])[0], env.reset(seed=7)[0])
+    assert np.array_equal(envs.step(slot, action[None])[0][0], env.step(action)[0])
+    assert SaPpoConfig.defaults(task, {})["eps"] == 0.15

@@ -58,6 +58,13 @@ def build(family: str, grade: str | None, config: Config) -> Task:
     )
 
 
+def build_ant(config: Config) -> Task:
+    """It moves in three dimensions, so it has neither the batched environments nor the replica of the others."""
+    quiet_mujoco()
+    references = References(low=-325.6, high=3879.7, source="D4RL's references")
+    return Task.from_gymnasium("Ant-v5", references=references, family="ant", libraries=("mujoco",))
+
+
 @hookimpl
 def register_tasks() -> list[TaskPlugin]:
     online = [
@@ -66,6 +73,7 @@ def register_tasks() -> list[TaskPlugin]:
         )
         for family, (env_id, *_) in FAMILIES.items()
     ]
+    online.append(TaskPlugin(name="ant", summary="Ant-v5, with no dataset", factory=build_ant, usual_agent="ppo"))
     return online + [
         TaskPlugin(
             name=f"{family}-{grade}",

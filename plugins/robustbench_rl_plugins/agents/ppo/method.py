@@ -1,0 +1,201 @@
+"""Proximal policy optimisation (Schulman et al. 2017, arXiv:1707.06347).
+
+With ρ the ratio of an action's density now to its density when it was drawn, the policy maximises
+min(ρA, clip(ρ, 1 ± c)·A). A value network, which reads the true state, gives the advantages A. A second critic
+Q(s, a) is fitted to the same returns. It has no part in training, and is there for attacks to use.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from robustbench_rl.kit import Adam, Graphed, Learner, Lesson, Practice, Segment, TrainContext, mlp
+from robustbench_rl_plugins.agents.ppo import PpoAgentConfig
+from robustbench_rl_plugins.agents.ppo.policy import PpoPolicy, build
+from robustbench_rl_plugins.agents.ppo.returns import RunningMoments, generalised_advantages
+
+MAX_GRADIENT_NORM = 1.0
+
+
+def clipped_surrogate(log_density: Tensor, before: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    ratio = (log_density - before).exp()
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlayedSteps:
+    """Tensors that lead with the axes (steps, environments), or (steps, runs of consecutive steps)."""
+
+    seen: Tensor
+    first: Tensor
+    state: Tensor
+    """The policy's memory before each step."""
+    choice: Tensor
+    log_density: Tensor
+    advantage: Tensor
+    situation: Tensor
+    """What the value network reads: the standardised true state, the policy's memory and a coach's additions."""
+    target: Tensor
+
+    def runs(self, length: int) -> "PlayedSteps":
+        """Steps that are left over at the start of each environment are dropped."""
+        whole = {name: x[len(x) % length :].unflatten(0, (-1, length)) for name, x in vars(self).items()}
+        return PlayedSteps(**{name: x.transpose(0, 1).flatten(1, 2) for name, x in whole.items()})
+
+    def select(self, columns: Tensor) -> "PlayedSteps":
+        return PlayedSteps(**{name: x.index_select(1, columns) for name, x in vars(self).items()})
+
+
+class PpoLearner(Learner):
+    model: PpoPolicy
+
+    def __init__(self, context: TrainContext[PpoAgentConfig]) -> None:
+        self.config = config = context.config
+        self.device, self.coach = context.device, context.coach
+        self.model = model = build(context).to(self.device)
+        start = self.coach and self.coach.starting_policy()
+        self._fresh = start is None
+        if start is not None:
+            model.load_state_dict(start.state_dict())
+        self.practice = Practice(context, config.envs)
+        self.state = torch.zeros(config.envs, model.memory.size, device=self.device)
+        self.discounted = torch.zeros(config.envs, device=self.device)
+        self.observed = RunningMoments(*context.task.input_shape).to(self.device)
+        self.earned = RunningMoments().to(self.device)
+        inputs = sum(part.shape[1] for part in self._situation())
+        self.value = mlp([inputs, *[config.hidden] * config.layers, 1], nn.Tanh).to(self.device)
+        self.policy_optimizer, self.value_optimizer, self.critic_optimizer = (
+            Adam(parameters, config.lr, final_share=config.final_lr)
+            for parameters in (
+                [*model.actor.parameters(), *model.memory.parameters()],
+                self.value.parameters(),
+                model.critic.parameters(),
+            )
+        )
+        self._descend = Graphed(self.descend, self.device)
+
+    def update(self, step: int) -> Mapping[str, Tensor]:
+        config, model = self.config, self.model
+        if step and self._fresh:  # the statistics then hold still from playing to learning
+            model.standardize.mean.copy_(self.observed.mean)
+            model.standardize.std.copy_(self.observed.std)
+        for optimizer in (self.policy_optimizer, self.value_optimizer, self.critic_optimizer):
+            optimizer.decay(step / config.steps)
+        length = min(model.memory.unroll, config.gather)
+        runs = self.play().runs(length)
+        for epoch in range(config.epochs):
+            order = torch.randperm(runs.first.shape[1], device=self.device)
+            for columns in order.tensor_split(max(1, len(order) // max(1, config.batch // length))):
+                losses = self._descend(runs.select(columns), epoch == config.epochs - 1)
+        return losses
+
+    def play(self) -> PlayedSteps:
+        config, model = self.config, self.model
+        with torch.no_grad():
+            (true, memory, privileged), (seen, first, state, features, choice), outcomes = self._gather()
+            reward, terminated, ended = outcomes
+            self.observed.add(true[:-1].flatten(0, 1))
+            reward = self._scaled(reward, first)
+            situation = torch.cat([model.inputs(true), memory, privileged], 2)
+            values = self.value(situation)[..., 0]
+            advantage = generalised_advantages(reward, values, terminated, ended, config.gamma, config.lam)
+            target, log_density = advantage + values[:-1], model.actor.judge(features, choice)[0]
+        if self.coach:
+            segment = Segment(
+                observation=true[:-1],
+                action=choice,
+                reward=reward,
+                terminated=terminated,
+                ended=ended,
+                advantage=advantage,
+                gamma=config.gamma,
+                scene=model.scene(seen.flatten(0, 1), state.flatten(0, 1)),
+            )
+            advantage = self.coach.review(segment).detach()
+        return PlayedSteps(
+            seen=seen,
+            first=first,
+            state=state,
+            choice=choice,
+            log_density=log_density,
+            advantage=(advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8),
+            situation=situation[:-1],
+            target=target,
+        )
+
+    def descend(self, runs: PlayedSteps, with_critic: bool) -> dict[str, Tensor]:
+        config, model, actor = self.config, self.model, self.model.actor
+        x, states, following = model.inputs(runs.seen), [runs.state[0]], []
+        for step in range(len(x)):
+            following.append(model.memory(x[step], states[-1]))
+            if step + 1 < len(x):
+                states.append(following[-1] * ~runs.first[step + 1, :, None])
+        output = actor(model.features(x.flatten(0, 1), torch.cat(following)))
+        choice, advantage, target = runs.choice.flatten(0, 1), runs.advantage.flatten(), runs.target.flatten()
+        surrogate = partial(clipped_surrogate, before=runs.log_density.flatten(), advantage=advantage, clip=config.clip)
+        log_density, entropy = actor.judge_output(output, choice)
+        loss = surrogate(log_density) - config.entropy * entropy
+        if self.coach:
+            lesson = Lesson(
+                **vars(model.scene(runs.seen.flatten(0, 1), torch.cat(states))),
+                output=output,
+                action=choice,
+                std=None if actor.log_std is None else actor.log_std.exp(),
+                advantage=advantage,
+                surrogate=surrogate,
+            )
+            loss = loss + self.coach.penalty(lesson)
+        self.policy_optimizer.descend(loss, MAX_GRADIENT_NORM)
+
+        situation = runs.situation.flatten(0, 1)
+        losses = {"policy": loss, "value": F.mse_loss(self.value(situation)[:, 0], target)}
+        self.value_optimizer.descend(losses["value"], MAX_GRADIENT_NORM)
+        if with_critic:
+            losses["critic"] = F.mse_loss(model.worth(situation[:, : x.shape[2]], choice)[:, 0], target)
+            self.critic_optimizer.descend(losses["critic"], MAX_GRADIENT_NORM)
+        return losses
+
+    def budget(self) -> Mapping[str, int]:
+        return {"env_steps": self.practice.steps}
+
+    def _gather(self) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        """The situations, including the one that follows the last step; what the policy did; and what came of it."""
+        model, practice = self.model, self.practice
+        situations, decisions, outcomes = [self._situation()], [], []
+        for _ in range(self.config.gather):
+            state = self.state
+            seen = practice.observe(partial(model.scene, state=state))
+            x = model.inputs(seen)
+            self.state = model.memory(x, state)
+            features = model.features(x, self.state)
+            choice = model.actor.sample(features)
+            decisions.append((seen, practice.first, state, features, choice))
+            outcomes.append(practice.step(model.range.to_task(choice.clamp(-1, 1)) if model.range else choice))
+            situations.append(self._situation())
+        return (
+            [torch.stack(column) for column in zip(*situations, strict=True)],
+            [torch.stack(column) for column in zip(*decisions, strict=True)],
+            [torch.from_numpy(np.stack(column)).to(self.device) for column in zip(*outcomes, strict=True)],
+        )
+
+    def _situation(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Clear the memory of episodes that start, and return all that the value network will read."""
+        true, memory = self.practice.true, self.model.memory
+        if memory.size:
+            self.state = self.state * ~self.practice.first[:, None]
+        added = self.coach.privileged(true[:, -len(self.model.obs_std) :]).clone() if self.coach else true[:, :0]
+        return true, self.state[:, : memory.shown], added
+
+    def _scaled(self, reward: Tensor, first: Tensor) -> Tensor:
+        sums = []
+        for each, kept in zip(reward, self.config.gamma * ~first, strict=True):
+            self.discounted = each.addcmul(kept, self.discounted)
+            sums.append(self.discounted)
+        self.earned.add(torch.cat(sums))
+        self.model.reward_unit.copy_(self.earned.std)
+        return reward / self.model.reward_unit

@@ -1,0 +1,29 @@
+"""Worst-case-aware robust RL."""
+
+from pydantic import Field
+
+from robustbench_rl.plugin import DefensePlugin, Trainer, hookimpl
+from robustbench_rl_plugins.defenses.sa_ppo import SaPpoConfig, needs
+
+
+class WocarConfig(SaPpoConfig):
+    weight: float = Field(default=0.8, ge=0, description="the final weight of the worst-case Q in the advantage")
+    box_eps: float = Field(
+        default=0.01, ge=0, le=1e6, description="the radius, at most eps, within which that Q's actions are bounded"
+    )
+
+
+@hookimpl
+def register_defenses() -> list[DefensePlugin]:
+    return [
+        DefensePlugin(
+            name="wocar",
+            citation="Liang et al. Efficient Adversarial Training without Attacking: Worst-Case-Aware Robust "
+            "Reinforcement Learning. NeurIPS 2022.",
+            summary="sa-ppo that also prefers the actions with the best worst-case value (Liang et al. 2022)",
+            config=WocarConfig,
+            needs=lambda config: ["continuous-actions", "vector-observations", "interval-bounds", *needs(config)],
+            agent_trainer=Trainer(coach=f"{__name__}.method:Wocar"),
+            usual_agent="ppo",
+        )
+    ]
