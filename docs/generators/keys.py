@@ -28,6 +28,10 @@ NEEDS = {
     "smoothing": "a victim whose first filter is smoothing",
     "copyable-simulators": "a task that can copy its simulators",
     "critic": "an agent with a critic",
+    "coaching": "an agent that [takes a coach](../plugins.md#a-coach)",
+    "policy-gradient": "a policy-gradient learner such as `ppo`'s",
+    "interval-bounds": "a policy that gives interval bounds",
+    "obs-std": "a policy with its own std for `units=policy-std`",
     "dqn-training": "the agent `dqn`, whose training it changes",
 }
 CATALOG = Catalog()

@@ -55,7 +55,7 @@ def _sections(plugin):
 
 def _first_draft(plugin):
     trainer = getattr(plugin, "agent_trainer", None)
-    factory, about = trainer.learner if trainer else plugin.factory, None
+    factory, about = (trainer.learner or trainer.coach) if trainer else plugin.factory, None
     if isinstance(factory, str):
         source = Path(find_spec(factory.partition(":")[0]).origin).read_text(encoding="utf-8")
         about = ast.get_docstring(ast.parse(source))

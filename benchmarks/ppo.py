@@ -1,0 +1,58 @@
+"""How fast `ppo` trains on Hopper, against SB3's PPO with the same networks, environments, batch and passes.
+
+Usage: python benchmarks/ppo.py. It needs [dev]. Rates are in CPU time, on one thread.
+"""
+
+import dataclasses
+import itertools
+import time
+from collections import Counter
+
+import torch
+from speed import CPU, compare, entry
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from robustbench_rl.progress import Reporter
+from robustbench_rl.workflow.building.assets import Assets
+
+ITERATIONS = 2
+
+
+def rate(iterate, config):
+    iterate()  # this compiles whatever needs it
+
+    def measure():
+        start = time.process_time()
+        for _ in range(ITERATIONS):
+            iterate()
+        return ITERATIONS * config.envs * config.gather / (time.process_time() - start)
+
+    return measure
+
+
+def ours(task):
+    (training,), steps = entry(task, "ppo").trainings, itertools.count()
+    learner = Assets(reporter=Reporter(quiet=True), device=CPU).learner(training, None, Counter())
+    return rate(lambda: learner.update(next(steps)), training.schedule)
+
+
+def theirs(task, config):
+    envs = VecNormalize(make_vec_env(task.env_id, config.envs, seed=0))
+    sizes = {"n_steps": config.gather, "batch_size": config.batch, "n_epochs": config.epochs}
+    network = {"net_arch": [config.hidden] * config.layers}
+    model = PPO("MlpPolicy", envs, config.lr, **sizes, policy_kwargs=network, seed=0, device="cpu")
+    return rate(lambda: model.learn(config.envs * config.gather, reset_num_timesteps=False), config)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    spec = entry("hopper", "ppo")
+    sb3, plain = (
+        theirs(spec.task.built, spec.agent.config),
+        dataclasses.replace(spec.task.built, make_practice_envs=None),
+    )
+    print("| Work | Rates | Ratio |\n|---|---|---|")
+    compare("`ppo`, against SB3", ours("hopper"), sb3, "steps/s")
+    compare("`ppo` in MuJoCo itself, against SB3", ours(plain), sb3, "steps/s")
