@@ -94,7 +94,10 @@ OFFLINE = ["cql", "td3bc", "iql", "bcq", "diffusion-ql", "rorl", "bc"]
         ("point", "homing", "dmbp:unroll=2,infiller=20"),
         *(("discrete", DQN, defense) for defense in ("noisynet", "camp:eta=1")),
         *(("pixels", DQN, defense) for defense in ("gaussian-aug", "sa-dqn:finetune=false", "radial:finetune=false")),
-        *(("point", PPO, defense) for defense in ("none", "sa-ppo", "atla:adversary=pa-ad", "radial", "wocar")),
+        *(
+            ("point", PPO, defense)
+            for defense in ("none", "sa-ppo", "atla:adversary=pa-ad", "radial", "wocar", "league")
+        ),
         ("discrete", f"{PPO},memory=lstm", "sa-ppo:solver=bounds"),
     ],
 )

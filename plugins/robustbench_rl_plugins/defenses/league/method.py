@@ -1,0 +1,85 @@
+"""A league of attackers, each kind in environments of its own, so that the agent cannot fit itself to one of them.
+
+The critic is told the kind and the offset's signs, which the policy never sees. So a hard attacker is not blamed on
+the actions that were taken under it.
+"""
+
+from itertools import accumulate, pairwise
+
+import torch
+from torch import Tensor
+
+from robustbench_rl.kit import Ball, Ppo, PpoActor, PpoSettings, Scene, Segment, Standardizer, TrainContext
+from robustbench_rl_plugins.defenses.league import KINDS, LeagueConfig
+from robustbench_rl_plugins.defenses.league.offsets import Offsets
+from robustbench_rl_plugins.defenses.ramp import RampCoach
+
+LIMIT = 5.0  # in stds
+NOISE = 2.0  # in radii
+STATISTICS_RATE = 0.05
+DIRECTOR = PpoSettings(lr=1e-3, epochs=3, minibatches=4, entropy=0.001)
+
+
+def seats(weights: list[float], envs: int) -> list[slice]:
+    """The environments of each kind, in proportion to its weight."""
+    edges = [round(envs * total / sum(weights)) for total in accumulate(weights, initial=0)]
+    return [slice(*pair) for pair in pairwise(edges)]
+
+
+class League(RampCoach):
+    def __init__(self, context: TrainContext[LeagueConfig]) -> None:
+        super().__init__(context)
+        (size,), envs, device = context.task.observation_space.shape, context.agent_config.envs, context.device
+        self.seats = dict(zip(KINDS, seats([getattr(self.config, kind) for kind in KINDS], envs), strict=True))
+        self.kinds = torch.zeros(envs, len(KINDS), device=device)
+        for column, seat in enumerate(self.seats.values()):
+            self.kinds[seat, column] = 1
+        self.standardize, self.offsets = Standardizer(size).to(device), Offsets(envs, size).to(device)
+        self.director = PpoActor(size, context.task.action_size, discrete=False).to(device)
+        self.ppo = Ppo(self.director, DIRECTOR)
+        self.log: list[tuple[Tensor, Tensor]] = []
+
+    def privileged(self, observation: Tensor) -> Tensor:
+        signs = self.offsets(self._features(observation)) * self._is("offsets")
+        return torch.cat([self.kinds, signs], 1) * self.risen
+
+    def perturb(self, scene: Scene, step: Tensor) -> Tensor:
+        ball, features = self.grown(scene), self._features(scene.observation)
+        units = self.offsets(features) * self._is("offsets")
+        if self.config.director or self.config.greedy:
+            units += self._pushes(scene, ball, features)
+        noise = NOISE * torch.randn_like(units) * ball.radius[:, None] * ball.scale
+        return ball.at(units) + noise * self._is("noise")
+
+    def episodes_ended(self, envs: Tensor, returns: Tensor) -> None:
+        self.offsets.renew(envs, returns, self._is("offsets")[envs, 0] > 0)
+
+    def review(self, segment: Segment) -> Tensor:
+        seat = self.seats["director"]
+        if self.log and seat.start < seat.stop:
+            features, choices = (torch.stack(column) for column in zip(*self.log, strict=True))
+            self.ppo.update(*segment.by_episode(features, choices, -segment.reward[:, seat], envs=seat))
+        self.log.clear()
+        frames = segment.observation.flatten(0, 1)[:, -len(self.standardize.mean) :]
+        self.standardize.fit(frames, STATISTICS_RATE if self.progress else 1)
+        return segment.advantage
+
+    def _pushes(self, scene: Scene, ball: Ball, features: Tensor) -> Tensor:
+        """The signs that move the action as the director asks, or further the way that a random error moves it."""
+        seat, greedy = self.seats["director"], self._is("greedy")
+        choice = self.director.sample(features[seat])
+        self.log.append((features[seat], choice))
+        with torch.enable_grad():
+            start = ball.at(greedy * (2 * torch.rand_like(features) - 1)).requires_grad_()
+            output = scene.policy(start)
+        direction = greedy * (output - scene.policy(ball.center))
+        direction[seat] = choice
+        if self.context.task.discrete:  # raising every action's score alike changes nothing
+            direction -= direction.mean(1, keepdim=True)
+        return torch.autograd.grad(output, start, direction)[0].sign()
+
+    def _features(self, observation: Tensor) -> Tensor:
+        return self.standardize(observation).clamp(-LIMIT, LIMIT)
+
+    def _is(self, kind: str) -> Tensor:
+        return self.kinds[:, KINDS.index(kind), None]

@@ -1,0 +1,63 @@
+"""The league's attackers, against linear policies whose worst errors are known."""
+
+import pytest
+import torch
+
+from helpers import CPU, refusal, score, spaces_task
+from robustbench_rl import kit
+from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl_plugins.defenses.league.method import League, seats
+from robustbench_rl_plugins.defenses.league.offsets import Offsets
+
+WEIGHTS = torch.tensor([[1.0, -2.0, 0.5], [2.0, -4.0, 1.0]])
+
+
+def league(keys=""):
+    task, catalog = spaces_task((3,), False), Catalog()
+    ((defense,),), (agent,) = catalog.defenses(f"league:eps=0.1{keys}", task), catalog.agents("ppo", task)
+    unused = {"seed": 0, "_dataset": None, "_load_agent": None}
+    made = League(kit.TrainContext(task=task, config=defense.config, agent_config=agent.config, device=CPU, **unused))
+    made.progress.fill_(1)
+    return made
+
+
+@torch.no_grad()
+def errors(coach):
+    true = torch.randn(64, 3)
+    return true, coach.perturb(kit.Scene(observation=true, policy=lambda x: x @ WEIGHTS.T), torch.zeros(64)) - true
+
+
+def test_each_kind_has_its_own_environments_and_its_own_errors():
+    torch.manual_seed(0)
+    coach = league()
+    true, error = errors(coach)
+    found = {kind: error[seat] for kind, seat in coach.seats.items()}
+    assert [len(each) for each in found.values()] == [2, 4, 38, 12, 8] and not found["clean"].any()
+    assert torch.allclose(found["offsets"], 0.1 * coach.privileged(true)[coach.seats["offsets"], -3:], atol=1e-6)
+    for kind in ("director", "greedy"):  # this policy moves furthest at two opposite corners
+        assert torch.allclose((found[kind] @ WEIGHTS[0]).abs(), torch.tensor(0.35), atol=1e-5)
+    noise = torch.cat([errors(coach)[1][coach.seats["noise"]] for _ in range(100)])
+    assert noise.std().item() == pytest.approx(0.2, rel=0.1)
+
+
+def test_a_kind_can_be_left_out_but_not_all():
+    assert seats([1, 0, 3], 8) == [slice(0, 2), slice(2, 2), slice(2, 8)]
+    assert not errors(league(",noise=0,offsets=0,director=0,greedy=0"))[1].any()
+    assert "above zero" in refusal("train --defense league:clean=0,noise=0,offsets=0,director=0,greedy=0")
+
+
+def test_offsets_evolve_towards_the_most_harmful_signs():
+    torch.manual_seed(0)
+    offsets, envs, worst = Offsets(32, 6), torch.arange(32), torch.tensor([1.0, -1, 1, 1, -1, -1])
+    agreement = []
+    for _ in range(40):
+        agreement.append(offsets(torch.zeros(32, 6)) @ worst / 6)
+        offsets.renew(envs, -agreement[-1], torch.ones(32, dtype=torch.bool))
+    assert abs(agreement[0].mean()) < 0.25 and torch.stack(agreement[-10:]).mean() > 0.55
+
+
+@pytest.mark.slow
+def test_it_trains_an_agent_on_a_task_of_ones_own():
+    agent = "ppo:steps=25,gather=20,batch=256,gamma=0.9,lr=0.005,validations=2"
+    trained = score(task="point", agent=agent, defense="league:eps=0.1", attack="pgd:eps=0.1")
+    assert trained.score > 70 > score(task="point", agent="random").score
