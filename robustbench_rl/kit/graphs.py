@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.errors import ComponentError
-from robustbench_rl.kit.compiled import Compiled
+from robustbench_rl.kit.fusion import Fused
 
 WARMUP_CALLS = 3
 MAX_GRAPHS = 64
@@ -38,16 +38,19 @@ class Graphed:
     gets a graph. It returns a tensor or a dict of tensors. Python code in it runs only until it is captured, so it
     must keep what it changes in tensors that it updates in place, and draw only from torch's global generator. A
     function that reads a tensor's value cannot be captured: it warns once, and runs eagerly.
+
+    `frozen` promises that nothing but its arguments ever changes its result, and that it treats each row alone. On a
+    CPU, it may then be fused into one call while an attack on it is searched for.
     """
 
-    def __init__(self, function: Callable[..., Any], device: torch.device) -> None:
-        self._function, self._compiled = function, Compiled(function) if device.type == "cpu" else function
+    def __init__(self, function: Callable[..., Any], device: torch.device, *, frozen: bool = False) -> None:
+        self._function, self._direct = function, Fused(function) if frozen and device.type == "cpu" else function
         self._eager = device.type != "cuda" or bool(os.environ.get(SWITCH))
         self._known: dict[tuple[Any, ...], int | _Captured] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         if self._eager:
-            return self._compiled(*arguments)
+            return self._direct(*arguments)
         leaves = _leaves(arguments)
         if any(isinstance(x, Tensor) and x.requires_grad for x in leaves) or torch.cuda.is_current_stream_capturing():
             return self._function(*arguments)

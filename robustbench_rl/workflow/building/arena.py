@@ -15,7 +15,7 @@ from robustbench_rl.evaluation.audit import Audit
 from robustbench_rl.evaluation.rollout import Adversary, Step, rollout, smoothing_noise
 from robustbench_rl.evaluation.victim import Victim
 from robustbench_rl.kit import Attack, Trajectories
-from robustbench_rl.kit.compiled import compiling
+from robustbench_rl.kit.fusion import fusing
 from robustbench_rl.plugin import Threat
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.building import build
@@ -75,7 +75,7 @@ class Arena:
             audit=Audit(self.victim),
         )
 
-    @compiling()
+    @fusing()
     def validate(self, adversary: Callable[[], Adversary | None], episodes: int, stage: int = 0) -> list[float]:
         """The victim's returns on validation seeds. Each stage has its own."""
         task = self.victim.task
@@ -89,7 +89,7 @@ class Arena:
             ).returns
         ]
 
-    @compiling()
+    @fusing()
     def practise(self, attack: Attack | None, episodes: int, horizon: int | None, stragglers: int) -> Trajectories:
         """One batch on training seeds. Torch's global generator chooses them, so a checkpoint restores the choice."""
         if not 1 <= episodes <= MAX_BATCH:

@@ -6,6 +6,7 @@ action and the last N estimates, takes it back to step 0. Under a mask, the chai
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -88,14 +89,14 @@ class Dmbp(Filter):
     @cached_property
     def _chains(self) -> tuple[Graphed, Graphed]:
         device = self.network.sinusoids.device
-        return Graphed(self.reverse, device), Graphed(self.infill, device)
+        return Graphed(self.reverse, device, frozen=True), Graphed(self.infill, device)
 
     def forward(self, observation: Tensor, state: State, context: StepContext) -> tuple[Tensor, State]:
         config, action, mask = self.config, context.last_action.clamp(*self.bounds), context.mask
         reverse, infill = self._chains
         history, reading = state if config.k == "auto" and state else (state, None)
 
-        def average(chain: Graphed, draws: int, *inputs: Tensor | int | None) -> Tensor:
+        def average(chain: Callable[..., Tensor], draws: int, *inputs: Tensor | int | None) -> Tensor:
             if not config.samples:
                 return chain(*inputs, None)
             copies = [torch.cat([x] * config.samples) if isinstance(x, Tensor) else x for x in inputs]
@@ -110,7 +111,8 @@ class Dmbp(Filter):
                 start = torch.bucketize(reading.variance.sqrt(), self.judged_sizes)
             else:
                 start = table_start(context.threat or Threat(kind="none")) if config.k == "table" else config.k
-            estimate = average(reverse, _highest(start), observation, history, action, start)
+            chain = self.reverse if history is None else reverse  # a first step is too rare to be worth preparing
+            estimate = average(chain, _highest(start), observation, history, action, start)
         else:
             draws = 3 * config.resamples * len(self.infill_levels)
             estimate = average(infill, draws, observation, history, action, mask)
