@@ -14,6 +14,7 @@ from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, RecurrentP
 from robustbench_rl.kit.ppo import Ppo, PpoActor, PpoSettings, advantages
 from robustbench_rl.kit.practice import Practice
 from robustbench_rl.kit.replay import ReplayBuffer, Transitions, Windows
+from robustbench_rl.kit.rival import Rival
 from robustbench_rl.kit.rng import Rng
 from robustbench_rl.kit.trial import try_policy
 
@@ -44,6 +45,7 @@ __all__ = [
     "RecurrentPolicy",
     "ReplayBuffer",
     "Response",
+    "Rival",
     "Rng",
     "Scene",
     "Segment",

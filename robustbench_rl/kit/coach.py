@@ -96,6 +96,8 @@ class Coach:
 
     keep_from = 0.0
     """The share of training before which no checkpoint is validated, and so none is kept."""
+    satisfied = False
+    """True if the starting policy needs no more training. It is then saved as it is."""
 
     def __init__(self, context: TrainContext[Any]) -> None:
         self.context, self.config = context, context.config

@@ -15,6 +15,7 @@ from robustbench_rl.plugin import BuildContext, Config, Episode
 
 if TYPE_CHECKING:
     from robustbench_rl.kit.coach import Coach
+    from robustbench_rl.kit.rival import Rival
 
 C = TypeVar("C", bound=Config, covariant=True)
 
@@ -54,6 +55,7 @@ class TrainContext(BuildContext[C], Generic[C]):
     """For an agent that offers `coaching`: the coach of the defense that it is trained with, if there is one."""
     _dataset: Dataset | None
     _load_agent: Callable[[str | None, str], Any]
+    _challenge: Callable[[str, str], list["Rival"]] | None = None
 
     @property
     def dataset(self) -> Dataset:
@@ -67,6 +69,15 @@ class TrainContext(BuildContext[C], Generic[C]):
         The default agent is the one that is being trained.
         """
         return self._load_agent(agent, defense)
+
+    def challenge(self, attack: str, *, defense: str = "none") -> list["Rival"]:
+        """Try an attack on the agent as `load_agent` gives it with that defense. Both are trained first if need be.
+
+        An ensemble such as `auto` gives a rival for each member, strongest first.
+        """
+        if self._challenge is None:
+            raise ComponentError("only the training of an agent can challenge that agent")
+        return self._challenge(attack, defense)
 
 
 class Learner:

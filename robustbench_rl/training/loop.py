@@ -43,6 +43,9 @@ def fit(
         reporter.note(f"Resuming at update {history.step:,} of {config.steps:,}.")
     else:
         history = History()
+        if coach and coach.satisfied:
+            _validate(learner, history, score, sign, reporter)
+            return history
         if learner.snapshot(_export(learner)) and not coach:  # a ladder starts from the untrained agent
             _validate(learner, history, score, sign, reporter)
     start = min(int(coach.keep_from * config.steps), config.steps) if coach else 0

@@ -96,7 +96,7 @@ OFFLINE = ["cql", "td3bc", "iql", "bcq", "diffusion-ql", "rorl", "bc"]
         *(("pixels", DQN, defense) for defense in ("gaussian-aug", "sa-dqn:finetune=false", "radial:finetune=false")),
         *(
             ("point", PPO, defense)
-            for defense in ("none", "sa-ppo", "atla:adversary=pa-ad", "radial", "wocar", "league")
+            for defense in ("none", "sa-ppo", "atla:adversary=pa-ad", "radial", "wocar", "league:rounds=0")
         ),
         ("discrete", f"{PPO},memory=lstm", "sa-ppo:solver=bounds"),
     ],

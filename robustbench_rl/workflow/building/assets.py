@@ -4,7 +4,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -20,7 +20,7 @@ from robustbench_rl.errors import ComponentError, InputError
 from robustbench_rl.evaluation.rollout import isolated, rollout
 from robustbench_rl.evaluation.victim import Victim
 from robustbench_rl.files import digest, require_writable
-from robustbench_rl.kit import Coach, Dataset, Learner, Policy, TrainContext
+from robustbench_rl.kit import Coach, Dataset, Learner, Policy, Rival, TrainContext
 from robustbench_rl.plugin import Recipe, Rollouts, StoredDataset, stepping
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.component import load
@@ -30,10 +30,12 @@ from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.building import build, cards, leftovers
 from robustbench_rl.workflow.building.arena import Arena, shards
 from robustbench_rl.workflow.building.attack_training import AttackWorkshop
+from robustbench_rl.workflow.building.rivals import rivals
+from robustbench_rl.workflow.building.session import Session
 from robustbench_rl.workflow.building.standings import Bout, Trial
 from robustbench_rl.workflow.planning import datasets
 from robustbench_rl.workflow.planning.attackers import AttackTraining
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.workflow.planning.catalog import Catalog, only
 from robustbench_rl.workflow.planning.choices import AttackChoice, Protocol, TaskChoice, recipe_identity
 from robustbench_rl.workflow.planning.trainings import Trainable, Training
 from robustbench_rl.workflow.planning.victims import VictimSpec
@@ -51,6 +53,8 @@ class Assets:
     """A folder to use in place of the zoo folders and the user's cache."""
     delegate: Callable[[Trainable, Path | None], Weights] | None = None
     """Does each training in another process."""
+    session: Session = field(default_factory=Session)
+    """Lets an ensemble's members share one victim."""
 
     def weights(self, training: Trainable, out: Path | None = None) -> Weights:
         """Stored weights, or newly trained ones. With `out`, they end up in that zoo folder."""
@@ -95,7 +99,7 @@ class Assets:
         return AttackTraining(spec, attack, protocol, self.victim_weights(spec)).building_on_stored()
 
     def workshop(self, training: AttackTraining, dataset: Dataset | None) -> AttackWorkshop:
-        victim = build.victim(training.victim, training.victim_weights, self.device)
+        victim = build.victim(training.victim, training.victim_weights, self.device, session=self.session)
         std = dataset_std(dataset) if dataset else None
         return AttackWorkshop(
             training=training,
@@ -115,7 +119,12 @@ class Assets:
         seed = training.schedule.seed
         torch.manual_seed(seeds.stream_seed("training", seed))
         context = TrainContext(
-            **vars(training.context), device=self.device, seed=seed, _dataset=dataset, _load_agent=load_agent
+            **vars(training.context),
+            device=self.device,
+            seed=seed,
+            _dataset=dataset,
+            _load_agent=load_agent,
+            _challenge=partial(self._challenge, training.task, agent) if agent else None,
         )
         usual = training.agent.plugin.trainer if training.agent and training.defense else None
         if not (training.trainer.coach and usual):
@@ -190,6 +199,16 @@ class Assets:
             for card in (each.card for each in weights.values()):
                 borrowed.update({f"teacher_{k}": v for k, v in {"steps": card.steps, **card.budget}.items()})
             return build.victim(spec, weights, self.device).policy
+
+    def _challenge(self, task: TaskChoice, agent: str, attack: str, defense: str) -> list[Rival]:
+        catalog = Catalog()
+        with isolated(self.device):
+            choice = only(catalog.attacks(attack, task.built), "attack")
+            training = self.attacker(catalog.victim(task, agent, defense), choice, "strict")
+            found = rivals(self.workshop(training, self.dataset(task) if training.uses_dataset else None))
+        for rival in found:
+            self.reporter.note(f"  Under {rival.spec}, {defense} keeps {rival.kept:.0%}.")
+        return found
 
     def _stepping(self, training: Trainable | None = None) -> AbstractContextManager[None]:
         """Simulators are most of the work where an attack trains, or where the networks are on a GPU."""

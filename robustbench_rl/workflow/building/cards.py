@@ -58,7 +58,7 @@ def save_learned(
         history.snapshots,
         **subject,
         seed=schedule.seed,
-        steps=schedule.steps,
+        steps=history.step,
         budget={**learner.budget(), **borrowed},
         selection=best_of if history.scores else "last checkpoint",
         selected_step=history.best_step,

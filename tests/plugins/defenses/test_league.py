@@ -1,12 +1,18 @@
 """The league's attackers, against linear policies whose worst errors are known."""
 
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 import torch
 
-from helpers import CPU, refusal, score, spaces_task
+from helpers import CPU, cli_json, refusal, score, spaces_task
 from robustbench_rl import kit
+from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.planning.catalog import Catalog
-from robustbench_rl_plugins.defenses.league.method import League, seats
+from robustbench_rl_plugins.defenses.league import LeagueConfig
+from robustbench_rl_plugins.defenses.league.method import League, recruit, seats
 from robustbench_rl_plugins.defenses.league.offsets import Offsets
 
 WEIGHTS = torch.tensor([[1.0, -2.0, 0.5], [2.0, -4.0, 1.0]])
@@ -14,7 +20,7 @@ WEIGHTS = torch.tensor([[1.0, -2.0, 0.5], [2.0, -4.0, 1.0]])
 
 def league(keys=""):
     task, catalog = spaces_task((3,), False), Catalog()
-    ((defense,),), (agent,) = catalog.defenses(f"league:eps=0.1{keys}", task), catalog.agents("ppo", task)
+    ((defense,),), (agent,) = catalog.defenses(f"league:eps=0.1,rounds=0{keys}", task), catalog.agents("ppo", task)
     unused = {"seed": 0, "_dataset": None, "_load_agent": None}
     made = League(kit.TrainContext(task=task, config=defense.config, agent_config=agent.config, device=CPU, **unused))
     made.progress.fill_(1)
@@ -59,5 +65,35 @@ def test_offsets_evolve_towards_the_most_harmful_signs():
 @pytest.mark.slow
 def test_it_trains_an_agent_on_a_task_of_ones_own():
     agent = "ppo:steps=25,gather=20,batch=256,gamma=0.9,lr=0.005,validations=2"
-    trained = score(task="point", agent=agent, defense="league:eps=0.1", attack="pgd:eps=0.1")
+    trained = score(task="point", agent=agent, defense="league:eps=0.1,rounds=0", attack="pgd:eps=0.1")
     assert trained.score > 70 > score(task="point", agent="random").score
+
+
+def test_rounds_recruit_what_hurts_and_stop_when_nothing_does():
+    kept = {"0": [0.2, 0.3, 0.4, 0.5, 0.95], "1": [0.8, 0.9], "2": [0.9, 1.0]}
+    asked = []
+
+    def recruited(rounds):
+        def challenge(attack, defense):
+            asked.append(attack)
+            return [SimpleNamespace(kept=each) for each in kept[re.search("rounds=(.)", defense)[1]]]
+
+        done, rivals = recruit(SimpleNamespace(config=LeagueConfig(rounds=rounds, eps=0.2), challenge=challenge))
+        return done, [rival.kept for rival in rivals]
+
+    assert recruited(1) == (0, [0.2, 0.3, 0.4]) and recruited(2) == (1, [0.2, 0.3, 0.4, 0.8])
+    assert recruited(9) == (2, []) and len(asked) == 1 + 2 + 3
+    assert set(asked) == {"auto:eps=0.2,units=raw,norm=linf,per=step,effort=standard"}
+
+
+@pytest.mark.slow
+def test_a_round_trains_on_only_if_an_attack_hurt():
+    def trained(keys):
+        agent = "ppo:steps=12,gather=20,batch=256,gamma=0.9,lr=0.005,validations=1"
+        made = cli_json(f"train --task point --agent {agent} --defense league:eps=0.3,{keys}")
+        return Weights.open(Path(made["folder"]))
+
+    first = trained("rounds=0")
+    content, hurt = (trained(f"rounds=1,effort=low,keep={keep}") for keep in (0, 1))
+    assert (content.card.steps, content.sha256) == (0, first.sha256)
+    assert (hurt.card.steps, hurt.card.budget["teacher_steps"]) == (3, 12) and hurt.sha256 != first.sha256

@@ -52,6 +52,15 @@ class SwitchConfig(TrainedConfig):
     features: int = Field(default=4, ge=1, le=64, description="principal components of the state that it follows")
 
 
+class WaveConfig(TrainedConfig):
+    updates: ClassVar[Mapping[str, int]] = {"low": 4, "standard": 12, "high": 60}
+    shards = 3.2
+
+    shape: Literal["square", "sawtooth"] = Field(
+        default="square", description="square jumps both ways; sawtooth drifts one way, and jumps back"
+    )
+
+
 class PpoConfig(TrainedConfig):
     shards = 1.6
     widest = 512
@@ -137,6 +146,15 @@ def register_attacks() -> list[AttackPlugin]:
             threat=adaptive_threat,
             factory=f"{__name__}.switch:Switch",
             trainer=_trainer("switch:SwitchSearch", 1, from_offset=True),
+        ),
+        AttackPlugin(
+            name="wave",
+            summary="An error that moves between two corners on a timer, found by search",
+            config=WaveConfig,
+            needs=["vector-observations"],
+            threat=adaptive_threat,
+            factory=f"{__name__}.wave:Wave",
+            trainer=_trainer("wave:WaveSearch", 1),
         ),
         AttackPlugin(
             name="sa-rl",

@@ -9,6 +9,7 @@ from robustbench_rl.plugin import BuildContext, DefensePlugin, PresetConfig, Tas
 from robustbench_rl_plugins.defenses.ramp_config import RampConfig
 
 KINDS = ("clean", "noise", "offsets", "director", "greedy")
+ROUND_SHARE = 0.25  # of the first training's updates
 
 
 def _share(default: float, description: str) -> Any:
@@ -27,11 +28,22 @@ class LeagueConfig(RampConfig):
     offsets: float = _share(38, "an evolved error whose signs follow the state")
     director: float = _share(12, "a learned direction in which to push the action")
     greedy: float = _share(8, "one sign step away from the clean action")
+    rounds: int = Field(default=2, ge=0, le=20, description="the most times that auto attacks it, and it trains on")
+    effort: Literal["low", "standard", "high"] = Field(default="standard", description="that of auto in those rounds")
+    keep: float = Field(default=0.9, ge=0, le=1, description="an attack joins if it leaves less than this share")
+    rivals: float = _share(24, "an attack that joined in a round")
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         """The papers' radii, which the other coaches take from the task, do not apply."""
         return PresetConfig.defaults(task, given)
+
+    def after(self, rounds: int) -> str:
+        """This defense's spec, with another number of rounds."""
+        keys = self.model_dump(exclude={"preset", "seed"}) | {"rounds": rounds}
+        if not rounds:
+            keys = {name: value for name, value in keys.items() if name not in ("effort", "keep", "rivals")}
+        return "league:" + ",".join(f"{name}={value}" for name, value in keys.items())
 
     @model_validator(mode="after")
     def _has_members(self) -> Self:
@@ -41,9 +53,8 @@ class LeagueConfig(RampConfig):
 
 
 def agent_defaults(context: BuildContext[LeagueConfig]) -> dict[str, Any]:
-    longer = {"steps": 800, "gather": 128, "epochs": 5} if context.config.preset == "compact" else {}
     falls = {} if context.task.family == "halfcheetah" else {"gamma": 0.995}  # a fall is prepared long before
-    return {"memory": context.config.memory, **longer, **falls}
+    return {"memory": context.config.memory, "steps": 800, "gather": 128, "epochs": 5, **falls}
 
 
 @hookimpl
@@ -54,7 +65,9 @@ def register_defenses() -> list[DefensePlugin]:
             summary="PPO with a memory, trained against several kinds of attacker at once",
             config=LeagueConfig,
             needs=lambda config: config.needs("vector-observations", "policy-gradient"),
-            agent_trainer=Trainer(coach=f"{__name__}.method:League"),
+            agent_trainer=Trainer(
+                coach=f"{__name__}.method:League", share=lambda c: ROUND_SHARE if c.config.rounds else 1
+            ),
             agent_defaults=agent_defaults,
             usual_agent="ppo",
         )

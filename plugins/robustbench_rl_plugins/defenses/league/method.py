@@ -2,6 +2,8 @@
 
 The critic is told the kind and the offset's signs, which the policy never sees. So a hard attacker is not blamed on
 the actions that were taken under it.
+
+Each round is a training of its own. It carries on from the round before, with every attack that has hurt so far.
 """
 
 from itertools import accumulate, pairwise
@@ -9,7 +11,18 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor
 
-from robustbench_rl.kit import Ball, Ppo, PpoActor, PpoSettings, Scene, Segment, Standardizer, TrainContext
+from robustbench_rl.kit import (
+    Ball,
+    Policy,
+    Ppo,
+    PpoActor,
+    PpoSettings,
+    Rival,
+    Scene,
+    Segment,
+    Standardizer,
+    TrainContext,
+)
 from robustbench_rl_plugins.defenses.league import KINDS, LeagueConfig
 from robustbench_rl_plugins.defenses.league.offsets import Offsets
 from robustbench_rl_plugins.defenses.ramp import RampCoach
@@ -17,6 +30,9 @@ from robustbench_rl_plugins.defenses.ramp import RampCoach
 LIMIT = 5.0  # in stds
 NOISE = 2.0  # in radii
 STATISTICS_RATE = 0.05
+NEWCOMERS = 3  # the most attacks that join in one round
+WARM_UP = 0.08  # the share of a round in which the policy waits for its new critic
+KEEP_FROM = 0.9
 DIRECTOR = PpoSettings(lr=1e-3, epochs=3, minibatches=4, entropy=0.001)
 
 
@@ -26,18 +42,42 @@ def seats(weights: list[float], envs: int) -> list[slice]:
     return [slice(*pair) for pair in pairwise(edges)]
 
 
+def recruit(context: TrainContext[LeagueConfig]) -> tuple[int, list[Rival]]:
+    """The rounds that the agent to start from has had, and the rivals to train with. It needs none once none hurts."""
+    config, rivals = context.config, []
+    auto = f"auto:eps={config.eps},units={config.units},norm=linf,per=step,effort={config.effort}"
+    for done in range(config.rounds):
+        found = context.challenge(auto, defense=config.after(done))
+        if not (hurting := [rival for rival in found if rival.kept < config.keep]):
+            return done, []
+        rivals += hurting[:NEWCOMERS]
+    return config.rounds - 1, rivals
+
+
 class League(RampCoach):
     def __init__(self, context: TrainContext[LeagueConfig]) -> None:
         super().__init__(context)
         (size,), envs, device = context.task.observation_space.shape, context.agent_config.envs, context.device
-        self.seats = dict(zip(KINDS, seats([getattr(self.config, kind) for kind in KINDS], envs), strict=True))
-        self.kinds = torch.zeros(envs, len(KINDS), device=device)
-        for column, seat in enumerate(self.seats.values()):
+        self.done, rivals = recruit(context)
+        self.satisfied, self.keep_from = bool(self.config.rounds) and not rivals, max(self.keep_from, KEEP_FROM)
+        weights = [getattr(self.config, kind) for kind in KINDS] + [self.config.rivals / len(rivals) for _ in rivals]
+        places = seats(weights, envs)
+        self.seats = dict(zip(KINDS, places, strict=False))
+        self.rivals = [pair for pair in zip(rivals, places[len(KINDS) :], strict=True) if pair[1].start < pair[1].stop]
+        self.kinds = torch.zeros(envs, len(places), device=device)
+        for column, seat in enumerate(places):
             self.kinds[seat, column] = 1
         self.standardize, self.offsets = Standardizer(size).to(device), Offsets(envs, size).to(device)
         self.director = PpoActor(size, context.task.action_size, discrete=False).to(device)
         self.ppo = Ppo(self.director, DIRECTOR)
         self.log: list[tuple[Tensor, Tensor]] = []
+
+    def starting_policy(self) -> Policy | None:
+        return self.context.load_agent(defense=self.config.after(self.done)) if self.config.rounds else None
+
+    @property
+    def risen(self) -> Tensor | float:
+        return 1.0 if self.config.rounds else super().risen
 
     def privileged(self, observation: Tensor) -> Tensor:
         signs = self.offsets(self._features(observation)) * self._is("offsets")
@@ -49,7 +89,10 @@ class League(RampCoach):
         if self.config.director or self.config.greedy:
             units += self._pushes(scene, ball, features)
         noise = NOISE * torch.randn_like(units) * ball.radius[:, None] * ball.scale
-        return ball.at(units) + noise * self._is("noise")
+        frames = ball.at(units) + noise * self._is("noise")
+        for rival, seat in self.rivals:
+            frames[seat] = rival.perturb(scene, step, ball, seat)
+        return frames
 
     def episodes_ended(self, envs: Tensor, returns: Tensor) -> None:
         self.offsets.renew(envs, returns, self._is("offsets")[envs, 0] > 0)
@@ -62,7 +105,7 @@ class League(RampCoach):
         self.log.clear()
         frames = segment.observation.flatten(0, 1)[:, -len(self.standardize.mean) :]
         self.standardize.fit(frames, STATISTICS_RATE if self.progress else 1)
-        return segment.advantage
+        return segment.advantage * (self.progress >= WARM_UP) if self.config.rounds else segment.advantage
 
     def _pushes(self, scene: Scene, ball: Ball, features: Tensor) -> Tensor:
         """The signs that move the action as the director asks, or further the way that a random error moves it."""
