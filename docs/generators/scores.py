@@ -144,10 +144,13 @@ def camp():
 
 
 def _auto_cells():
+    """For each victim: the clean result, and `auto` at the smallest budget that halves it, or else at the largest."""
     for board in boards().values():
-        for _, result in sorted(board.results, key=lambda item: (item[1].agent, item[1].defense, item[1].threat.size)):
-            if result.provenance.attacker and result.provenance.attacker.winner:
-                yield board, result
+        ordered = sorted((each for _, each in board.results), key=lambda r: (r.agent, r.defense, r.threat.size or 0))
+        for same in grouped(ordered, lambda each: each.victim_identity).values():
+            if found := [each for each in same if each.provenance.attacker and each.provenance.attacker.winner]:
+                clean = next(each for each in same if (each.kind, each.attack) == ("run", "none"))
+                yield clean, next((each for each in found if each.mean < clean.mean / 2), found[-1])
 
 
 def _victim(result):
@@ -157,9 +160,7 @@ def _victim(result):
 def auto_scores():
     """For the one training seed that was attacked."""
     yield ["Victim", "ε", "Clean", "`auto`", "Winner"]
-    for board, result in _auto_cells():
-        same = (each for _, each in board.results if each.victim_identity == result.victim_identity)
-        clean = next(each for each in same if (each.kind, each.attack) == ("run", "none"))
+    for clean, result in _auto_cells():
         winner = result.provenance.attacker.winner.partition(":")[0]
         scores = (brief(each).removesuffix(" !") for each in (clean, result))
         yield [_victim(result), f"{result.threat.eps:g}", *scores, f"`{winner}`"]
