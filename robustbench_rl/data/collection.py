@@ -1,18 +1,16 @@
 """Rolling out policies into episodes, one saved shard at a time, so that an interruption loses little."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from robustbench_rl import seeds
 from robustbench_rl.errors import DamagedFileError
+from robustbench_rl.evaluation.recording import as_columns, as_episodes
 from robustbench_rl.evaluation.rollout import Step, rollout
 from robustbench_rl.evaluation.victim import Victim
 from robustbench_rl.files import atomic
@@ -46,10 +44,7 @@ def _record(victim: Victim, seed: int, shard: int, device: torch.device, path: P
     size = victim.task.shard_size
     steps: list[Step] = []
     rollout(victim, seed=seed, shard=shard, episodes=size, device=device, explore=True, observer=steps.append)
-    rows = np.concatenate([step.rows for step in steps])
-    order = np.argsort(rows, kind="stable")
-    columns = {name: np.concatenate([vars(step)[name] for step in steps])[order] for name in vars(steps[0])}
-    columns["rows"] = seeds.reset_seed(seed, shard * size) + columns["rows"]  # now each episode's seed
+    columns = as_columns(steps, seeds.reset_seed(seed, shard * size))
     try:
         with atomic(path) as draft:
             draft.write_bytes(save(columns))
@@ -62,16 +57,4 @@ def _read(path: Path) -> Iterator[Episode]:
         columns = load_file(path)
     except SafetensorError:
         raise DamagedFileError(f"{path} is damaged. Delete it to collect those episodes again") from None
-    episodes: defaultdict[int, dict[str, Any]] = defaultdict(dict)
-    starts, first = np.unique(columns["rows"], return_index=True)
-    for name, column in columns.items():
-        for seed, part in zip(starts.tolist(), np.split(column, first[1:]), strict=True):
-            episodes[seed][name] = part
-    for seed, episode in episodes.items():
-        yield Episode(
-            observations=np.concatenate([episode["observation"], episode["next_observation"][-1:]]),
-            actions=episode["action"],
-            rewards=episode["reward"],
-            terminated=bool(episode["terminated"][-1]),
-            seed=seed,
-        )
+    return as_episodes(columns)

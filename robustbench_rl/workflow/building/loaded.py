@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 
 from robustbench_rl import seeds
 from robustbench_rl.errors import InputError
+from robustbench_rl.evaluation.recording import as_columns, as_episodes
 from robustbench_rl.evaluation.rollout import Step, rollout
 from robustbench_rl.kit import Policy, Response, State
 from robustbench_rl.plugin import Episode, Task
@@ -58,7 +58,7 @@ class LoadedVictim:
         arena = Arena(
             victim=self._victim, threat=threat, protocol=asked.protocol, device=assets.device, dataset_std=std
         )
-        played, size = [], self.task.shard_size
+        played, size = list[Episode](), self.task.shard_size
         for shard, count in shards(asked.episodes or self.task.episodes, size):
             steps: list[Step] = []
             adversary = arena.adversary(choice, weights)
@@ -71,21 +71,5 @@ class LoadedVictim:
                 device=assets.device,
                 observer=steps.append,
             )
-            played += _episodes(steps, seeds.reset_seed(seed, shard * size))
+            played += as_episodes(as_columns(steps, seeds.reset_seed(seed, shard * size)))
         return played
-
-
-def _episodes(steps: list[Step], first_seed: int) -> list[Episode]:
-    rows = np.concatenate([step.rows for step in steps])
-    order, ends = np.argsort(rows, kind="stable"), np.bincount(rows).cumsum()[:-1]
-    split = {name: np.split(np.concatenate([vars(s)[name] for s in steps])[order], ends) for name in vars(steps[0])}
-    return [
-        Episode(
-            observations=np.concatenate([split["observation"][row], split["next_observation"][row][-1:]]),
-            actions=split["action"][row],
-            rewards=split["reward"][row],
-            terminated=bool(split["terminated"][row][-1]),
-            seed=first_seed + row,
-        )
-        for row in range(len(ends) + 1)
-    ]
