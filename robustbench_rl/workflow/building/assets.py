@@ -205,10 +205,7 @@ class Assets:
         with isolated(self.device):
             choice = only(catalog.attacks(attack, task.built), "attack")
             training = self.attacker(catalog.victim(task, agent, defense), choice, "strict")
-            found = rivals(self.workshop(training, self.dataset(task) if training.uses_dataset else None))
-        for rival in found:
-            self.reporter.note(f"  Under {rival.spec}, {defense} keeps {rival.kept:.0%}.")
-        return found
+            return rivals(self.workshop(training, self.dataset(task) if training.uses_dataset else None))
 
     def _stepping(self, training: Trainable | None = None) -> AbstractContextManager[None]:
         """Simulators are most of the work where an attack trains, or where the networks are on a GPU."""
