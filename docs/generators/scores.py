@@ -146,7 +146,8 @@ def camp():
 def _auto_cells():
     """For each victim: the clean result, and `auto` at the smallest budget that halves it, or else at the largest."""
     for board in boards().values():
-        ordered = sorted((each for _, each in board.results), key=lambda r: (r.agent, r.defense, r.threat.size or 0))
+        results = (each for _, each in board.results)
+        ordered = sorted(results, key=lambda r: (r.agent, r.defense, r.threat.size or 0, -r.episodes))
         for same in grouped(ordered, lambda each: each.victim_identity).values():
             if found := [each for each in same if each.provenance.attacker and each.provenance.attacker.winner]:
                 clean = next(each for each in same if (each.kind, each.attack) == ("run", "none"))
