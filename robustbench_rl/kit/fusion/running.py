@@ -48,7 +48,7 @@ class Program:
     def __call__(self, *arguments: Any) -> Tensor:
         tensors = [x for x in arguments if isinstance(x, Tensor)]
         if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-            return _Call.apply(self, *tensors)
+            return _Call.apply(self, *tensors)  # type: ignore[no-untyped-call]
         inputs = [x.detach().numpy() for x in tensors]
         starts = range(0, max(1, len(inputs[0])), CHUNK)
         return torch.cat([self.forward([x[start : start + CHUNK] for x in inputs])[0] for start in starts])

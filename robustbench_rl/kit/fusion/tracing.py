@@ -80,7 +80,7 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
 
 class _Tracer(TorchDispatchMode):
     def __init__(self, rows: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.rows, self.registers, self._starts = rows, list[Register](), [1]
 
     def argument(self, shape: torch.Size) -> Tensor:

@@ -101,7 +101,9 @@ class League(RampCoach):
         seat = self.seats["director"]
         if self.log and seat.start < seat.stop:
             features, choices = (torch.stack(column) for column in zip(*self.log, strict=True))
-            self.ppo.update(*segment.by_episode(features, choices, -segment.reward[:, seat], envs=seat))
+            episodes = segment.by_episode(features, choices, -segment.reward[:, seat], envs=seat)
+            features, choices, rewards, lengths, finished = episodes
+            self.ppo.update(features, choices, rewards, lengths, finished)
         self.log.clear()
         frames = segment.observation.flatten(0, 1)[:, -len(self.standardize.mean) :]
         self.standardize.fit(frames, STATISTICS_RATE if self.progress else 1)
