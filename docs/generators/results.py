@@ -51,9 +51,10 @@ def _of_victims(plugin):
     board, standing = min(chosen, key=lambda pair: len(pair[1].entry.attacked))
     runs = [run for column in board.standard for run in standing.entry.attacked[0].scored(column)]
     victim = {"task": board.task, "agent": runs[0].agent, "defense": runs[0].defense}
-    attack = runs[0].attack if standing.entry.blind else None
+    attack = runs[0].attack if standing.entry.blind or not standing.worst else None
+    part = "score" if attack and not standing.entry.blind else "row"
     yield paragraph(
-        "This command repeats one row. The [suites](../leaderboard.md#what-is-in-leaderboards) repeat them all."
+        f"This command repeats one {part}. The [suites](../leaderboard.md#what-is-in-leaderboards) repeat them all."
     )
     yield shell(command("run", **victim, attack=attack, episodes=runs[0].episodes) + " --no-baseline")
 

@@ -136,7 +136,7 @@ def test_the_table_shows_the_worst_case_and_why_there_are_gaps():
         assert f"{results[defense, 'pgd:eps=0.2']['score']:.1f} [" in worst
     assert worst.count("(waiver)") == 2
     assert any("skipped" in line and "'critic'" in line for line in lines)
-    assert lines[-1] == f"Results are in {Path('results').resolve()}"
+    assert lines[-2] == f"Results are in {Path('results').resolve()}"
     assert "incomplete" in cli("run --agent homing:fault=detach --jobs 1").stdout
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from robustbench_rl.kit.fusion import kernels
 from robustbench_rl.kit.fusion.kernels import Array
-from robustbench_rl.kit.fusion.tracing import Register, Trace
+from robustbench_rl.kit.fusion.tracing import Register, Traced
 
 CHUNK = 32  # rows that are run at once, so that the registers stay in the cache
 LINE = 16  # numbers in a cache line. Products are far slower on arrays that start within one, and torch's never do
@@ -31,7 +31,7 @@ def _empty(size: int) -> Array:
 
 
 class Program:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Traced) -> None:
         self._trace, self._widths = trace, [register.width for register in trace.registers]
         self._starts = _starts(self._widths)
         steps = [(target, *step) for target, each in enumerate(trace.registers) for step in _steps(target, each)]
@@ -48,7 +48,7 @@ class Program:
     def __call__(self, *arguments: Any) -> Tensor:
         tensors = [x for x in arguments if isinstance(x, Tensor)]
         if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-            return _Call.apply(self, *tensors)  # type: ignore[no-untyped-call]
+            return _FusedCall.apply(self, *tensors)  # type: ignore[no-untyped-call]
         inputs = [x.detach().numpy() for x in tensors]
         starts = range(0, max(1, len(inputs[0])), CHUNK)
         return torch.cat([self.forward([x[start : start + CHUNK] for x in inputs])[0] for start in starts])
@@ -101,7 +101,7 @@ def _steps(place: int, register: Register) -> Iterator[tuple[int, int, Tensor]]:
         yield kernels.SILU if register.kind == "silu" else kernels.NORM, register.terms[0].source, register.bias
 
 
-class _Call(torch.autograd.Function):
+class _FusedCall(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, program: Program, *tensors: Tensor) -> Tensor:
         output, context.values = program.forward([x.detach().numpy() for x in tensors])

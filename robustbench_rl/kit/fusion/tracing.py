@@ -52,7 +52,7 @@ class Register:
         return torch.equal(self.bias, other.bias) and all(torch.equal(a.matrix, b.matrix) for a, b in pairs)
 
 
-class Trace(NamedTuple):
+class Traced(NamedTuple):
     registers: list[Register]
     """The tensor arguments come first."""
     output: int
@@ -60,7 +60,7 @@ class Trace(NamedTuple):
     """Of one row of the output."""
 
 
-def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
+def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Traced:
     tensors = [x for x in arguments if isinstance(x, Tensor)]
     if len({x.shape[:1] for x in tensors}) != 1 or any(x.dtype != torch.float32 or not x.ndim for x in tensors):
         raise Unfusable
@@ -74,7 +74,7 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
                 raise Unfusable
             if (last := tracer.holding(output.reshape(rows, -1))) < len(tensors):  # it does nothing
                 raise Unfusable
-            return Trace(tracer.registers, last, output.shape[1:])
+            return Traced(tracer.registers, last, output.shape[1:])
     raise Unfusable
 
 

@@ -8,12 +8,13 @@ from robustbench_rl.estimates import Estimate, critical, signed_rank_p
 
 POWER = 0.8
 NEGLIGIBLE = 0.005  # a gap under this share of the mean is put down to another machine's rounding
+LAST_DIGITS = 1e-6  # of a return. A float32 action that another machine rounds the other way moves it by less
 
 
 def changed(stored: Sequence[float], rerun: Sequence[float]) -> list[int]:
     """The episodes whose returns differ by more than their last digits."""
     pairs = enumerate(zip(stored, rerun, strict=False))
-    return [i for i, (old, new) in pairs if not math.isclose(old, new, rel_tol=1e-9, abs_tol=1e-9)]
+    return [i for i, (old, new) in pairs if not math.isclose(old, new, rel_tol=LAST_DIGITS, abs_tol=1e-9)]
 
 
 def edited(

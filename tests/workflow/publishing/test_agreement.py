@@ -80,3 +80,9 @@ def test_a_rare_success_is_plausible():
     assert implausible(result("a", "none", [0] * 99 + [100]), []) is None
     rare = result("a", "none", [10, 11] * 10 + [3500])
     assert implausible(rare, [3000]) is None and implausible(rare, [20])
+
+
+def test_one_action_that_another_machine_rounds_the_other_way_is_no_edit():
+    stored = [-6.2, -5.445234894, -6.4]
+    assert agreement.changed(stored, [-6.2, -5.445234842, -6.4]) == []
+    assert agreement.changed(stored, [-6.2, -5.4452, -6.4]) == [1]
