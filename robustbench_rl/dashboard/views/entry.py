@@ -41,7 +41,7 @@ def show(boards: Sequence[Board], folders: Sequence[Path] = ()) -> None:
 
 def _appeal(entry: Entry) -> tuple[bool, ...]:
     proved = any(victim.certificates for victim in entry.victims)
-    return is_own(entry), not entry.blind, proved, any(result.trace for result in entry.results), entry.defended
+    return is_own(entry), not entry.blind, any(result.trace for result in entry.results), proved, entry.defended
 
 
 def _places(board: Board, entry: Entry) -> None:
