@@ -16,9 +16,7 @@ from helpers import CPU, task_of
 from robustbench_rl import kit
 from robustbench_rl.evaluation.rollout import Adversary, rollout
 from robustbench_rl.evaluation.victim import Smoothing, Victim
-from robustbench_rl.plugin import BuildContext
 from robustbench_rl.progress import Reporter
-from robustbench_rl.registry.component import load
 from robustbench_rl.workflow.building import build
 from robustbench_rl.workflow.building.assets import Assets
 from robustbench_rl.workflow.execution.placement import JOINED_SHARDS
@@ -125,10 +123,7 @@ def transfers(elsewhere, task, agent, defense, attack, horizon):
     entry = catalog.victim(catalog.tasks(task)[0], agent, defense or "none")
     built = dataclasses.replace(entry.task.built, horizon=horizon)
     (choice,) = catalog.attacks(attack, built)
-    adversary = Adversary(
-        attack=load(choice.plugin.factory)(BuildContext(task=built, config=choice.config)),
-        threat=choice.plugin.threat(choice.config),
-    )
+    adversary = Adversary(attack=build.attack(built, choice, None, META), threat=choice.plugin.threat(choice.config))
     filters = [Smoothing(0.1), *([build.filter_of(built, entry.defenses[0], None, META)] if defense else [])]
     victim = Victim(built, build.policy(built, entry.agent, None, None, META), filters)
     elsewhere.counts.clear()
@@ -147,6 +142,8 @@ def transfers(elsewhere, task, agent, defense, attack, horizon):
         ("point", "td3bc", None, "minq:eps=0.1", {"up": 1, "down": 1}),
         ("point", "iql", None, "pgd:eps=0.1,steps=2", {"up": 1, "down": 2}),  # the attack reads its flags
         ("point", "rorl", None, "apgd:eps=0.1,steps=2,norm=l2", {"up": 1, "down": 2}),
+        *(("point", "ppo", None, f"{name}:eps=0.1", {"up": 1, "down": 1}) for name in ("offset", "switch", "wave")),
+        ("point", "ppo:memory=averages", None, "sa-rl:eps=0.1,hold=1", {"up": 1, "down": 1}),
         ("cartpole-5", "dqn", None, "uniform:eps=0.1", {"down": 1}),
     ],
 )
