@@ -56,7 +56,7 @@ def _of_victims(plugin):
     yield paragraph(
         f"This command repeats one {part}. The [suites](../leaderboard.md#what-is-in-leaderboards) repeat them all."
     )
-    yield shell(command("run", **victim, attack=attack, episodes=runs[0].episodes) + " --no-baseline")
+    yield shell(command("run", **victim, attack=attack, episodes=min(run.episodes for run in runs)) + " --no-baseline")
 
 
 def _row(plugin, board, standing):

@@ -15,6 +15,7 @@ from robustbench_rl import kit, plugin, testing
 from robustbench_rl.registry.discovery import installed
 
 NEED_FILES = {"sb3", "d3rlpy", "cleanrl", "python", "atari", "gym", "minari", "d4rl"}
+SPECS = {"constant": "constant:action=1", "league": "league:rounds=0"}  # its rounds have a test of their own
 # Checking a robotics task would download its dataset, and a family's grades differ only in theirs.
 BUNDLED = [
     each
@@ -28,7 +29,7 @@ BUNDLED = [
 @pytest.mark.parametrize("bundled", BUNDLED, ids=lambda each: f"{each.kind}-{each.name}")
 @pytest.mark.slow
 def test_bundled_plugins_conform(bundled):
-    testing.assert_conforms({"constant": "constant:action=1"}.get(bundled.name, bundled.name), kind=bundled.kind)
+    testing.assert_conforms(SPECS.get(bundled.name, bundled.name), kind=bundled.kind)
 
 
 @pytest.mark.slow
