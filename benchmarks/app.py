@@ -22,7 +22,9 @@ FILES = 10_000
 
 def fill(folder, tasks):
     cells = load_results(published() / "hopper-medium-replay")
-    cells = [r for r in cells if r.protocol == "strict" and r.attack in r.provenance.standard_attacks]
+    cells = [
+        r for r in cells if (r.kind, r.protocol) == ("run", "strict") and r.attack in r.provenance.standard_attacks
+    ]
     for number in range(FILES):
         copy, cell = number // len(cells), cells[number % len(cells)]
         names = {"task": f"task-{copy % tasks}", "agent": f"{cell.agent}-{copy}", "trace": None}
