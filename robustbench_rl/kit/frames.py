@@ -11,3 +11,10 @@ def push(stack: Tensor | None, frame: Tensor, frames: int) -> Tensor:
     if stack is None:
         return torch.cat([frame] * frames, 1)
     return torch.cat([stack[:, frame.shape[1] :], frame], 1)
+
+
+def push_or_start(stack: Tensor | None, frame: Tensor, frames: int, first: Tensor) -> Tensor:
+    """The same, for episodes that start at different times. `first` is True in the rows whose episode starts now."""
+    if frames == 1:
+        return frame
+    return push(None, frame, frames).where(first.view(-1, *[1] * (frame.ndim - 1)), push(stack, frame, frames))

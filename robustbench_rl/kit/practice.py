@@ -10,7 +10,7 @@ from torch import Tensor
 
 from robustbench_rl import seeds
 from robustbench_rl.kit.coach import Scene, perturbed
-from robustbench_rl.kit.frames import push
+from robustbench_rl.kit.frames import push, push_or_start
 from robustbench_rl.kit.learner import TrainContext
 
 
@@ -75,10 +75,7 @@ class Practice:
         self.true = self._seen = push(None, frames, self._task.frames)
 
     def _pushed(self, stacks: Tensor, frame: Tensor) -> Tensor:
-        if (frames := self._task.frames) == 1:
-            return frame
-        first = self.first.view(-1, *[1] * (frame.ndim - 1))
-        return push(None, frame, frames).where(first, push(stacks, frame, frames))
+        return push_or_start(stacks, frame, self._task.frames, self.first)
 
     def _reset(self, slots: NDArray[Any]) -> NDArray[Any]:
         episodes = range(self._episodes, self._episodes + len(slots))

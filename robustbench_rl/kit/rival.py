@@ -8,7 +8,7 @@ from torch import Tensor
 
 from robustbench_rl.kit.attack import Attack, AttackContext, Response
 from robustbench_rl.kit.ball import Ball
-from robustbench_rl.kit.frames import push
+from robustbench_rl.kit.frames import push_or_start
 from robustbench_rl.kit.networks import ActionRange
 from robustbench_rl.kit.policy import Policy
 from robustbench_rl.kit.rng import Rng
@@ -38,9 +38,7 @@ class Rival:
         """The frames for some environments, within their part of the ball. They must be the same at every call."""
         rows, task = torch.arange(len(step), device=step.device)[envs], self._task
         ball, first = ball.select(rows), step[envs] == 0
-        fresh = push(None, ball.center, task.frames)
-        following = push(self._stack if self._clock else None, ball.center, task.frames)
-        self._stack = _where(first, fresh, following)
+        self._stack = push_or_start(self._stack if self._clock else None, ball.center, task.frames, first)
         self._memory.update({name: _where(first, torch.zeros_like(x), x.detach()) for name, x in self._memory.items()})
         places = torch.arange(len(rows), device=rows.device)
 

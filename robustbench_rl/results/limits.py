@@ -7,7 +7,7 @@ from importlib import resources
 from typing import Any
 
 from robustbench_rl.estimates import Limits
-from robustbench_rl.plugin.task import LADDER, MASKS, SENSOR_NOISE
+from robustbench_rl.plugin.task import LADDER, MASKS, SENSOR_NOISE, Task
 from robustbench_rl.results.schema import Result, TrackLists
 
 FLOOR_SHARE = 0.05
@@ -35,6 +35,11 @@ def score_limits(result: Result) -> Limits:
     if not result.provenance.references:
         return raw
     return Limits(*(None if end is None else result.normalized(end) for end in raw))
+
+
+def lowest_return(task: Task) -> float | None:
+    """The return from which the share that a victim keeps is counted."""
+    return task.references.low if task.references else task.min_return
 
 
 def floor(clean: float, lowest: float | None) -> float:

@@ -4,6 +4,7 @@ from statistics import fmean
 
 from robustbench_rl.errors import ComponentError
 from robustbench_rl.kit import Rival
+from robustbench_rl.results.limits import lowest_return
 from robustbench_rl.workflow.building.attack_training import AttackWorkshop
 from robustbench_rl.workflow.planning.attackers import AttackTraining, is_fitted
 
@@ -20,7 +21,7 @@ def rivals(workshop: AttackWorkshop) -> list[Rival]:
         members = workshop.weights_of(training).card.members or []
         known = {each.attack: each.validation_return for each in members if not (each.reason or each.learned_at)}
     clean = fmean(arena.validate(lambda: None, EPISODES))
-    lowest = task.references.low if task.references else task.min_return
+    lowest = lowest_return(task)
 
     def rival(member: AttackTraining, mean: float | None) -> Rival:
         weights = workshop.weights_of(member) if is_fitted(member.attack) else None

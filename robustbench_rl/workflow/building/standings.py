@@ -71,8 +71,7 @@ class Standings:
         self._training, self._path = training, path
         self.trials = _Trials.read(path).trials if path.exists() else {}
         self.candidates = candidates(training)
-        task = training.task.built
-        self._low = task.references.low if task.references else task.min_return
+        self._low = limits.lowest_return(training.task.built)
 
     def candidate(self, name: str) -> Candidate | None:
         return None if name == CLEAN else next(each for each in self.candidates if each.name == name)
