@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import cycle, islice
+from itertools import cycle, pairwise
 from typing import Any
 
 import numpy as np
@@ -90,23 +90,27 @@ class Recording:
         self._replay(early, early.state)
         yield
 
-        previous, state = calls[0], None
-        for call in calls:
+        chain = self._chain(calls)
+        for previous, call in pairwise([calls[0], *calls]):
             for other in {id(each): each for each in (calls[0], previous, call)}.values():
                 self._decoy(other)
                 yield
-            # Passing the state on shows noise that was put there for a later step.
-            follows = call.context.step == previous.context.step + 1
-            chained = follows and len(call.observation) == len(previous.observation)
-            previous, state = call, self._replay(call, state if chained else call.state)
-            yield
+            yield next(chain)
 
         effort = 1 if unseeded == _unseeded_generators() else SUSPECT_EFFORT
         deadline = time.process_time() + effort * REPEAT_SECONDS  # so that a busy machine makes as many
-        for call in islice(cycle(calls), effort * repeats):
+        for _ in range(effort * repeats):
             if time.process_time() > deadline:
                 return
-            self._replay(call, call.state)
+            yield next(chain)
+
+    def _chain(self, calls: list[_Call]) -> Iterator[None]:
+        """The calls in order, again and again. Passing the state on shows noise that was put there for a later step."""
+        previous, state = calls[0], None
+        for call in cycle(calls):
+            follows = call.context.step == previous.context.step + 1
+            chained = follows and len(call.observation) == len(previous.observation)
+            previous, state = call, self._replay(call, state if chained else call.state)
             yield
 
     def _decoy(self, call: _Call) -> None:

@@ -1,6 +1,7 @@
 """What `run` finds out by itself about a victim, an environment and an attack's noise."""
 
 import dataclasses
+import itertools
 import random
 import time
 from pathlib import Path
@@ -136,10 +137,13 @@ def test_hidden_state_that_ends_in_a_shape_error_is_still_named():
     assert "hidden state" in failure(task=task, agent=homing, defense=Own(careless_average))
 
 
-def test_noise_that_waits_in_the_state_is_found():
+@pytest.mark.parametrize("alike", [1, 3])
+def test_noise_that_waits_in_the_state_is_found_although_its_first_draws_are_alike(alike):
+    draws = itertools.chain([0.9] * alike, itertools.repeat(-0.9))
+
     class Delayed(kit.RecurrentPolicy):
         def step(self, observation, state, context):
-            state = torch.full_like(observation, random.random()) if state is None else state
+            state = torch.full_like(observation, next(draws)) if state is None else state
             return homing(observation + state * (context.step > 2)), state
 
     assert failure(agent=Delayed()).startswith("the policy Delayed")
