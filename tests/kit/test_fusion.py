@@ -1,7 +1,10 @@
 """Fused functions against torch's own values and gradients."""
 
+import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.nn import functional as F
 
 import robustbench_rl
@@ -37,6 +40,20 @@ def test_values_and_gradients_are_torchs_for_any_batch():
     fused = fuse(network, (torch.randn(4, 3), torch.randn(4, 2, 3), 2))
     for batch, wanted in [(1, [0]), (7, [1]), (20, [0, 1]), (150, []), (0, [])]:
         agree(network, fused, (3 * torch.randn(batch, 3), torch.randn(batch, 2, 3), 2), wanted, 1e-4)
+
+
+@given(batch=st.integers(0, 12), size=st.integers(1, 40), width=st.integers(1, 40))
+def test_a_product_is_numpys_and_touches_nothing_else(batch, size, width):
+    from robustbench_rl.kit.fusion.product import LINE, add_product, strips
+
+    rng = np.random.default_rng(0)
+    x, matrix, y = (
+        rng.integers(-9, 9, shape).astype(np.float32) for shape in ((batch, size), (size, width), batch * width + LINE)
+    )
+    x[1::3, 0] = np.nan  # it must not reach the next row
+    expected = y + np.pad((x @ matrix).ravel(), (0, LINE))
+    add_product(y, x.ravel(), strips(torch.from_numpy(matrix)).flatten().numpy(), batch, size, width)
+    np.testing.assert_array_equal(y, expected)
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,17 @@
 """A traced program's values and gradients, compiled by Numba.
 
-Registers lie one after another in a flat array, each of shape (batch, width). A step is a row of five numbers: its
-operation, where its target starts and its width, and the same of its source. `places` gives each step's constants.
+Registers lie one after another in a flat array. Each has the shape (batch, width), and room for that width in whole
+lines. A step is a row of five numbers: its operation, where its target starts and its width, and the same of its
+source. `places` gives each step's constants.
 """
 
 from typing import Any
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from robustbench_rl.kit.fusion.product import Array, add_product
+
 BIAS, MATRIX, SCALE, SILU, NORM = range(5)
 f32 = np.float32
 
@@ -38,7 +39,7 @@ def _moments(x: Array, epsilon: Any) -> tuple[Any, Any]:
 
 
 @njit(fastmath=True, error_model="numpy", cache=True)
-def forward(steps: Array, places: Array, constants: Array, values: Array, scratch: Array, batch: int) -> None:
+def forward(steps: Array, places: Array, constants: Array, values: Array, batch: int) -> None:
     for index in range(len(steps)):
         operation, target, width, source, size = steps[index]
         y, x = values[target * batch : (target + width) * batch], values[source * batch : (source + size) * batch]
@@ -48,9 +49,7 @@ def forward(steps: Array, places: Array, constants: Array, values: Array, scratc
                 for j in range(width):
                     rows[i, j] = own[j]
         elif operation == MATRIX:
-            np.dot(sources, own[: size * width].reshape(size, width), scratch[: len(y)].reshape(batch, width))
-            for i in range(len(y)):
-                y[i] += scratch[i]
+            add_product(y, x, own, batch, size, width)
         elif operation == SCALE:
             for i in range(batch):
                 for j in range(width):
@@ -66,9 +65,7 @@ def forward(steps: Array, places: Array, constants: Array, values: Array, scratc
 
 
 @njit(fastmath=True, error_model="numpy", cache=True)
-def backward(
-    steps: Array, places: Array, transposed: Array, values: Array, slopes: Array, scratch: Array, batch: int
-) -> None:
+def backward(steps: Array, places: Array, transposed: Array, values: Array, slopes: Array, batch: int) -> None:
     """Add each step's part to the gradient of its source. `slopes` is laid out as `values` is."""
     for index in range(len(steps) - 1, -1, -1):
         operation, target, width, source, size = steps[index]
@@ -76,9 +73,7 @@ def backward(
         x, own = values[source * batch : (source + size) * batch], transposed[places[index] :]
         rows, sources = dy.reshape(batch, width), dx.reshape(batch, size)
         if operation == MATRIX:
-            np.dot(rows, own[: size * width].reshape(width, size), scratch[: len(dx)].reshape(batch, size))
-            for i in range(len(dx)):
-                dx[i] += scratch[i]
+            add_product(dx, dy, own, batch, width, size)
         elif operation == SCALE:
             for i in range(batch):
                 for j in range(width):

@@ -11,23 +11,23 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from robustbench_rl.kit.fusion import kernels
-from robustbench_rl.kit.fusion.kernels import Array
+from robustbench_rl.kit.fusion.product import LINE, ROWS, Array, strips
 from robustbench_rl.kit.fusion.tracing import Register, Traced
 
-CHUNK = 32  # rows that are run at once, so that the registers stay in the cache
-LINE = 16  # numbers in a cache line. Products are far slower on arrays that start within one, and torch's never do
+CHUNK = 4 * ROWS  # rows that are run at once, so that the registers stay in the cache
 
 
 def _starts(sizes: Iterable[int]) -> list[int]:
     return list(accumulate((size + -size % LINE for size in sizes), initial=0))
 
 
-def _packed(arrays: list[Array]) -> Array:
-    return torch.cat([F.pad(torch.from_numpy(each.flatten()), (0, -each.size % LINE)) for each in arrays]).numpy()
-
-
-def _empty(size: int) -> Array:
-    return torch.empty(size, dtype=torch.float32).numpy()
+def _packed(constants: list[Tensor]) -> tuple[Array, Array]:
+    """Where each starts, and all of them in one array. A chain repeats its layers, so those that are equal share."""
+    flat = [(strips(each) if each.ndim == 2 else each).detach().numpy().tobytes() for each in constants]
+    distinct = {each: torch.from_numpy(np.frombuffer(each, np.float32).copy()) for each in flat}
+    places = dict(zip(distinct, _starts(map(len, distinct.values())), strict=False))
+    joined = torch.cat([F.pad(each, (0, -len(each) % LINE)) for each in distinct.values()])
+    return np.array([places[each] for each in flat]), joined.numpy()
 
 
 class Program:
@@ -37,12 +37,8 @@ class Program:
         steps = [(target, *step) for target, each in enumerate(trace.registers) for step in _steps(target, each)]
         self._links = [(target, source) for target, _, source, _ in steps]
         self._steps = np.array([[kind, *self._span(to), *self._span(source)] for to, kind, source, _ in steps])
-        constants = [step[-1].detach().numpy() for step in steps]
-        distinct = {(each.shape, each.tobytes()): each for each in constants}  # a chain repeats its layers
-        places = dict(zip(distinct, _starts(each.size for each in distinct.values()), strict=False))
-        self._places = np.array([places[each.shape, each.tobytes()] for each in constants])
-        self._constants = _packed([*distinct.values()])
-        self._transposed = _packed([each.T for each in distinct.values()])
+        self._places, self._constants = _packed([step[-1] for step in steps])
+        self._transposed_places, self._transposed = _packed([step[-1].t() for step in steps])
         self._downstream = cache(self._steps_after)
 
     def __call__(self, *arguments: Any) -> Tensor:
@@ -56,10 +52,10 @@ class Program:
     def forward(self, inputs: list[Array]) -> tuple[Tensor, Array]:
         """The output, and all the registers."""
         batch = len(inputs[0])
-        values = _empty(batch * self._starts[-1])
+        values = torch.empty(batch * self._starts[-1], dtype=torch.float32).numpy()  # torch's start on a line
         for register, x in enumerate(inputs):
             self._part(values, register)[:] = x.ravel()
-        kernels.forward(self._steps, self._places, self._constants, values, self._scratch(batch), batch)
+        kernels.forward(self._steps, self._places, self._constants, values, batch)
         return torch.from_numpy(
             self._part(values, self._trace.output).reshape(batch, *self._trace.shape).copy()
         ), values
@@ -68,7 +64,7 @@ class Program:
         """The flat gradient of each input. Only those that are wanted are whole."""
         slopes, batch = torch.zeros(len(values)).numpy(), len(gradient)
         self._part(slopes, self._trace.output)[:] = gradient.numpy().ravel()
-        kernels.backward(*self._downstream(wanted), self._transposed, values, slopes, self._scratch(batch), batch)
+        kernels.backward(*self._downstream(wanted), self._transposed, values, slopes, batch)
         return [torch.from_numpy(self._part(slopes, register).copy()) for register in range(len(wanted))]
 
     def _steps_after(self, inputs: tuple[bool, ...]) -> tuple[Array, Array]:
@@ -77,7 +73,7 @@ class Program:
             if source in reached:
                 reached.add(target)
                 kept.append(index)
-        return self._steps[kept], self._places[kept]
+        return self._steps[kept], self._transposed_places[kept]
 
     def _span(self, register: int) -> tuple[int, int]:
         return self._starts[register], self._widths[register]
@@ -85,9 +81,6 @@ class Program:
     def _part(self, values: Array, register: int) -> Array:
         batch = len(values) // self._starts[-1]
         return values[batch * self._starts[register] :][: batch * self._widths[register]]
-
-    def _scratch(self, batch: int) -> Array:
-        return _empty(batch * max(self._widths))
 
 
 def _steps(place: int, register: Register) -> Iterator[tuple[int, int, Tensor]]:
