@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Cars = tuple[Array, Array]
-"""Some cars, as their roads and their places there."""
+Cars = Array
+"""Some cars, as their places in a flattened array. -1 is no car."""
 
 LANES, LANE_WIDTH, SPEED_LIMIT = 3, 4.0, 30.0
 LENGTH, WIDTH, MAX_SPEED = 5.0, 2.0, 40.0
@@ -25,7 +25,35 @@ MIN_GAIN, MAX_IMPOSED_BRAKING, DECISION_DELAY = 0.2, 2.0, 1.0
 
 
 def _nonzero(x: Array) -> Array:
-    return np.where(np.abs(x) > 0.01, x, np.where(x >= 0, 0.01, -0.01))
+    return np.copysign(np.maximum(np.abs(x), 0.01), x + 0.0)  # the sum makes a zero positive
+
+
+class _Queues:
+    """The order of the cars in each lane. A car that straddles a line is in two.
+
+    A lane is a number, whose bits stand for its road's cars from the last to the first.
+    """
+
+    def __init__(self, x: Array, y: Array) -> None:
+        roads, self._count = x.shape
+        self._order = x.argsort(1, kind="stable") + self._count * np.arange(roads)[:, None]
+        bits = 1 << np.arange(self._count)
+        self._bits = np.empty(x.size, np.int64)
+        self._bits[self._order] = bits
+        centres = LANE_WIDTH * np.arange(LANES)[:, None, None]
+        self._lanes = (np.abs(y.take(self._order) - centres) <= LANE_WIDTH / 2 + 1) @ bits
+
+    def front(self, cars: Cars, lanes: Array) -> Cars:
+        road = cars // self._count
+        ahead = self._lanes[lanes, road] & -2 * self._bits[cars]
+        return self._highest(road, ahead & -ahead)
+
+    def rear(self, cars: Cars, lanes: Array) -> Cars:
+        road = cars // self._count
+        return self._highest(road, self._lanes[lanes, road] & self._bits[cars] - 1)
+
+    def _highest(self, road: Array, bits: Array) -> Cars:
+        return np.where(bits, self._order.take(road * self._count + np.frexp(bits)[1] - 1), -1)
 
 
 @dataclass
@@ -58,72 +86,65 @@ class Traffic:
 
     def tick(self) -> None:
         self._cos, self._sin = np.cos(self.heading), np.sin(self.heading)
-        lane, (fronts, rears) = self.lane, self._neighbours()
-        everyone: Cars = tuple(np.indices(lane.shape))  # type: ignore[assignment]
-        following = self._driven(everyone, fronts[everyone[0], lane, everyone[1]], self.exponent)
-        self._change_lanes(lane, following, fronts, rears)
-        road, car = moving = np.nonzero(lane != self.target_lane)
-        merging = self._driven((road, car), fronts[road, self.target_lane[moving], car], self.exponent[moving])
+        lane, queues, everyone = self.lane.ravel(), _Queues(self.x, self.y), np.arange(self.x.size)
+        following = self._driven(everyone, queues.front(everyone, lane), self.exponent.ravel())
+        before = self.target_lane.flatten()
+        self._change_lanes(lane, following, queues)
+        self._turn_back(lane, before)
+        moving = np.flatnonzero(lane != self.target_lane.ravel())
+        merging = self._driven(moving, queues.front(moving, self.target_lane.take(moving)), self.exponent.take(moving))
         following[moving] = np.minimum(following[moving], merging)
-        acceleration = following.clip(-MAX_ACCELERATION, MAX_ACCELERATION)
+        acceleration = following.clip(-MAX_ACCELERATION, MAX_ACCELERATION).reshape(self.x.shape)
         acceleration[:, 0] = (self.target_speed[:, 0] - self.speed[:, 0]) / RESPONSE
         self._move(np.where(self.crashed, 0, self._slip()), np.where(self.crashed, -self.speed, acceleration))
         self._collide()
 
-    def _neighbours(self) -> tuple[Array, Array]:
-        """For each road, lane and car: the next car ahead in that lane and the next behind, or -1."""
-        count = self.x.shape[1]
-        order, roads = self.x.argsort(1), np.arange(len(self.x))[:, None]
-        centres = LANE_WIDTH * np.arange(LANES)[:, None]
-        inside = np.abs(self.y[roads, order][:, None] - centres) <= LANE_WIDTH / 2 + 1
-        ahead, behind = np.full(inside.shape, count), np.full(inside.shape, -1)
-        places = np.arange(count)
-        ahead[..., -2::-1] = np.minimum.accumulate(np.where(inside, places, count)[..., :0:-1], 2)
-        behind[..., 1:] = np.maximum.accumulate(np.where(inside, places, -1)[..., :-1], 2)
-        cars, ranks = np.concatenate([order, np.full_like(roads, -1)], 1), order.argsort(1)[:, None]
-        front, rear = (cars[roads[..., None], np.take_along_axis(each, ranks, 2)] for each in (ahead, behind))
-        return front, rear
-
     def _wanted_gap(self, own: Cars, other: Cars) -> Array:
-        speed = self.speed[own]
-        closing = speed - self.speed[other] * (self._cos[own] * self._cos[other] + self._sin[own] * self._sin[other])
+        alignment = self._cos.take(own) * self._cos.take(other) + self._sin.take(own) * self._sin.take(other)
+        speed = self.speed.take(own)
+        closing = speed - self.speed.take(other) * alignment
         return JAM_DISTANCE + speed * (HEADWAY + closing / (2 * np.sqrt(COMFORT_ACCELERATION * COMFORT_BRAKING)))
 
-    def _driven(self, own: Cars, front: Array, exponent: Array) -> Array:
+    def _driven(self, own: Cars, front: Cars, exponent: Array) -> Array:
         """The driver model's acceleration behind the cars `front`."""
-        other = own[0], front
-        free = 1 - (np.maximum(self.speed[own], 0) / self.target_speed[own]) ** exponent
-        crowding = (self._wanted_gap(own, other) / _nonzero(self.x[other] - self.x[own])) ** 2
+        free = 1 - (np.maximum(self.speed.take(own), 0) / self.target_speed.take(own)) ** exponent
+        crowding = (self._wanted_gap(own, front) / _nonzero(self.x.take(front) - self.x.take(own))) ** 2
         return COMFORT_ACCELERATION * (free - crowding * (front >= 0))
 
-    def _change_lanes(self, lane: Array, following: Array, fronts: Array, rears: Array) -> None:
-        driving, before = ~self.crashed, self.target_lane.copy()
-        driving[:, 0] = False
-        road, car = deciding = np.nonzero(driving & (lane == before) & (self.timer > DECISION_DELAY))
-        self.timer[deciding] = 0
-        exponent = self.exponent[deciding]
-        for side in (-1, 1):
-            wanted = (lane[deciding] + side).clip(0, LANES - 1)
-            rear = rears[road, wanted, car]
-            safe = (rear < 0) | (self._driven((road, rear), car, exponent) >= -MAX_IMPOSED_BRAKING)
-            better = self._driven((road, car), fronts[road, wanted, car], exponent) - following[deciding] >= MIN_GAIN
-            able = (np.abs(self.y[deciding] - LANE_WIDTH * wanted) <= 2 * LANE_WIDTH) & (abs(self.speed[deciding]) >= 1)
-            go = safe & better & able & (wanted != lane[deciding])
-            self.target_lane[road[go], car[go]] = wanted[go]
+    def _drivers(self, condition: Array) -> Cars:
+        """The cars that meet a condition, but for the agents' and those that have crashed."""
+        chosen = condition.reshape(self.x.shape) & ~self.crashed
+        chosen[:, 0] = False
+        return np.flatnonzero(chosen)
 
-        # A driver turns back if a car close ahead is making for the same lane. Drivers decide in order, so each
-        # sees the new choices of those before it and the old ones of those after: repeat until nothing changes.
-        road, car = changing = np.nonzero(driving & (lane != before))
-        places, wanted = np.arange(lane.shape[1]), before[changing][:, None]
-        own, others = (road[:, None], car[:, None]), (road[:, None], places)
-        distance = self.x[others] - self.x[own]
+    def _change_lanes(self, lane: Array, following: Array, queues: _Queues) -> None:
+        cars = self._drivers((lane == self.target_lane.ravel()) & (self.timer.ravel() > DECISION_DELAY))
+        self.timer.put(cars, 0)
+        exponent, wanted = self.exponent.take(cars), (lane[cars] + [[-1], [1]]).clip(0, LANES - 1)
+        rear = queues.rear(cars, wanted)
+        safe = (rear < 0) | (self._driven(rear, cars, exponent) >= -MAX_IMPOSED_BRAKING)
+        better = self._driven(cars, queues.front(cars, wanted), exponent) - following[cars] >= MIN_GAIN
+        able = (np.abs(self.y.take(cars) - LANE_WIDTH * wanted) <= 2 * LANE_WIDTH) & (abs(self.speed.take(cars)) >= 1)
+        for go, side in zip(safe & better & able & (wanted != lane[cars]), wanted, strict=True):
+            self.target_lane.put(cars[go], side[go])
+
+    def _turn_back(self, lane: Array, before: Array) -> None:
+        """A driver turns back if a car close ahead is making for the same lane.
+
+        Drivers decide in order, so each sees the new choices of those before it and the old ones of those after. This
+        repeats until nothing changes.
+        """
+        changing, count = self._drivers(lane != before), self.x.shape[1]
+        own, wanted = changing[:, None], before[changing][:, None]
+        others = own - own % count + np.arange(count)
+        distance = self.x.take(others) - self.x.take(own)
         close = (distance > 0) & (distance < self._wanted_gap(own, others)) & (lane[others] != wanted)
-        for _ in places:
-            seen = np.where(places < own[1], self.target_lane[others], before[others])
+        for _ in range(count):
+            seen = np.where(others < own, self.target_lane.take(others), before[others])
             chosen = np.where((close & (seen == wanted)).any(1), lane[changing], before[changing])
-            if np.array_equal(chosen, self.target_lane[changing]):
+            if np.array_equal(chosen, self.target_lane.take(changing)):
                 break
-            self.target_lane[changing] = chosen
+            self.target_lane.put(changing, chosen)
 
     def _slip(self) -> Array:
         """The angle between a car's heading and its motion, as it steers for the middle of its target lane."""
@@ -145,10 +166,12 @@ class Traffic:
 
     def _collide(self) -> None:
         """The agent's car against each of the others, by separating axes, now and over the next tick."""
-        near = np.hypot(self.x - self.x[:, :1], self.y - self.y[:, :1])
+        near = np.sqrt((self.x - self.x[:, :1]) ** 2 + (self.y - self.y[:, :1]) ** 2)
         near = near <= np.hypot(LENGTH, WIDTH) + self.speed[:, :1] * TICK
         near[:, 0] = False
         road, car = np.nonzero(near)
+        if not len(road):
+            return
         pairs = road[:, None], np.stack([np.zeros_like(car), car], 1)
         forward = np.stack([np.cos(self.heading[pairs]), np.sin(self.heading[pairs])], 2)
         axes = np.stack([forward, forward[..., ::-1] * (-1, 1)], 2).reshape(-1, 4, 2)
