@@ -7,6 +7,7 @@ import ast
 import dataclasses
 import importlib
 import inspect
+import math
 import pkgutil
 from importlib.metadata import distribution
 from typing import Literal, get_args, get_origin
@@ -173,21 +174,25 @@ def keys(value):
     return {key: keys(inner) for key, inner in flat.items()}
 
 
-def broken(then, now, where=""):
+def broken(then, now, where="", rounding=0):
     """Each way in which `now` breaks a promise of `then`.
 
-    Anything may gain keys. `positions` may grow at its end, and `required` may shrink.
+    Anything may gain keys. `positions` may grow at its end, and `required` may shrink. A float may move by the
+    share `rounding`.
     """
     if isinstance(then, dict) and isinstance(now, dict):
         for key, value in then.items():
-            yield from broken(value, now[key], f"{where}/{key}") if key in now else [f"{where}/{key} is gone"]
+            place = f"{where}/{key}"
+            yield from broken(value, now[key], place, rounding) if key in now else [f"{place} is gone"]
         return
     if isinstance(then, list) and where.endswith("/positions"):
         kept = now[: len(then)] == then
     elif isinstance(then, list) and where.endswith("/required"):
         kept = {*now} <= {*then}
     elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
-        kept = not any(any(broken(*pair)) for pair in zip(then, now, strict=True))
+        kept = not any(any(broken(*pair, rounding=rounding)) for pair in zip(then, now, strict=True))
+    elif isinstance(then, float) and isinstance(now, float):
+        kept = math.isclose(then, now, rel_tol=rounding)
     else:
         kept = now == then
     if not kept:

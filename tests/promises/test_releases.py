@@ -108,7 +108,8 @@ def test_stored_results_of_bundled_components_are_reused(stored, line):
     assert {cell["action"] for cell in printed(f"{line} --dry-run")} - {"skip"} == {"reuse"}
     originals = {each["provenance"]["command"]: each for each in map(read, (stored / "results").rglob("*.json"))}
     for each in scored:
-        assert list(broken(originals[each["provenance"]["command"]], each)) == []
+        # A certificate's bounds are worked out afresh, and their last digits depend on the machine.
+        assert list(broken(originals[each["provenance"]["command"]], each, rounding=1e-12)) == []
     assert (files("home/weights", "minari"), files("results").keys()) == (before[0], before[1].keys())
 
 
