@@ -1,7 +1,7 @@
 """From a way to make a Gymnasium environment to a task."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import Any, SupportsFloat
@@ -107,7 +107,13 @@ def is_simulated(env: Env) -> bool:
 
 def distributions(env: Env) -> list[str]:
     package = type(env.unwrapped).__module__.partition(".")[0]
-    return [] if package == "gymnasium" else packages_distributions().get(package, [])
+    return [] if package == "gymnasium" else [*_providers(package)]
+
+
+@cache
+def _providers(package: str) -> list[str]:
+    """Finding them reads every installed distribution's list of files, which takes about a second."""
+    return packages_distributions().get(package, [])
 
 
 def named_code(config: EnvConfig) -> list[str]:
