@@ -49,12 +49,29 @@ def track_leaders():
             yield [code(task.partition(":")[0]), *row]
 
 
-def hopper_adversary():
-    ranked = tracks.ranking(boards()[HOPPER, "strict"], "adversary").ranked
-    yield ["Rank", "Entry", "Score", "Clean", *(f"{eps:g}" for eps in keys.built(HOPPER).ladder)]
+def _adversary(task, places):
+    """The curves have this many decimal places."""
+    ranked = tracks.ranking(boards()[task, "strict"], "adversary").ranked
+    yield ["Rank", "Entry", "Score", "Clean", *(f"{eps:g}" for eps in keys.built(task).ladder)]
     for each in ranked:
-        curve = (f"{estimate.mean:.0f}" for estimate in (each.clean, *(rung.estimate for rung in each.curve)))
+        curve = (f"{estimate.mean:.{places}f}" for estimate in (each.clean, *(rung.estimate for rung in each.curve)))
         yield [each.rank, _name(each.entry), number(each.score, 1), *curve]
+
+
+def hopper_adversary():
+    return _adversary(HOPPER, 0)
+
+
+def walker2d_adversary():
+    return _adversary("walker2d-medium-replay", 0)
+
+
+def cartpole_adversary():
+    return _adversary("cartpole-1", 0)
+
+
+def highway_adversary():
+    return _adversary("highway", 1)
 
 
 def headline():
