@@ -33,13 +33,16 @@ def add_product(y: Array, x: Array, matrix: Array, batch: int, size: int, width:
             _add_tile(y, row * width + column, x, row * size, matrix, column * size, size, width, rows, columns)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _add_tile(_: Any, y: Any, y0: Any, x: Any, x0: Any, w: Any, w0: Any, size: Any, width: Any, m: Any, n: Any) -> Any:
-    """It is written in LLVM's terms, because Numba alone would keep the sums in memory."""
+def _typed(_: Any, y: Any, y0: Any, x: Any, x0: Any, w: Any, w0: Any, size: Any, width: Any, m: Any, n: Any) -> Any:
+    """Three arrays, each with the place where its part starts, and then the sizes of the matrix and of the tile."""
     return types.void(y, y0, x, x0, w, w0, size, width, m, n), _emit
 
 
+_add_tile: Any = intrinsic(_typed)
+
+
 def _emit(context: Any, code: Any, signature: Any, arguments: list[Any]) -> None:
+    """One tile of the product, in LLVM's terms, because Numba alone would keep the sums in memory."""
     size, width, rows, columns = arguments[6:]
     y, x, matrix = (
         code.gep(context.make_array(signature.args[i])(context, code, arguments[i]).data, [arguments[i + 1]])
@@ -56,7 +59,7 @@ def _emit(context: Any, code: Any, signature: Any, arguments: list[Any]) -> None
 
     exists = [code.icmp_signed("<", whole(row), rows) for row in range(ROWS)]
     sources = [code.gep(x, [code.mul(size, code.select(exists[row], whole(row), whole(0)))]) for row in range(ROWS)]
-    sums = [cgutils.alloca_once_value(code, line(None)) for _ in range(ROWS)]
+    sums = [cgutils.alloca_once_value(code, line(None)) for _ in range(ROWS)]  # type: ignore[no-untyped-call]
     with cgutils.for_range(code, size) as loop:
         weights = code.load(line_at(matrix, code.mul(loop.index, whole(LINE))), align=4)
         for source, total in zip(sources, sums, strict=True):
