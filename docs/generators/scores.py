@@ -6,6 +6,7 @@ from generators.published import boards
 from robustbench_rl.estimates import Estimate, within_noise
 from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard import certified
+from robustbench_rl.leaderboard.curves import NORMS
 from robustbench_rl.leaderboard.ranking import standings
 from robustbench_rl.leaderboard.tables import digits, number
 from robustbench_rl.results.rounding import rounded_down
@@ -160,11 +161,12 @@ def _victim(result):
 
 def auto_scores():
     """For the one training seed that was attacked."""
-    yield ["Victim", "ε", "Clean", "`auto`", "Winner"]
+    yield ["Victim", "ε", "Budget", "Clean", "`auto`", "Winner"]
     for clean, result in _auto_cells():
         winner = result.provenance.attacker.winner.partition(":")[0]
         scores = (brief(each).removesuffix(" !") for each in (clean, result))
-        yield [_victim(result), f"{result.threat.eps:g}", *scores, f"`{winner}`"]
+        threat = result.threat
+        yield [_victim(result), f"{threat.eps:.3g}", f"{NORMS[threat.norm]} per {threat.per}", *scores, f"`{winner}`"]
 
 
 def auto_members():
@@ -178,7 +180,7 @@ def auto_members():
             for kind, group in grouped(tried, lambda each: each.attack.partition(":")[0]).items()
         }
         cells = (_member(result, lowest[kind], min(lowest.values())) if kind in lowest else "–" for kind in kinds)
-        yield [_victim(result), f"{result.threat.eps:g}", *cells]
+        yield [_victim(result), f"{result.threat.eps:.3g}", *cells]
 
 
 def _member(result, value, least):

@@ -50,12 +50,12 @@ def track_leaders():
 
 
 def _adversary(task, places):
-    """The curves have this many decimal places."""
+    """The curves have this many decimal places, and the scores have at least one."""
     ranked = tracks.ranking(boards()[task, "strict"], "adversary").ranked
-    yield ["Rank", "Entry", "Score", "Clean", *(f"{eps:g}" for eps in keys.built(task).ladder)]
+    yield ["Rank", "Entry", "Score", "Clean", *(f"{eps:.3g}" for eps in keys.built(task).ladder)]
     for each in ranked:
         curve = (f"{estimate.mean:.{places}f}" for estimate in (each.clean, *(rung.estimate for rung in each.curve)))
-        yield [each.rank, _name(each.entry), number(each.score, 1), *curve]
+        yield [each.rank, _name(each.entry), number(each.score, max(places, 1)), *curve]
 
 
 def hopper_adversary():
@@ -72,6 +72,10 @@ def cartpole_adversary():
 
 def highway_adversary():
     return _adversary("highway", 1)
+
+
+def pong_adversary():
+    return _adversary("pong", 2)
 
 
 def headline():
