@@ -66,6 +66,10 @@ def walker2d_adversary():
     return _adversary("walker2d-medium-replay", 0)
 
 
+def halfcheetah_adversary():
+    return _adversary("halfcheetah-medium-replay", 0)
+
+
 def cartpole_adversary():
     return _adversary("cartpole-1", 0)
 
