@@ -6,7 +6,17 @@ from pathlib import Path
 
 from robustbench_rl.errors import InputError, hint
 from robustbench_rl.files import atomic, require_writable
-from robustbench_rl.leaderboard import certified, curves, formats, reported, selection, sources, tables, tracks
+from robustbench_rl.leaderboard import (
+    certified,
+    curves,
+    formats,
+    reported,
+    robust_ppo,
+    selection,
+    sources,
+    tables,
+    tracks,
+)
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.columns import ChosenColumn, choose_columns
 from robustbench_rl.leaderboard.ranking import standings
@@ -120,6 +130,8 @@ def _tables(board: Board, views: Sequence[str]) -> Iterator[tables.Table]:
         yield certified.table(board, shown)
     if "paper" in views and (compared := reported.comparisons(board)):
         yield reported.table(board, compared)
+    if "paper" in views and robust_ppo.rows(board):
+        yield robust_ppo.table(board)
 
 
 def _figures(board: Board, views: Sequence[str], columns: Sequence[ChosenColumn] | None) -> Iterator[curves.Figure]:

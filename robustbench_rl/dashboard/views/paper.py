@@ -1,35 +1,71 @@
-"""Our scores beside those that the DMBP paper reports."""
+"""Our scores beside those that the DMBP paper, and the papers on robust PPO, report."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from streamlit.delta_generator import DeltaGenerator
 
 from robustbench_rl.dashboard import address, charts, choices, page, terms
-from robustbench_rl.leaderboard import reported
+from robustbench_rl.leaderboard import reported, robust_ppo
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Point
+from robustbench_rl.leaderboard.entries import Entry
 from robustbench_rl.leaderboard.ranking import clean_column
+from robustbench_rl.leaderboard.tables import Table
+
+OURS = "Ours, with a 95% interval"
 
 
 def show(boards: Sequence[Board]) -> None:
-    if not (offered := [board for board in boards if reported.comparisons(board)]):
+    if not (offered := [board for board in boards if reported.comparisons(board) or robust_ppo.rows(board)]):
         command = "robustbench-rl run --agent cql --defense dmbp:k=table --protocol paper"
-        page.advice("No result here has a counterpart in the DMBP paper. This makes some:", command)
+        page.advice("No result here has a counterpart in a paper. This makes some:", command)
         return
     board, (beside,) = choices.board(offered, [4])
     choices.mention_siblings(board, boards)
+    (_robust_ppo if robust_ppo.rows(board) else _dmbp)(board, beside)
+
+
+def _dmbp(board: Board, beside: DeltaGenerator) -> None:
     everything = reported.comparisons(board)
-    with beside:
-        counts = Counter(each.attack for each in everything)
-        attacks = sorted(counts, key=lambda name: (name == clean_column(board), name))
-        attack = address.one("Compared under", "under", attacks, usual=max(attacks, key=counts.__getitem__))
+    attack = _attack(board, beside, (each.attack for each in everything))
     shown = [each for each in everything if each.attack == attack]
     values = reported.table(board, shown)
     page.title(values.title, values.caption)
-    kinds = ["Ours, with a 95% interval", reported.LABEL]
-    named = [(each.entry.label + " !" * bool(each.point.flags), each) for each in shown]
-    rows = [(name, kinds[0], each.point) for name, each in named]
-    charts.pairs(rows + [(name, kinds[1], Point(0, each.score)) for name, each in named], kinds, board.unit)
+    named = [(_name(each.entry, each.point), each) for each in shown]
+    rows = [(name, OURS, each.point) for name, each in named]
+    rows += [(name, reported.LABEL, Point(0, each.score)) for name, each in named]
+    charts.pairs(rows, [OURS, reported.LABEL], board.unit)
+    _finish(board, values, [attack], (each.entry for each in shown))
+
+
+def _robust_ppo(board: Board, beside: DeltaGenerator) -> None:
+    everything, values = robust_ppo.rows(board), robust_ppo.table(board)
+    attack = _attack(board, beside, (name for row in everything for name in row.ours))
+    page.title(values.title, values.caption)
+    rows = []
+    for row in (row for row in everything if attack in row.ours):
+        name, theirs = _name(row.entry, row.ours[attack]), (each.get(attack) for each in row.theirs.values())
+        rows.append((name, OURS, row.ours[attack]))
+        rows += [(name, robust_ppo.LABEL, Point(0, value)) for value in theirs if value is not None]
+    charts.pairs(rows, [OURS, robust_ppo.LABEL], robust_ppo.UNIT)
+    _finish(board, values, robust_ppo.columns(board.task), (row.entry for row in everything))
+
+
+def _attack(board: Board, beside: DeltaGenerator, scored: Iterable[str]) -> str:
+    """The one that the reader chooses. At first it is the one with the most scores."""
+    counts = Counter(scored)
+    attacks = sorted(counts, key=lambda name: (name == clean_column(board), name))
+    with beside:
+        return address.one("Compared under", "under", attacks, usual=max(attacks, key=counts.__getitem__))
+
+
+def _name(entry: Entry, point: Point) -> str:
+    return entry.label + " !" * bool(point.flags)
+
+
+def _finish(board: Board, values: Table, attacks: Sequence[str], entries: Iterable[Entry]) -> None:
     page.table(values)
     page.downloads("against-the-paper", [values])
-    meanings = terms.general("Entry", "ε, eps", "±", "!") | terms.attacks(board, [attack]) | terms.protocol(board)
-    page.terms(meanings | terms.defenses(each.entry for each in shown))
+    meanings = terms.general("Entry", "ε, eps", "±", "!") | terms.attacks(board, attacks) | terms.protocol(board)
+    page.terms(meanings | terms.defenses(entries))
