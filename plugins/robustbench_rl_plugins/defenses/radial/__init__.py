@@ -1,7 +1,7 @@
 """Robust adversarial loss."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -11,7 +11,9 @@ from robustbench_rl_plugins.defenses.ramp_config import FinetuneConfig, share
 
 
 class RadialConfig(FinetuneConfig):
-    kappa: float = Field(default=0.5, gt=0, le=1, description="κ: the usual loss's weight; the worst case's is 1 − κ")
+    paper: ClassVar[Mapping[str, Any]] = {"kappa": 0.5}
+
+    kappa: float = Field(default=0.9, gt=0, le=1, description="κ: the usual loss's weight; the worst case's is 1 − κ")
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
