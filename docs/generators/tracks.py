@@ -70,6 +70,18 @@ def halfcheetah_adversary():
     return _adversary("halfcheetah-medium-replay", 0)
 
 
+def ppo_adversary():
+    return _adversary("hopper", 0)
+
+
+def ppo_noise():
+    yield ["Task", "Entry", "Clean", "Score"]
+    for task in ("hopper", "walker2d", "halfcheetah"):
+        for each in tracks.ranking(boards()[task, "strict"], "noise").ranked:
+            if each.entry.agent == "ppo":
+                yield [code(task), _name(each.entry), number(each.clean, 1), number(each.score, 1)]
+
+
 def cartpole_adversary():
     return _adversary("cartpole-1", 0)
 
