@@ -9,7 +9,7 @@ from robustbench_rl.estimates import Limits
 from robustbench_rl.leaderboard.boards import Board
 from robustbench_rl.leaderboard.curves import Point
 from robustbench_rl.leaderboard.entries import Entry
-from robustbench_rl.leaderboard.ranking import entry_flags, score_flags
+from robustbench_rl.leaderboard.ranking import entry_flags
 from robustbench_rl.leaderboard.sources import published
 from robustbench_rl.leaderboard.tables import Item, Table, flag_notes, measured, point_record
 from robustbench_rl.leaderboard.tracks.placing import SEEDS_LEFT_OUT
@@ -66,13 +66,11 @@ def _rows(board: Board) -> Iterator[Row]:
         started = [victim for victim in whole.attacked if not victim.runs.keys().isdisjoint(attacks)]
         entry = whole.only(started or whole.attacked)
         doubts = (*entry_flags(board, entry), *[SEEDS_LEFT_OUT] * (len(entry.attacked) < len(whole.attacked)))
-        ours = {
-            attack: replace(
-                _returns(board, Point.scored(board, cell, 0, attack)), flags=score_flags(board, cell) + doubts
-            )
-            for attack in (clean, *attacks)
-            if (cell := entry.cell(attack)).estimate
-        }
+        ours = {}
+        for attack in (clean, *attacks):
+            if (cell := entry.cell(attack)).estimate:
+                point = _returns(board, Point.scored(board, cell, 0, attack))
+                ours[attack] = replace(point, flags=point.flags + doubts)
         (agent, defense), *pooled = entry.specs
         theirs = (
             {} if pooled else _figures().get((board.task, without(agent, "preset"), without(defense, "preset")), {})
