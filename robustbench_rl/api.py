@@ -211,9 +211,10 @@ def train(
         return Weights.receive(zoo / attacker.place, weights.contents())
     if protocol is not None:
         raise InputError("only an attack is trained under a protocol")
-    trainings = [each for each in victim.trainings if each.defense or not asked.defense]
+    defended = victim.defense_spec != "none"
+    trainings = [each for each in victim.trainings if each.defense or not defended]
     if not trainings:
-        raise InputError(f"{victim.defense_spec if asked.defense else victim.agent.spec} has nothing to train")
+        raise InputError(f"{victim.defense_spec if defended else victim.agent.spec} has nothing to train")
     training = only(trainings, "thing to train")
     if training.agent:
         unmet = [*victim.unmet().values()]

@@ -70,7 +70,8 @@ def test_a_dry_run_says_what_would_happen():
             "run --attack gaussian:eps=1,eps=2 --agent homing:" + ",".join(f"gain={i},pause={i}" for i in range(72)),
             "limit",
         ),
-        ("train --agent homing", "nothing to train"),
+        ("train --agent homing", "homing has nothing to train"),
+        ("train --agent drift --defense ema", "ema has nothing to train"),
         ("train --agent drift --agent drift:seed=1", "takes one"),
         ("train --defense dmbp --task hopper", "needs 'dataset'"),
         ("collect --agent homing --id 'no good'", "not a Minari id"),
@@ -83,6 +84,10 @@ def test_bad_input_gets_one_message_and_status_2(line, message):
     Path("file.txt").write_text("mine")
     assert message in refusal(line)
     assert Path("file.txt").read_text() == "mine"
+
+
+def test_training_with_the_defense_none_trains_the_agent():
+    assert cli_json("train --agent drift --defense none")["folder"] == cli_json("train --agent drift")["folder"]
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has CUDA")
