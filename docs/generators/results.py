@@ -79,24 +79,29 @@ def _row(plugin, board, standing):
 
 
 def _of_attack(plugin):
-    """One table for the boards that share a set of columns."""
+    """One table for the boards that share a set of columns. A row is over the training seeds that were attacked."""
 
     def columns(board):
         own = [(name, r) for name, r in board.columns.items() if plugin.name in names(r.attack)]
         return tuple(name for name, _ in sorted(own, key=lambda pair: (pair[1].threat.size, pair[0])))
 
     runs = []
-    for attacks, alike in grouped(_strict(), columns).items():
-        entries = [(board, entry) for board in alike for entry in sorted(board.entries, key=lambda each: each.label)]
-        entries = [(board, entry) for board, entry in entries if any(entry.cell(each).estimate for each in attacks)]
+    for tried, alike in grouped(_strict(), columns).items():
+        entries = [
+            (board, entry.only([victim for victim in entry.victims if not victim.runs.keys().isdisjoint(tried)]))
+            for board in alike
+            for entry in sorted(board.entries, key=lambda each: each.label)
+        ]
+        entries = [(board, entry) for board, entry in entries if any(entry.cell(each).estimate for each in tried)]
+        attacks = [each for each in tried if any(entry.cell(each).estimate for _, entry in entries)]
         rows = [
-            [code(board.task), code(entry.agent), code(entry.defense)]
+            [code(board.task), code(entry.agent), code(entry.defense), entry.training_seeds]
             + [_score(board, entry, column) for column in (clean_column(board), *attacks)]
             for board, entry in entries
         ]
         if rows:
             title = ", ".join(dict.fromkeys(board.task.partition(":")[0] for board, _ in entries))
-            yield folded(title, ["Task", "Agent", "Defense", "Clean", *map(code, attacks)], *rows)
+            yield folded(title, ["Task", "Agent", "Defense", "Seeds", "Clean", *map(code, attacks)], *rows)
         runs += [run for _, entry in entries for each in attacks for run in entry.cell(each).results if run.returns]
     if runs:
         yield paragraph(

@@ -4,7 +4,7 @@ from generators import keys
 from generators.markdown import code
 from generators.published import boards
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard import tracks
+from robustbench_rl.leaderboard import robust_ppo, tracks
 from robustbench_rl.leaderboard.curves import NORMS
 from robustbench_rl.leaderboard.tables import digits, number
 from robustbench_rl.results.rounding import rounded_down
@@ -72,6 +72,34 @@ def halfcheetah_adversary():
 
 def ppo_adversary():
     return _adversary("hopper", 0)
+
+
+def ppo_seeds():
+    """Each training seed's own score on the adversary track."""
+    board = boards()["hopper", "strict"]
+    scores = {
+        each.entry: {
+            victim.seeds: tracks.TRACKS["adversary"].place(board, each.entry.only([victim]))
+            for victim in each.entry.attacked
+        }
+        for each in tracks.ranking(board, "adversary").ranked
+    }
+    seeds = sorted({seed for own in scores.values() for seed, placing in own.items() if placing})
+    yield ["Entry", *(f"Seed {seed}" for (seed,) in seeds)]
+    for entry, own in scores.items():
+        yield [_name(entry), *(f"{own[seed].score.mean:.1f}" if own.get(seed) else "–" for seed in seeds)]
+
+
+def ppo_papers():
+    """Returns in the papers' units, with the lowest of each row in bold."""
+    yield ["Task", "Entry", "Clean", *map(code, robust_ppo.ATTACKS), "Authors: clean", "Authors: attacked"]
+    for task in robust_ppo.SIZES:
+        for row in robust_ppo.rows(boards()[task, "strict"]) if (task, "strict") in boards() else ():
+            if len(row.ours) == len(columns := robust_ppo.columns(task)):
+                ours = [round(row.ours[name].y) for name in columns]
+                theirs = [*next(iter(row.theirs.values()), {}).values()]
+                cells = [f"**{value:,}**" if value == min(ours) else f"{value:,}" for value in ours]
+                yield [code(task), _name(row.entry), *cells, *([f"{value:,.0f}" for value in theirs] or "––")]
 
 
 def ppo_noise():
