@@ -104,7 +104,7 @@ def ppo_papers():
 
 def ppo_noise():
     yield ["Task", "Entry", "Clean", "Score"]
-    for task in ("hopper", "walker2d", "halfcheetah"):
+    for task in ("hopper", "walker2d", "halfcheetah", "ant"):
         for each in tracks.ranking(boards()[task, "strict"], "noise").ranked:
             if each.entry.agent == "ppo":
                 yield [code(task), _name(each.entry), number(each.clean, 1), number(each.score, 1)]
