@@ -88,7 +88,7 @@ def _of_attack(plugin):
     runs = []
     for tried, alike in grouped(_strict(), columns).items():
         entries = [
-            (board, entry.only([victim for victim in entry.victims if not victim.runs.keys().isdisjoint(tried)]))
+            (board, entry.only(entry.met(tried)))
             for board in alike
             for entry in sorted(board.entries, key=lambda each: each.label)
         ]

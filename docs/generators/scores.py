@@ -148,7 +148,8 @@ def _auto_cells():
     """For each first training seed: its clean result, and `auto` at the smallest raw budget that halves it, or else
     at the largest."""
     for board in boards().values():
-        results = (each for _, each in board.results if "seed=" not in each.agent and "units=" not in each.attack)
+        raw = (each for _, each in board.results if each.threat.units == "raw")
+        results = (each for each in raw if not any(used.seed for used in each.provenance.weights))
         ordered = sorted(results, key=lambda r: (r.agent, r.defense, r.threat.size or 0, -r.episodes))
         for same in grouped(ordered, lambda each: each.victim_identity).values():
             if found := [each for each in same if each.provenance.attacker and each.provenance.attacker.winner]:

@@ -1,7 +1,7 @@
 """An entry: one agent and defense on one board, over however many training seeds."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
@@ -143,6 +143,10 @@ class Entry:
             )
         gap = min(gaps, key=lambda result: result.waived)
         return Score(gaps, reason=f"{gap.status}: {gap.reason}", waived=gap.waived and not any(found))
+
+    def met(self, columns: Collection[str]) -> list[Replicate]:
+        """The training seeds that have been run under any of these."""
+        return [victim for victim in self.victims if not victim.runs.keys().isdisjoint(columns)]
 
     def only(self, victims: list[Replicate]) -> "Entry":
         """The same over some of its training seeds."""

@@ -104,7 +104,7 @@ def _significantly_lower(rivals: Sequence[Runs], own: Runs) -> list[Runs]:
 def _placing(
     board: Board, entry: Entry, sizes: dict[str, float | None], follow: Callable[[Replicate], list[Found]]
 ) -> Placing | None:
-    if not (started := [victim for victim in entry.attacked if not victim.runs.keys().isdisjoint(sizes)]):
+    if not (started := entry.met(sizes)):
         return None
     curves = {victim: follow(victim) for victim in started}
     # A seed that failed stays, because leaving it out would flatter the rest. One that is still to be run does not.
