@@ -144,6 +144,25 @@ def camp():
         yield [f"`{defense}`", len(seeds), *(shown(Estimate([each.at(r) for each in seeds])) for r in radii)]
 
 
+def camp_gains():
+    """How far CAMP's mean bound is above each baseline's, at the same σ."""
+    cases = [(baseline, sigmas) for baseline in ("gaussian-aug", "noisynet") for sigmas in (1, 2)]
+    yield ["Task", "Defense", "σ", "Seeds", *(f"Over `{name}`, τ = {'2' * (sigmas - 1)}σ" for name, sigmas in cases)]
+    for task in ("cartpole-1", "cartpole-5", "highway", "pong", "freeway", "bankheist"):
+        for sigma, alike in grouped(certified.certificates(boards()[task, "strict"]), lambda each: each.sigma).items():
+            by_name = grouped(alike, lambda each: each.entry.defense.partition(":")[0])
+            for defense, seeds in grouped(by_name["camp"], lambda each: each.entry.defense).items():
+                gains = (_gain(seeds, by_name.get(name), sigmas * sigma) for name, sigmas in cases)
+                yield [f"`{task}`", f"`{defense}`", f"{sigma:g}", len(seeds), *gains]
+
+
+def _gain(ours, theirs, radius):
+    if not theirs:
+        return "–"
+    ratio = fmean(each.at(radius) for each in ours) / fmean(each.at(radius) for each in theirs)
+    return f"{ratio - 1:+z.0%}".replace("-", "−")
+
+
 def _auto_cells():
     """For each first training seed: its clean result, and `auto` at the smallest raw budget that halves it, or else
     at the largest."""
