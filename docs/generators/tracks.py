@@ -74,6 +74,13 @@ def ppo_adversary():
     return _adversary("hopper", 0)
 
 
+def ppo_adversary_elsewhere():
+    tables = {task: [*_adversary(task, 0)] for task in ("walker2d", "halfcheetah", "ant")}
+    (header,) = {tuple(header) for header, *_ in tables.values()}
+    yield ["Task", *header]
+    yield from ([code(task), *row] for task, (_, *rows) in tables.items() for row in rows)
+
+
 def ppo_seeds():
     """Each training seed's own score on the adversary track."""
     board = boards()["hopper", "strict"]
