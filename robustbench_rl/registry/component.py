@@ -26,6 +26,10 @@ class Component(Generic[P]):
     """What the defaults were taken from. None for a task itself."""
     label: str | None = None
     """What the user calls it in tables. It is no part of its spec."""
+    given: frozenset[str] = frozenset()
+    """The keys that were given a value."""
+    pinned: frozenset[str] = frozenset()
+    """Those that stay in its spec even at their defaults, because something else would change them."""
 
     @classmethod
     def resolve(cls, plugin: Any, given: Mapping[str, Any], task: Task | None) -> Self:
@@ -33,7 +37,7 @@ class Component(Generic[P]):
         label = f"{plugin.kind} '{plugin.name}'"
         typed = {key: _convert(plugin, key, value) for key, value in given.items()}
         try:
-            return cls(plugin, _complete(plugin.config, typed, task), task)
+            return cls(plugin, _complete(plugin.config, typed, task), task, given=frozenset(given))
         except ValidationError as error:
             first = error.errors()[0]
             if first["type"] == "missing":
@@ -48,12 +52,12 @@ class Component(Generic[P]):
 
     @cached_property
     def chosen(self) -> dict[str, Any]:
-        """The keys that differ from their defaults, as JSON.
+        """The keys that are pinned or differ from their defaults, as JSON.
 
         A default can depend on other keys, so each key is dropped only if the rest still give this config.
         """
         kept = dict(self.config)
-        for key in sorted(kept, key=lambda key: (key == "preset", key)):
+        for key in sorted(kept.keys() - self.pinned, key=lambda key: (key == "preset", key)):
             without = {other: value for other, value in kept.items() if other != key}
             try:
                 if _complete(self.plugin.config, without, self.task) == self.config:

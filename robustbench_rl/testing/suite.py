@@ -96,7 +96,7 @@ def _subjects(component: Any, kind: str, task: Any, agent: Any, folder: Path) ->
             spec = catalog.victim(setting, partner, defense)
             lacking = (spec.unmet(*filter(None, [attack]), protocol=each) for each in ("paper", "strict"))
             if not (unmet := min(lacking, key=len)):
-                brief = VictimSpec(setting, _brief(spec.agent), tuple(map(_brief, spec.defenses)))
+                brief = VictimSpec.of(setting, _brief(spec.agent), tuple(map(_brief, spec.defenses)))
                 subjects.append(Subject(brief, attack and _brief(attack), folder))
                 break
     if not subjects:

@@ -213,6 +213,14 @@ def test_a_defense_sets_defaults_that_the_agents_own_keys_beat():
     assert score(**options, train=False).agent == "ppo:envs=2,gather=4,hidden=7,steps=1"
 
 
+def test_an_agents_key_beats_the_defenses_default_even_at_its_usual_value():
+    agent = "ppo:envs=2,gather=4,memory=none,steps=1"
+    trained = robustbench_rl.train(task="point", agent=agent, defense="league:rounds=0", quiet=True)
+    assert trained.card.configs["agent"]["memory"] == "none"
+    assert score(task="point", agent=agent, defense="league:rounds=0", train=False).agent == agent
+    assert score(task="point", agent=agent).agent == "ppo:envs=2,gather=4,steps=1"
+
+
 @pytest.mark.parametrize(
     ("task", "agent", "spec", "need"),
     [

@@ -67,7 +67,7 @@ class Catalog:
 
     def victim(self, task: TaskChoice, agent: Any, defense: Any = NOTHING) -> VictimSpec:
         agents, chains = self.agents(agent, task.built), self.defenses(defense, task.built)
-        return VictimSpec(task, only(agents, "agent"), only(chains, "defense"))
+        return VictimSpec.of(task, only(agents, "agent"), only(chains, "defense"))
 
     def usual_task(self, agent: Any) -> str | None:
         return self._lookup(AgentPlugin, agent)[0].usual_task

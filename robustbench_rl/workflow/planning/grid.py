@@ -91,7 +91,7 @@ def victims(grid: Grid, catalog: Catalog) -> Iterator[VictimSpec]:
             if grid.baseline:
                 chains = catalog.defenses(NOTHING, task.built) + chains
             for each in catalog.agents(agent, task.built):
-                yield from (VictimSpec(task, each, links) for links in chains)
+                yield from (VictimSpec.of(task, each, links) for links in chains)
 
 
 def _pairs(grid: Grid, defense: Any, catalog: Catalog) -> Iterator[tuple[TaskChoice, Any]]:

@@ -163,10 +163,10 @@ class Training(Trainable):
         passed = {key: chosen[key] for key in ("preset", "seed") if key in chosen}
         if both := sorted(passed.keys() & self.agent.chosen.keys()):
             raise InputError(f"set {both[0]} on the agent or on the defense that trains it, not on both")
-        return self.agent.resolve(self.agent.plugin, self._suggested | self.agent.chosen | passed, self.agent.task)
+        return self.agent.resolve(self.agent.plugin, self.suggested | self.agent.chosen | passed, self.agent.task)
 
     @property
-    def _suggested(self) -> dict[str, Any]:
+    def suggested(self) -> dict[str, Any]:
         """The defense's defaults for its agent. One that does not suit it may lack their keys, and is skipped later."""
         if not (self.agent and self.defense and (defaults := self.defense.plugin.agent_defaults)):
             return {}

@@ -1,9 +1,9 @@
 """A victim as it is planned: its components, the weights that they need, and whether they suit each other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component
@@ -21,6 +21,14 @@ class VictimSpec:
     task: TaskChoice
     agent: AgentChoice
     defenses: tuple[DefenseChoice, ...]
+
+    @classmethod
+    def of(cls, task: TaskChoice, agent: AgentChoice, defenses: tuple[DefenseChoice, ...]) -> Self:
+        """A key that the agent was given is pinned where its defense would set another value."""
+        training = cls(task, agent, defenses).policy_training
+        suggested = training.suggested if training else {}
+        pinned = frozenset(key for key in agent.given & suggested.keys() if suggested[key] != agent.values[key])
+        return cls(task, replace(agent, pinned=pinned) if pinned else agent, defenses)
 
     @property
     def parts(self) -> list[Component[Any]]:
