@@ -11,7 +11,7 @@ from gymnasium.spaces import Discrete
 import robustbench_rl
 import toy_plugins
 from helpers import score, task_of
-from robustbench_rl import testing
+from robustbench_rl import kit, testing
 from robustbench_rl_plugins.agents.ppo.method import clipped_surrogate
 from robustbench_rl_plugins.agents.ppo.returns import RunningMoments, generalised_advantages
 
@@ -61,6 +61,21 @@ def test_its_critic_and_std_are_those_of_the_task():
     values = policy.q(torch.tensor([[0.5, 0.0], [-0.5, 0.0]]), torch.tensor([[1.0, 0.0], [-1.0, 0.0]]))
     assert values[:, 0].tolist() == pytest.approx([125, -125], abs=15)
     assert policy.obs_std.tolist() == pytest.approx([1 / math.sqrt(3)] * 2, rel=0.05)
+
+
+def test_a_least_scale_is_added_to_each_std_in_quadrature():
+    plain, floored = (
+        robustbench_rl.load_victim(task="point", agent=f"{SMALL},steps=2,least_scale={scale}").policy.obs_std
+        for scale in (0, 3)
+    )
+    assert torch.allclose(floored**2, plain**2 + 9)
+
+
+def test_the_rate_holds_and_then_falls(monkeypatch):
+    progress = []
+    monkeypatch.setattr(kit.Adam, "decay", lambda self, share: progress.append(share))
+    robustbench_rl.load_victim(task="point", agent=f"{SMALL},steps=8,hold=0.5")
+    assert progress[::3] == [0, 0, 0, 0, 0, 0.25, 0.5, 0.75]
 
 
 def test_it_reaches_the_origin_by_discrete_actions():

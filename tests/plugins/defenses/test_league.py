@@ -62,6 +62,17 @@ def test_offsets_evolve_towards_the_most_harmful_signs():
     assert abs(agreement[0].mean()) < 0.25 and torch.stack(agreement[-10:]).mean() > 0.55
 
 
+def test_offsets_exploit_a_weakness_that_only_one_corner_has():
+    """No other corner hints at it, so it is lost unless a child keeps all of its parent's signs."""
+    torch.manual_seed(0)
+    offsets, envs, worst = Offsets(64, 9), torch.arange(64), torch.randn(9).sign()
+    hits = []
+    for _ in range(80):
+        hits.append((offsets(torch.zeros(64, 9)) == worst).all(1).float())
+        offsets.renew(envs, -hits[-1], torch.ones(64, dtype=torch.bool))
+    assert torch.stack(hits[-10:]).mean() > 0.25
+
+
 @pytest.mark.slow
 def test_it_trains_an_agent_on_a_task_of_ones_own():
     agent = "ppo:steps=25,gather=20,batch=256,gamma=0.9,lr=0.005,validations=2"

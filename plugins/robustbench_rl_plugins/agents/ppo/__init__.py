@@ -33,12 +33,16 @@ class PpoAgentConfig(TrainConfig):
     memory: Literal["none", "averages", "lstm"] = Field(
         default="none", description="what the policy remembers: none, two moving averages of its input, or an lstm"
     )
+    least_scale: float = Field(
+        default=0.0, ge=0, le=1e9, description="added in quadrature to the std by which each input is divided"
+    )
     envs: int = Field(default=64, ge=1, le=4096, description="environments stepped together")
     gather: int = Field(default=64, ge=2, le=65_536, description="steps of each environment in an iteration")
     epochs: int = Field(default=4, ge=1, le=1_000, description="passes over those steps")
     batch: int = Field(default=512, ge=1, le=65_536, description="steps in each gradient update")
     lr: float = Field(default=1e-3, gt=0, description="Adam's learning rate")
     final_lr: float = Field(default=0.0, ge=0, le=1, description="the share of lr that is left, falling linearly")
+    hold: float = Field(default=0.0, ge=0, lt=1, description="the share of training before lr starts to fall")
     gamma: float = Field(default=0.99, ge=0, le=1, description="discount")
     lam: float = Field(default=0.95, ge=0, le=1, description="λ of the generalised advantages")
     clip: float = Field(default=0.2, gt=0, description="how far the probability ratio may move from 1")

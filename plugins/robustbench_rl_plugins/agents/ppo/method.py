@@ -83,9 +83,9 @@ class PpoLearner(Learner):
         config, model = self.config, self.model
         if step and self._fresh:  # the statistics then hold still from playing to learning
             model.standardize.mean.copy_(self.observed.mean)
-            model.standardize.std.copy_(self.observed.std)
+            model.standardize.std.copy_(self.observed.std.hypot(self.observed.std.new_tensor(config.least_scale)))
         for optimizer in (self.policy_optimizer, self.value_optimizer, self.critic_optimizer):
-            optimizer.decay(step / config.steps)
+            optimizer.decay(max(0, (step / config.steps - config.hold) / (1 - config.hold)))
         length = min(model.memory.unroll, config.gather)
         runs = self.play().runs(length)
         for epoch in range(config.epochs):

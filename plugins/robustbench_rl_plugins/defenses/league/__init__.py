@@ -10,6 +10,8 @@ from robustbench_rl_plugins.defenses.ramp_config import RampConfig
 
 KINDS = ("clean", "noise", "offsets", "director", "greedy")
 ROUND_SHARE = 0.25  # of the first training's updates
+TRAINING = {"steps": 1_600, "envs": 256, "gather": 64, "epochs": 3, "batch": 1_024, "hold": 0.5}
+LEAST_SCALE = 8  # in radii, so that an error in a sensor which varies little is not magnified
 
 
 def _share(default: float, description: str) -> Any:
@@ -54,7 +56,9 @@ class LeagueConfig(RampConfig):
 
 def agent_defaults(context: BuildContext[LeagueConfig]) -> dict[str, Any]:
     falls = {} if context.task.family == "halfcheetah" else {"gamma": 0.995}  # a fall is prepared long before
-    return {"memory": context.config.memory, "steps": 800, "gather": 128, "epochs": 5, **falls}
+    config = context.config
+    scale = LEAST_SCALE * config.eps * (config.units == "raw")
+    return {**TRAINING, "memory": config.memory, "least_scale": scale, **falls}
 
 
 @hookimpl

@@ -1,28 +1,30 @@
-"""Errors of the form sign(b + Wz), where z is the standardised state. They evolve to lower the agent's return."""
+"""Errors of the form sign(b + Wz), where z is the standardised state. They evolve to lower the agent's return.
+
+A child has one parent. What makes an agent fall is a rare combination of signs, which crossing two would break up.
+"""
 
 import torch
 from torch import Tensor, nn
 
-MEMORY = 150  # episodes that parents are chosen from
-CONTEST = 4
-NEW, CONSTANT = 0.15, 0.15
-MUTATION, FLIP = 0.25, 0.05
-SLOPE = 1.5  # the std of Wz in a new offset, where b's is 1
+MEMORY = 1_000  # episodes that parents are chosen from
+CONTEST = 12
+RECENCY = 3  # half the rivals are from the newest eighth of them, because the agent's weaknesses move
+NEW, CONSTANT = 0.3, 0.4  # the share of offsets with no parent, and the share of those with W = 0
+MUTATION = 0.6  # the most that fresh genes weigh in a child
+SLOPE = 3.0  # the largest std of Wz in a new offset, where b's is 1
 
 
 class Offsets(nn.Module):
     """One for each environment. Its genes have a row for each dimension, which holds b and then W."""
 
-    spread: Tensor
     genes: Tensor
     past: Tensor
     past_returns: Tensor
 
     def __init__(self, envs: int, size: int) -> None:
         super().__init__()
-        self.register_buffer("spread", torch.tensor([1.0, *[SLOPE / size**0.5] * size]), persistent=False)
-        self.register_buffer("genes", torch.randn(envs, size, 1 + size) * self.spread)
-        self.register_buffer("past", torch.randn(MEMORY, size, 1 + size) * self.spread)
+        self.register_buffer("genes", _drawn(torch.empty(envs, size, 1 + size)))
+        self.register_buffer("past", _drawn(torch.empty(MEMORY, size, 1 + size)))
         self.register_buffer("past_returns", torch.full((MEMORY,), torch.inf))
 
     def forward(self, z: Tensor) -> Tensor:
@@ -32,11 +34,14 @@ class Offsets(nn.Module):
         """Breed new offsets for these environments. Only the episodes that `counts` marks were played under theirs."""
         self.past = torch.cat([self.past, self.genes[envs]])[-MEMORY:]
         self.past_returns = torch.cat([self.past_returns, returns.where(counts, torch.inf)])[-MEMORY:]
-        rivals = torch.randint(MEMORY, (2, len(envs), CONTEST), device=envs.device)
-        mother, father = self.past[rivals.gather(2, self.past_returns[rivals].argmin(2, keepdim=True))[..., 0]]
-        crossed, flipped = torch.rand(2, *mother.shape[:2], 1, device=envs.device)
-        child = mother.where(crossed < 0.5, father) * (flipped - FLIP).sign()
-        fresh, luck = torch.randn_like(child) * self.spread, torch.rand(len(envs), 1, 1, device=envs.device)
-        child = fresh.where(luck < NEW, (1 - MUTATION**2) ** 0.5 * child + MUTATION * fresh)
-        child[..., 1:] *= luck < 1 - CONSTANT
-        self.genes[envs] = child
+        rivals = MEMORY - 1 - (MEMORY * torch.rand(len(envs), CONTEST, device=envs.device) ** RECENCY).long()
+        parent = self.past[rivals.gather(1, self.past_returns[rivals].argmin(1, keepdim=True))[:, 0]]
+        luck, change = torch.rand(2, len(envs), 1, 1, device=envs.device)
+        share = (MUTATION * change**2).where(luck >= NEW, 1)
+        self.genes[envs] = (1 - share**2).sqrt() * parent + share * _drawn(parent)
+
+
+def _drawn(like: Tensor) -> Tensor:
+    genes, luck = torch.randn_like(like), torch.rand_like(like[:, :1, :1])
+    genes[..., 1:] *= SLOPE / like.shape[1] ** 0.5 * ((luck - CONSTANT) / (1 - CONSTANT)).clamp_min(0)
+    return genes
