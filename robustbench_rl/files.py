@@ -1,5 +1,6 @@
 """Records, atomic writes, hashes and names for what the package stores."""
 
+import gzip
 import hashlib
 import json
 import os
@@ -7,6 +8,7 @@ import re
 import shutil
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +18,9 @@ from platformdirs import user_cache_path
 from pydantic import BaseModel, ConfigDict
 
 from robustbench_rl.errors import DamagedFileError, InputError, NewerFormatError, describe
+
+PACKED = ".gz"
+MOST_UNPACKED = 50_000_000  # bytes, so that a small file cannot fill the memory
 
 
 class Record(BaseModel):
@@ -28,7 +33,7 @@ class Record(BaseModel):
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            content = path.read_bytes()
+            content = stored_bytes(path)
             if (version := Record.model_validate_json(content).format) > cls.model_fields["format"].default:
                 raise NewerFormatError(f"{path} has format {version}: upgrade robustbench-rl to read it")
             return cls.model_validate_json(content)
@@ -36,8 +41,9 @@ class Record(BaseModel):
             raise DamagedFileError(f"{path} is damaged: {describe(error)}") from None
 
     def write(self, path: Path) -> None:
+        content = (_NUMBERS.sub(_one_line, self.model_dump_json(indent=1)) + "\n").encode()
         with atomic(path) as draft:
-            draft.write_text(_NUMBERS.sub(_one_line, self.model_dump_json(indent=1)) + "\n", encoding="utf-8")
+            draft.write_bytes(gzip.compress(content, mtime=0) if path.suffix == PACKED else content)
 
 
 _NUMBERS = re.compile(r"\[\n[-+.,\de \n]+\]")  # a line break cannot be inside a string
@@ -45,6 +51,20 @@ _NUMBERS = re.compile(r"\[\n[-+.,\de \n]+\]")  # a line break cannot be inside a
 
 def _one_line(numbers: re.Match[str]) -> str:
     return "".join(numbers[0].split())
+
+
+def stored_bytes(path: Path) -> bytes:
+    """A record's JSON, which is compressed if the file's name says so."""
+    if path.suffix != PACKED:
+        return path.read_bytes()
+    try:
+        with gzip.open(path) as file:
+            content = file.read(MOST_UNPACKED + 1)
+    except (EOFError, zlib.error) as error:
+        raise ValueError(str(error)) from None
+    if len(content) > MOST_UNPACKED:
+        raise ValueError(f"it unpacks to more than the limit of {MOST_UNPACKED:,} bytes")
+    return content
 
 
 def home() -> Path:

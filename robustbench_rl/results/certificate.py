@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
-from robustbench_rl.files import Record
+from robustbench_rl.files import Record, stored_bytes
 from robustbench_rl.results.identity import CellIdentity
 from robustbench_rl.results.schema import Result
 
@@ -112,6 +112,6 @@ def _either() -> TypeAdapter[Result]:
 def read_result(path: Path) -> Result:
     """A stored result of either kind. A sound file is parsed once; any other is read again, to say what is wrong."""
     with suppress(OSError, ValueError, OverflowError):
-        if (result := _either().validate_json(path.read_bytes())).format == 1:
+        if (result := _either().validate_json(stored_bytes(path))).format == 1:
             return result
     return (Certificate if _Kind.read(path).kind == "certificate" else Result).read(path)

@@ -7,10 +7,12 @@ from operator import attrgetter
 from pathlib import Path
 
 from robustbench_rl.errors import DamagedFileError, InputError, NewerFormatError
-from robustbench_rl.files import slug
+from robustbench_rl.files import MOST_UNPACKED, PACKED, slug
 from robustbench_rl.results.certificate import Bounds, Certificate, read_result
 from robustbench_rl.results.identity import CellIdentity
 from robustbench_rl.results.schema import Result, Role
+
+REVIEWABLE = 30_000  # bytes of JSON
 
 
 class ResultStore:
@@ -44,7 +46,7 @@ class ResultStore:
     def certificates(self, results: Iterable[Result]) -> list[Result]:
         """The stored certificates of these results' victims, as far as file names tell."""
         names = {f"{slug(r.task)}/{slug(r.agent)}_{slug(r.defense)}_certificate_*.json" for r in results}
-        return list(read_all((path for name in names for path in self.folder.glob(name)), self._warn))
+        return list(read_all((path for name in names for path in _files(self.folder, name)), self._warn))
 
     def peek(self, wanted: CellIdentity) -> Result | None:
         """The scores that `reusable` would find. This changes nothing."""
@@ -68,7 +70,7 @@ class ResultStore:
             if labels:
                 wanted[result.task, result.victim_identity] = labels
                 patterns.add(f"{slug(result.task)}/{slug(result.agent)}_{slug(result.defense)}_*.json")
-        for path in (path for pattern in patterns for path in sorted(self.folder.glob(pattern))):
+        for path in (path for pattern in patterns for path in _files(self.folder, pattern)):
             with suppress(DamagedFileError):  # whatever needs that file names the damage
                 stored = read_result(path)
                 changed = stored.labelled({**stored.labels, **wanted.get((stored.task, stored.victim_identity), {})})
@@ -78,7 +80,15 @@ class ResultStore:
     def path(self, cell: CellIdentity, *, scored: bool) -> Path:
         words = [slug(spec) for spec in (cell.agent, cell.defense, cell.attack if cell.kind == "run" else cell.kind)]
         ending = cell.key if scored else f"{cell.slot}_unscored"
-        return self.folder / slug(cell.task) / f"{'_'.join([*words, ending])}.json"
+        plain = self.folder / slug(cell.task) / f"{'_'.join([*words, ending])}.json"
+        return _packed(plain) if _packed(plain).exists() else plain
+
+    def published_path(self, result: Result) -> Path:
+        """A result that is too long for anyone to review by eye is filed compressed."""
+        path = self.path(result.cell_identity, scored=result.status == "ok")
+        if not path.exists() and REVIEWABLE < len(result.model_dump_json()) < MOST_UNPACKED // 2:
+            return _packed(path)
+        return path
 
     def _gap(self, cell: CellIdentity) -> Path:
         """Where the cell's skip or failure goes. Anything unreadable that lies there is set aside first."""
@@ -105,12 +115,22 @@ class ResultStore:
             self._warn(f"{error}. It is kept as {kept.name}, and its cell is run again.")
 
 
+def _packed(path: Path) -> Path:
+    return path.with_name(path.name + PACKED)
+
+
+def _files(folder: Path, pattern: str) -> list[Path]:
+    """Where a file was unpacked beside its compressed form, it counts once."""
+    plain = [path for path in folder.glob(pattern) if not _packed(path).exists()]
+    return sorted([*plain, *folder.glob(pattern + PACKED)], key=attrgetter("parts"))
+
+
 def read_all(places: Iterable[Path], warn: Callable[[str], None]) -> Iterator[Result]:
     """Every result in these files and folders. One that cannot be read is named, and left out."""
     for place in places:
         if not place.exists():
             raise InputError(f"there is no file or folder {place}")
-        for path in sorted(place.rglob("*.json"), key=attrgetter("parts")) if place.is_dir() else [place]:
+        for path in _files(place, "**/*.json") if place.is_dir() else [place]:
             try:
                 yield read_result(path)
             except DamagedFileError as error:

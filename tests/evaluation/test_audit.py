@@ -385,6 +385,6 @@ def test_nothing_that_is_published_is_refused_or_flagged():
         options = {"seed": 0, "shard": 0, "episodes": 2, "device": CPU, "horizon": 5}
         outcome = rollout(victim, arena.adversary(attack, None), **options, audit=Audit(victim))
         assert not outcome.flags, (task, agent, defense)
-        audited |= {each.folder for each in weights.values()}
-    cards = {folder: store.Weights.open(folder).card for folder in store.folders([Path(zoo.__file__).parent])}
-    assert audited == {folder for folder, card in cards.items() if not card.target}  # the rest are attacks
+        audited |= {each.sha256 for each in weights.values()}  # a round that adds nothing keeps the same weights
+    bundled = map(store.Weights.open, store.folders([Path(zoo.__file__).parent]))
+    assert audited == {each.sha256 for each in bundled if not each.card.target}  # the rest are attacks

@@ -64,7 +64,7 @@ def submit(places: Sequence[Path], to: Path, *, dry_run: bool, track: str | None
         problems += [f"{each.label}: {BY_HAND}" for each in results if _is_unfiled(each, holdings)]
     results = [_with_todays_lists(holdings.as_filed(result), catalog) for result in results]
     existing = results if same_folder else list(read_all([to], problems.append)) if to.is_dir() else []
-    taken = {store.path(result.cell_identity, scored=result.status == "ok"): result for result in existing}
+    taken = {store.published_path(result): result for result in existing}
     new: dict[Path, Result] = {}
     by_task = grouped([*existing, *results], lambda result: result.task)
     seen = {task: [value for each in members for value in usual(each)] for task, members in by_task.items()}
@@ -73,7 +73,7 @@ def submit(places: Sequence[Path], to: Path, *, dry_run: bool, track: str | None
             result, seen[result.task]
         ):
             problems.append(f"{result.label}: {problem}")
-        path = store.path(result.cell_identity, scored=result.status == "ok")
+        path = store.published_path(result)
         if (there := taken.get(path, new.get(path))) is None:
             new[path] = result
         elif there.returns != result.returns:

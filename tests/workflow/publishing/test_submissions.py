@@ -1,3 +1,4 @@
+import gzip
 import json
 from pathlib import Path
 
@@ -36,6 +37,32 @@ def test_complete_results_are_filed_once():
     assert len(cli_json("submit more")["filed"]) == 1
     rewrite(lambda each: each.scored([value + 1 for value in each.returns]), "homing_none_none*")
     assert "other scores for this cell are filed" in cli("submit results").stderr
+
+
+def test_a_long_result_is_filed_compressed_and_works_as_any_other():
+    asked = {"agent": "threshold", "defense": "smoothing", "episodes": 8_000, "jobs": 1}
+    (made,) = robustbench_rl.certify(**asked)
+    (filed,) = map(Path, cli_json("submit results")["filed"])
+    assert filed.name.endswith(".json.gz") and json.loads(gzip.decompress(filed.read_bytes()))["mean"] == made.mean
+    assert cli_json("submit results")["present"] == 1
+    assert [cell["action"] for cell in robustbench_rl.certify(**asked, out="leaderboards", dry_run=True)] == ["reuse"]
+    filed.with_suffix("").write_bytes(gzip.decompress(filed.read_bytes()))  # as gunzip --keep does
+    assert [each.returns for each in robustbench_rl.load_results("leaderboards")] == [made.returns]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda: b"{}", "Not a gzipped file"),
+        (lambda: gzip.compress(b"{}")[:-9], "ended before"),
+        (lambda: gzip.compress(b"{}")[:10] + b"\xff" * 9, "decompressing"),
+        (lambda: gzip.compress(bytes(50_000_001), 1), "more than the limit of 50,000,000 bytes"),
+    ],
+)
+def test_a_damaged_compressed_result_is_named(content, cause):
+    Path("results").mkdir()
+    Path("results/one.json.gz").write_bytes(content())
+    assert "one.json.gz is damaged" in rejected() and cause in rejected()
 
 
 @pytest.mark.parametrize(
