@@ -31,6 +31,18 @@ def test_batched_stepping_equals_gymnasium_bit_for_bit(name, threads):
     assert (falls > 0) == (name != "halfcheetah")
 
 
+@pytest.mark.parametrize("name", ["hopper", "walker2d", "halfcheetah"])
+def test_a_copy_carries_on_as_gymnasium_does_and_leaves_the_original_alone(name):
+    task, both, picked = task_of(name), np.arange(2), np.array([1, 1, 0])
+    ours, theirs = task.make_envs(2), GymEnvs(partial(gymnasium.make, task.env_id), 2)
+    ours.reset(both, [3, 4]), theirs.reset(both, [3, 4])
+    for actions in np.random.default_rng(0).uniform(-1, 1, (60, 2, task.action_size)).astype(np.float32):
+        copied = ours.copy(picked, [0, 1, 2]).step(np.arange(3), actions[picked])
+        for copy, original, expected in zip(copied, ours.step(both, actions), theirs.step(both, actions), strict=True):
+            np.testing.assert_array_equal(original, expected)
+            np.testing.assert_allclose(copy, expected[picked], atol=1e-5)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["hopper", "walker2d", "halfcheetah"])
 def test_the_replica_steps_as_mujoco_does_through_falls_and_folded_legs(name):

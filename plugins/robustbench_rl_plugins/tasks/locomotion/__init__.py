@@ -50,6 +50,7 @@ def build(family: str, grade: str | None, config: Config) -> Task:
         env_id,
         make_envs=partial(Walkers, env_id),
         make_practice_envs=partial(practice_walkers, env_id),
+        copyable=True,
         dataset=recipe,
         references=References(low=low, high=high, source=source),
         family=family,

@@ -3,6 +3,7 @@
 Observations, rewards and terminations are worked out for the whole batch at once, and equal Gymnasium's bit for bit.
 """
 
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -84,7 +85,7 @@ class MujocoPhysics:
 class Walkers:
     def __init__(self, env_id: str, count: int, physics: Callable[[Any, int], Physics] = MujocoPhysics) -> None:
         self._env = env = template(env_id)
-        self._falls = hasattr(env, "_healthy_z_range")
+        self._falls, self._alike = hasattr(env, "_healthy_z_range"), partial(Walkers, env_id, physics=physics)
         self._physics, self._x = physics(env, count), np.zeros(count)
         if self._falls:
             self._low, self._high = _healthy_limits(env)
@@ -109,6 +110,15 @@ class Walkers:
             reward += env._healthy_reward * ~fallen
         reward -= env._ctrl_cost_weight * np.square(actions).sum(1)
         return self._observe(states), reward, fallen, np.zeros_like(fallen)
+
+    def copy(self, slots: Array, seeds: Sequence[int]) -> "Walkers":
+        """Its contact solver starts afresh, so a copy follows the original only to the solver's tolerance."""
+        twin = self._alike(len(slots))
+        weakref.finalize(twin, twin._physics.close)
+        for slot, state in enumerate(self._physics.read(slots) if len(slots) else ()):
+            twin._physics.place(slot, *np.split(state, [self._env.model.nq]))
+        twin._x = self._x[slots]
+        return twin
 
     def close(self) -> None:
         self._physics.close()
