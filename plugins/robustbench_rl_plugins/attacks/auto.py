@@ -24,6 +24,7 @@ def members(context: BuildContext[AutoConfig]) -> Ensemble:
         trained = ["offset", "switch", "tilt", *([] if quick else ["rs", "sa-rl"]), "pa-ad"]
     else:
         trained = ["offset", "pa-ad"] if quick else ["offset", "rs", "switch", "pa-ad", "sa-rl"]
+        trained += ["wave"] if config.effort == "high" else []
     specs = [*untrained, *(f"{name}:effort={config.effort}" for name in trained), *config.also.split()]
     episodes = {"low": 0.5, "standard": 1, "high": 3}[config.effort] * min(200, task.shard_size)
     return Ensemble(members=specs, episodes=max(8, round(episodes)))

@@ -13,6 +13,7 @@ import torch
 import robustbench_rl
 from helpers import cli_json, refusal, rng, run, score, task_of
 from robustbench_rl import kit, plugin, seeds
+from robustbench_rl_plugins.attacks import auto
 from robustbench_rl_plugins.attacks.trained.offset import on_surface
 from robustbench_rl_plugins.attacks.unmasking import Estimating
 from toy_plugins import Points
@@ -187,6 +188,14 @@ def test_auto_needs_no_critic_or_gradient_and_takes_a_plugins_attack_as_a_member
     assert "unknown attack 'nosuch'" in refusal("run --agent homing --attack auto:eps=0.1,also=nosuch")
     assert "is an ensemble" in refusal("run --agent homing --attack auto:eps=0.1,also=auto")
     assert "attacks, " in cli_json("run --agent homing --attack auto:eps=0.1 --dry-run")[0]["reason"]
+
+
+def test_only_high_effort_tries_a_wave():
+    def members(effort):
+        context = SimpleNamespace(config=auto.AutoConfig(eps=0.1, effort=effort), task=task_of("hopper"))
+        return {spec.partition(":")[0] for spec in auto.members(context).members}
+
+    assert members("high") - members("standard") == {"wave"}
 
 
 def test_no_member_and_no_choice_among_them_sees_an_evaluation_seed(monkeypatch):
