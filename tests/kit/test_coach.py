@@ -139,6 +139,20 @@ def test_training_can_carry_on_from_the_undefended_agent(agent):
     assert 0 < max(changes) < 0.05
 
 
+def test_ppo_carries_on_at_a_tenth_of_its_rate():
+    """Adam's first step moves each weight by the learning rate."""
+
+    class Resuming(kit.Coach):
+        def starting_policy(self):
+            return self.context.load_agent()
+
+    options = {"task": setting("ppo"), "agent": f"ppo:{BRIEF},gather=25,batch=100,epochs=1,lr=0.01,steps=1"}
+    more = plugin.DefensePlugin(name="more", agent_trainer=plugin.Trainer(coach=Resuming))
+    before, after = (robustbench_rl.train(**options, defense=each, quiet=True).tensors() for each in ("none", more))
+    moved = max((after[name] - value).abs().max().item() for name, value in before.items() if name.startswith("actor"))
+    assert moved == pytest.approx(0.001, rel=0.01)
+
+
 def test_the_coach_knows_the_progress_and_says_which_checkpoints_may_be_kept():
     class Late(kit.Coach):
         keep_from = 0.5

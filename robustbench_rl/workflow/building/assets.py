@@ -205,7 +205,10 @@ class Assets:
         with isolated(self.device):
             choice = only(catalog.attacks(attack, task.built), "attack")
             training = self.attacker(catalog.victim(task, agent, defense), choice, "strict")
-            return rivals(self.workshop(training, self.dataset(task) if training.uses_dataset else None))
+            found = rivals(self.workshop(training, self.dataset(task) if training.uses_dataset else None))
+        shares = [f"  {rival.spec} leaves {rival.kept:.0%} of the return" for rival in found]
+        self.reporter.note("\n".join([f"Tried {training.label}:", *shares]))
+        return found
 
     def _stepping(self, training: Trainable | None = None) -> AbstractContextManager[None]:
         """Simulators are most of the work where an attack trains, or where the networks are on a GPU."""

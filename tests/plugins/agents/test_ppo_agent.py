@@ -12,7 +12,7 @@ import robustbench_rl
 import toy_plugins
 from helpers import score, task_of
 from robustbench_rl import kit, testing
-from robustbench_rl_plugins.agents.ppo.method import clipped_surrogate
+from robustbench_rl_plugins.agents.ppo.method import PpoLearner, clipped_surrogate
 from robustbench_rl_plugins.agents.ppo.returns import RunningMoments, generalised_advantages
 
 SMALL = "ppo:hidden=16,envs=32,gather=20,batch=160,epochs=3,lr=0.01,gamma=0.8,validations=1"
@@ -76,6 +76,16 @@ def test_the_rate_holds_and_then_falls(monkeypatch):
     monkeypatch.setattr(kit.Adam, "decay", lambda self, share: progress.append(share))
     robustbench_rl.load_victim(task="point", agent=f"{SMALL},steps=8,hold=0.5")
     assert progress[::3] == [0, 0, 0, 0, 0, 0.25, 0.5, 0.75]
+
+
+def test_the_end_penalty_rises_and_falls_on_terminations_alone(monkeypatch):
+    rewards, scaled = [], PpoLearner._scaled
+    monkeypatch.setattr(PpoLearner, "_scaled", lambda *given: rewards.append(given[1]) or scaled(*given))
+    robustbench_rl.load_victim(task="cartpole-1", agent="ppo:steps=5,validations=1,lr=1e-9,end_penalty=10")
+    assert [each.unique().tolist() for each in rewards] == [[1], [1], [-4, 1], [-9, 1], [-9, 1]]
+    rewards.clear()
+    robustbench_rl.load_victim(task="point", agent=f"{SMALL},steps=5,end_penalty=1000")  # it only runs out of time
+    assert len(rewards) == 5 and torch.stack(rewards).min() > -100
 
 
 def test_it_reaches_the_origin_by_discrete_actions():

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from helpers import CPU, cli_json, refusal, score, spaces_task
+from helpers import CPU, cli, cli_json, refusal, score, spaces_task
 from robustbench_rl import kit
 from robustbench_rl.weights.store import Weights
 from robustbench_rl.workflow.planning.catalog import Catalog
@@ -38,12 +38,32 @@ def test_each_kind_has_its_own_environments_and_its_own_errors():
     coach = league()
     true, error = errors(coach)
     found = {kind: error[seat] for kind, seat in coach.seats.items()}
-    assert [len(each) for each in found.values()] == [2, 4, 38, 12, 8] and not found["clean"].any()
-    assert torch.allclose(found["offsets"], 0.1 * coach.privileged(true)[coach.seats["offsets"], -3:], atol=1e-6)
+    assert [len(each) for each in found.values()] == [2, 4, 38, 0, 12, 8] and not found["clean"].any()
+    assert torch.allclose(found["offsets"], 0.18 * coach.privileged(true)[coach.seats["offsets"], -3:], atol=1e-6)
     for kind in ("director", "greedy"):  # this policy moves furthest at two opposite corners
-        assert torch.allclose((found[kind] @ WEIGHTS[0]).abs(), torch.tensor(0.35), atol=1e-5)
+        assert torch.allclose((found[kind] @ WEIGHTS[0]).abs(), torch.tensor(1.8 * 0.35), atol=1e-5)
     noise = torch.cat([errors(coach)[1][coach.seats["noise"]] for _ in range(100)])
-    assert noise.std().item() == pytest.approx(0.2, rel=0.1)
+    assert noise.std().item() == pytest.approx(0.36, rel=0.1)
+
+
+def test_a_push_moves_the_action_as_far_as_it_can_go_in_its_evolved_direction():
+    torch.manual_seed(0)
+    coach = league(",offsets=0,pushes=38")
+    (true, error), seat = errors(coach), coach.seats["pushes"]
+    direction = coach.privileged(true)[seat, -5:-3]
+    furthest = 0.18 * (direction @ WEIGHTS).abs().sum(1)
+    assert furthest.mean() > 0.5
+    assert torch.allclose((error[seat] @ WEIGHTS.T * direction).sum(1), furthest, atol=1e-5)
+
+
+@pytest.mark.parametrize(("hold", "turns"), [(1, [1, 2, 3, 4, 5, 6, 7, 8]), (4, [4, 8])])
+def test_the_director_explores_in_one_direction_for_as_long_as_it_holds(hold, turns):
+    torch.manual_seed(0)
+    coach = league(f",hold={hold},director=200")
+    scene = kit.Scene(observation=torch.zeros(64, 3), policy=lambda x: x @ WEIGHTS.T)
+    with torch.no_grad():
+        frames = [coach.perturb(scene, torch.zeros(64))[coach.seats["director"]] for _ in range(9)]
+    assert [step for step in range(1, 9) if not frames[step].equal(frames[step - 1])] == turns
 
 
 def test_a_kind_can_be_left_out_but_not_all():
@@ -52,9 +72,22 @@ def test_a_kind_can_be_left_out_but_not_all():
     assert "above zero" in refusal("train --defense league:clean=0,noise=0,offsets=0,director=0,greedy=0")
 
 
+def test_offsets_fill_the_ball_and_favour_its_surface():
+    """A quarter of a standard normal lies within a third of zero."""
+    torch.manual_seed(0)
+    sizes = Offsets(500, 10, 10)(torch.zeros(500, 10)).abs()
+    assert sizes.max() == 1 and (sizes < 1).float().mean().item() == pytest.approx(0.261, abs=0.02)
+
+
+def test_an_early_end_is_penalised_only_where_it_is_a_fall():
+    catalog = Catalog()
+    victims = (catalog.victim(catalog.tasks(name)[0], "ppo", "league") for name in ("hopper", "cartpole-1", "point"))
+    assert [each.trainings[0].schedule.end_penalty for each in victims] == [1_500, 0, 0]
+
+
 def test_offsets_evolve_towards_the_most_harmful_signs():
     torch.manual_seed(0)
-    offsets, envs, worst = Offsets(32, 6), torch.arange(32), torch.tensor([1.0, -1, 1, 1, -1, -1])
+    offsets, envs, worst = Offsets(32, 6, 6), torch.arange(32), torch.tensor([1.0, -1, 1, 1, -1, -1])
     agreement = []
     for _ in range(40):
         agreement.append(offsets(torch.zeros(32, 6)) @ worst / 6)
@@ -65,10 +98,10 @@ def test_offsets_evolve_towards_the_most_harmful_signs():
 def test_offsets_exploit_a_weakness_that_only_one_corner_has():
     """No other corner hints at it, so it is lost unless a child keeps all of its parent's signs."""
     torch.manual_seed(0)
-    offsets, envs, worst = Offsets(64, 9), torch.arange(64), torch.randn(9).sign()
+    offsets, envs, worst = Offsets(64, 9, 9), torch.arange(64), torch.randn(9).sign()
     hits = []
     for _ in range(80):
-        hits.append((offsets(torch.zeros(64, 9)) == worst).all(1).float())
+        hits.append((offsets(torch.zeros(64, 9)).sign() == worst).all(1).float())
         offsets.renew(envs, -hits[-1], torch.ones(64, dtype=torch.bool))
     assert torch.stack(hits[-10:]).mean() > 0.25
 
@@ -81,7 +114,7 @@ def test_it_trains_an_agent_on_a_task_of_ones_own():
 
 
 def test_rounds_recruit_what_hurts_and_stop_when_nothing_does():
-    kept = {"0": [0.2, 0.3, 0.4, 0.5, 0.95], "1": [0.8, 0.9], "2": [0.9, 1.0]}
+    kept = {"0": [0.2, 0.3, 0.4, 0.5, 0.95], "1": [0.8, 0.85], "2": [0.9, 1.0]}
     asked = []
 
     def recruited(rounds):
@@ -99,8 +132,9 @@ def test_rounds_recruit_what_hurts_and_stop_when_nothing_does():
 
 @pytest.mark.slow
 def test_a_round_trains_on_only_if_an_attack_hurt():
+    agent = "ppo:steps=12,gather=20,batch=256,gamma=0.9,lr=0.005,validations=1"
+
     def trained(keys):
-        agent = "ppo:steps=12,gather=20,batch=256,gamma=0.9,lr=0.005,validations=1"
         made = cli_json(f"train --task point --agent {agent} --defense league:eps=0.3,{keys}")
         return Weights.open(Path(made["folder"]))
 
@@ -108,3 +142,5 @@ def test_a_round_trains_on_only_if_an_attack_hurt():
     content, hurt = (trained(f"rounds=1,effort=low,keep={keep}") for keep in (0, 1))
     assert (content.card.steps, content.sha256) == (0, first.sha256)
     assert (hurt.card.steps, hurt.card.budget["teacher_steps"]) == (3, 12) and hurt.sha256 != first.sha256
+    said = cli(f"train --task point --agent {agent} --defense league:eps=0.3,rounds=1,effort=low,keep=0.01").stderr
+    assert re.search(r"\n  offset:\S+ leaves -?\d+% of the return", said)

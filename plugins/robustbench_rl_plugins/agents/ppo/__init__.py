@@ -44,6 +44,9 @@ class PpoAgentConfig(TrainConfig):
     final_lr: float = Field(default=0.0, ge=0, le=1, description="the share of lr that is left, falling linearly")
     hold: float = Field(default=0.0, ge=0, lt=1, description="the share of training before lr starts to fall")
     gamma: float = Field(default=0.99, ge=0, le=1, description="discount")
+    end_penalty: float = Field(
+        default=0.0, ge=0, le=1e9, description="the cost, in training, of an episode that ends before its time limit"
+    )
     lam: float = Field(default=0.95, ge=0, le=1, description="λ of the generalised advantages")
     clip: float = Field(default=0.2, gt=0, description="how far the probability ratio may move from 1")
     entropy: float = Field(default=0.0, ge=0, description="the weight of the entropy bonus")

@@ -20,6 +20,8 @@ from robustbench_rl_plugins.agents.ppo.policy import PpoPolicy, build
 from robustbench_rl_plugins.agents.ppo.returns import RunningMoments, generalised_advantages
 
 MAX_GRADIENT_NORM = 1.0
+CARRYING_ON = 0.1  # of lr. A trained policy explores so little that a full step ruins it.
+PENALTY_RISES = (0.2, 0.6)  # shares of training. An agent that fears a fall from the start learns only to stand.
 
 
 def clipped_surrogate(log_density: Tensor, before: Tensor, advantage: Tensor, clip: float) -> Tensor:
@@ -69,14 +71,10 @@ class PpoLearner(Learner):
         self.earned = RunningMoments().to(self.device)
         inputs = sum(part.shape[1] for part in self._situation())
         self.value = mlp([inputs, *[config.hidden] * config.layers, 1], nn.Tanh).to(self.device)
-        self.policy_optimizer, self.value_optimizer, self.critic_optimizer = (
-            Adam(parameters, config.lr, final_share=config.final_lr)
-            for parameters in (
-                [*model.actor.parameters(), *model.memory.parameters()],
-                self.value.parameters(),
-                model.critic.parameters(),
-            )
-        )
+        adam, lr = partial(Adam, final_share=config.final_lr), config.lr
+        acting = [*model.actor.parameters(), *model.memory.parameters()]
+        self.policy_optimizer = adam(acting, lr if self._fresh else CARRYING_ON * lr)
+        self.value_optimizer, self.critic_optimizer = (adam(net.parameters(), lr) for net in (self.value, model.critic))
         self._descend = Graphed(self.descend, self.device)
 
     def update(self, step: int) -> Mapping[str, Tensor]:
@@ -87,20 +85,21 @@ class PpoLearner(Learner):
         for optimizer in (self.policy_optimizer, self.value_optimizer, self.critic_optimizer):
             optimizer.decay(max(0, (step / config.steps - config.hold) / (1 - config.hold)))
         length = min(model.memory.unroll, config.gather)
-        runs = self.play().runs(length)
+        risen = float(np.interp(step / config.steps, PENALTY_RISES, (0, 1))) if self._fresh else 1
+        runs = self.play(risen * config.end_penalty).runs(length)
         for epoch in range(config.epochs):
             order = torch.randperm(runs.first.shape[1], device=self.device)
             for columns in order.tensor_split(max(1, len(order) // max(1, config.batch // length))):
                 losses = self._descend(runs.select(columns), epoch == config.epochs - 1)
         return losses
 
-    def play(self) -> PlayedSteps:
+    def play(self, end_penalty: float = 0.0) -> PlayedSteps:
         config, model = self.config, self.model
         with torch.no_grad():
             (true, memory, privileged), (seen, first, state, features, choice), outcomes = self._gather()
             reward, terminated, ended = outcomes
             self.observed.add(true[:-1].flatten(0, 1))
-            reward = self._scaled(reward, first)
+            reward = self._scaled(reward - end_penalty * terminated, first)
             situation = torch.cat([model.inputs(true), memory, privileged], 2)
             values = self.value(situation)[..., 0]
             advantage = generalised_advantages(reward, values, terminated, ended, config.gamma, config.lam)

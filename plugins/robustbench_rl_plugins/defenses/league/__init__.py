@@ -8,10 +8,21 @@ from pydantic import Field, model_validator
 from robustbench_rl.plugin import BuildContext, DefensePlugin, PresetConfig, Task, Trainer, hookimpl
 from robustbench_rl_plugins.defenses.ramp_config import RampConfig
 
-KINDS = ("clean", "noise", "offsets", "director", "greedy")
+KINDS = ("clean", "noise", "offsets", "pushes", "director", "greedy")
 ROUND_SHARE = 0.25  # of the first training's updates
 TRAINING = {"steps": 1_600, "envs": 256, "gather": 64, "epochs": 3, "batch": 1_024, "hold": 0.5}
-LEAST_SCALE = 8  # in radii, so that an error in a sensor which varies little is not magnified
+FORESIGHT = {"gamma": 0.995}  # a fall is prepared long before
+CAUTION = {**FORESIGHT, "end_penalty": 1_500}  # only where an early end is known to be a fall, and not a success
+BY_FAMILY: dict[str | None, dict[str, float]] = {
+    "hopper": CAUTION,
+    "walker2d": {**CAUTION, "steps": 1_200},
+    "halfcheetah": {"steps": 600},
+}
+OWN_BY_FAMILY: dict[str | None, dict[str, float]] = {
+    "walker2d": {"margin": 2.3, "rounds": 4, "pushes": 26, "offsets": 26, "director": 10, "greedy": 4, "hold": 4},
+    "halfcheetah": {"margin": 2.3, "noise": 16},
+}
+LEAST_SCALE = 7  # in radii, so that an error in a sensor which varies little is not magnified
 
 
 def _share(default: float, description: str) -> Any:
@@ -19,7 +30,8 @@ def _share(default: float, description: str) -> Any:
 
 
 class LeagueConfig(RampConfig):
-    eps: float = Field(default=0.05, ge=0, le=1e6, description="the attackers' final ℓ∞ radius at each step")
+    eps: float = Field(default=0.05, ge=0, le=1e6, description="the ℓ∞ radius at each step that it should withstand")
+    margin: float = Field(default=1.8, gt=0, le=100, description="its attackers' final radius, as a multiple of eps")
     units: Literal["raw", "policy-std"] = Field(
         default="raw", description="raw, or policy-std: multiples of the policy's own std of each dimension"
     )
@@ -27,18 +39,20 @@ class LeagueConfig(RampConfig):
     memory: Literal["none", "averages", "lstm"] = Field(default="averages", description="what the policy remembers")
     clean: float = _share(2, "no attack")
     noise: float = _share(4, "Gaussian noise, of twice the radius")
-    offsets: float = _share(38, "an evolved error whose signs follow the state")
+    offsets: float = _share(38, "an evolved error that follows the state")
+    pushes: float = _share(0, "an evolved direction in which to push the action")
     director: float = _share(12, "a learned direction in which to push the action")
     greedy: float = _share(8, "one sign step away from the clean action")
+    hold: int = Field(default=1, ge=1, le=1_000, description="steps for which the director keeps its exploring noise")
     rounds: int = Field(default=2, ge=0, le=20, description="the most times that auto attacks it, and it trains on")
     effort: Literal["low", "standard", "high"] = Field(default="standard", description="that of auto in those rounds")
-    keep: float = Field(default=0.9, ge=0, le=1, description="an attack joins if it leaves less than this share")
+    keep: float = Field(default=0.85, ge=0, le=1, description="an attack joins if it leaves less than this share")
     rivals: float = _share(24, "an attack that joined in a round")
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         """The papers' radii, which the other coaches take from the task, do not apply."""
-        return PresetConfig.defaults(task, given)
+        return PresetConfig.defaults(task, given) | OWN_BY_FAMILY.get(task.family, {})
 
     def after(self, rounds: int) -> str:
         """This defense's spec, with another number of rounds."""
@@ -55,10 +69,9 @@ class LeagueConfig(RampConfig):
 
 
 def agent_defaults(context: BuildContext[LeagueConfig]) -> dict[str, Any]:
-    falls = {} if context.task.family == "halfcheetah" else {"gamma": 0.995}  # a fall is prepared long before
     config = context.config
-    scale = LEAST_SCALE * config.eps * (config.units == "raw")
-    return {**TRAINING, "memory": config.memory, "least_scale": scale, **falls}
+    scale = round(LEAST_SCALE * config.margin * config.eps * (config.units == "raw"), 12)
+    return {**TRAINING, **BY_FAMILY.get(context.task.family, FORESIGHT), "memory": config.memory, "least_scale": scale}
 
 
 @hookimpl

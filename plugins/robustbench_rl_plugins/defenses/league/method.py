@@ -1,6 +1,6 @@
 """A league of attackers, each kind in environments of its own, so that the agent cannot fit itself to one of them.
 
-The critic is told the kind and the offset's signs, which the policy never sees. So a hard attacker is not blamed on
+The critic is told the kind and the offset or push, which the policy never sees. So a hard attacker is not blamed on
 the actions that were taken under it.
 
 Each round is a training of its own. It carries on from the round before, with every attack that has hurt so far.
@@ -67,10 +67,12 @@ class League(RampCoach):
         self.kinds = torch.zeros(envs, len(places), device=device)
         for column, seat in enumerate(places):
             self.kinds[seat, column] = 1
-        self.standardize, self.offsets = Standardizer(size).to(device), Offsets(envs, size).to(device)
+        self.standardize, self.offsets = Standardizer(size).to(device), Offsets(envs, size, size).to(device)
+        self.pushes = Offsets(envs, size, context.task.action_size).to(device)
         self.director = PpoActor(size, context.task.action_size, discrete=False).to(device)
         self.ppo = Ppo(self.director, DIRECTOR)
         self.log: list[tuple[Tensor, Tensor]] = []
+        self._exploring = torch.zeros(envs, context.task.action_size, device=device)[self.seats["director"]]
 
     def starting_policy(self) -> Policy | None:
         return self.context.load_agent(defense=self.config.after(self.done)) if self.config.rounds else None
@@ -80,22 +82,25 @@ class League(RampCoach):
         return 1.0 if self.config.rounds else super().risen
 
     def privileged(self, observation: Tensor) -> Tensor:
-        signs = self.offsets(self._features(observation)) * self._is("offsets")
-        return torch.cat([self.kinds, signs], 1) * self.risen
+        features = self._features(observation)
+        evolved = self.pushes(features) * self._is("pushes"), self.offsets(features) * self._is("offsets")
+        return torch.cat([self.kinds, *evolved], 1) * self.risen
 
     def perturb(self, scene: Scene, step: Tensor) -> Tensor:
-        ball, features = self.grown(scene), self._features(scene.observation)
+        ball = self.ball(scene, self.config.margin * self.config.eps * self.risen, self.config.units)
+        features = self._features(scene.observation)
         units = self.offsets(features) * self._is("offsets")
-        if self.config.director or self.config.greedy:
-            units += self._pushes(scene, ball, features)
+        if self.config.pushes or self.config.director or self.config.greedy:
+            units += self._signs(scene, ball, features)
         noise = NOISE * torch.randn_like(units) * ball.radius[:, None] * ball.scale
         frames = ball.at(units) + noise * self._is("noise")
-        for rival, seat in self.rivals:
-            frames[seat] = rival.perturb(scene, step, ball, seat)
+        for rival, seat in self.rivals:  # within the ball in which they found their weaknesses
+            frames[seat] = rival.perturb(scene, step, self.grown(scene), seat)
         return frames
 
     def episodes_ended(self, envs: Tensor, returns: Tensor) -> None:
         self.offsets.renew(envs, returns, self._is("offsets")[envs, 0] > 0)
+        self.pushes.renew(envs, returns, self._is("pushes")[envs, 0] > 0)
 
     def review(self, segment: Segment) -> Tensor:
         seat = self.seats["director"]
@@ -109,15 +114,20 @@ class League(RampCoach):
         self.standardize.fit(frames, STATISTICS_RATE if self.progress else 1)
         return segment.advantage * (self.progress >= WARM_UP) if self.config.rounds else segment.advantage
 
-    def _pushes(self, scene: Scene, ball: Ball, features: Tensor) -> Tensor:
-        """The signs that move the action as the director asks, or further the way that a random error moves it."""
+    def _signs(self, scene: Scene, ball: Ball, features: Tensor) -> Tensor:
+        """Those that move the action as a push or the director asks, or further than a random error moves it."""
         seat, greedy = self.seats["director"], self._is("greedy")
-        choice = self.director.sample(features[seat])
+        aim = self.director(features[seat])
+        if len(self.log) % self.config.hold == 0:  # a push that changes at every step is averaged away by the memory
+            choice = self.director.sample(features[seat])
+            self._exploring = choice - aim
+        else:
+            choice = aim + self._exploring
         self.log.append((features[seat], choice))
         with torch.enable_grad():
             start = ball.at(greedy * (2 * torch.rand_like(features) - 1)).requires_grad_()
             output = scene.policy(start)
-        direction = greedy * (output - scene.policy(ball.center))
+        direction = greedy * (output - scene.policy(ball.center)) + self._is("pushes") * self.pushes(features)
         direction[seat] = choice
         if self.context.task.discrete:  # raising every action's score alike changes nothing
             direction -= direction.mean(1, keepdim=True)
