@@ -56,6 +56,6 @@ def test_another_method_joins_once_it_is_attacked_and_borrows_no_figures():
 
 
 def test_the_suite_fills_exactly_the_tables_columns():
-    cells = run(suite=ROOT / "leaderboards/suites/papers/robust-ppo.toml", dry_run=True)
-    wanted = {(task, attack) for task in robust_ppo.SIZES for attack in robust_ppo.columns(task)}
+    cells = run(suite=ROOT / "leaderboards/suites/robust-ppo.toml", dry_run=True)
+    wanted = {(task, attack) for task in robust_ppo.SIZES for attack in robust_ppo.columns(task) if attack != "none"}
     assert {(cell["task"], cell["attack"]) for cell in cells} == wanted
