@@ -12,7 +12,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
-from generators import keys, reference, results, scores, tracks, training
+from generators import keys, league, reference, results, scores, tracks, training
 from generators.markdown import table
 from generators.published import ROOT, bundled
 
@@ -40,7 +40,8 @@ def outdated(root=ROOT):
 
 def _with_tables(text):
     def filled(found):
-        rows = next(getattr(each, found[1]) for each in (reference, tracks, scores) if hasattr(each, found[1]))()
+        modules = (reference, tracks, scores, league)
+        rows = next(getattr(each, found[1]) for each in modules if hasattr(each, found[1]))()
         return f"<!-- table: {found[1]} -->\n{table(*rows)}\n<!-- end -->"
 
     return re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", filled, text, flags=re.S)

@@ -20,10 +20,14 @@ def bundled(*kinds):
 
 
 @cache
+def results():
+    """The project's own. Entries from elsewhere are on the leaderboard, and not in the docs."""
+    return [result for result in load_results(ROOT / "leaderboards") if not result.provenance.elsewhere]
+
+
+@cache
 def boards():
-    """Of the project's own results. Entries from elsewhere are on the leaderboard, and not in the docs."""
-    own = [("", result) for result in load_results(ROOT / "leaderboards") if not result.provenance.elsewhere]
-    return {(board.task, board.protocol): board for board in sorted_into_boards(own)}
+    return {(board.task, board.protocol): board for board in sorted_into_boards([("", each) for each in results()])}
 
 
 @cache

@@ -1,6 +1,7 @@
 """A method's bundled weights: a table of their cards, and a figure of their validation scores."""
 
 import io
+import re
 import textwrap
 from statistics import fmean
 
@@ -10,9 +11,9 @@ from robustbench_rl.files import digest
 from robustbench_rl.grouping import grouped
 from robustbench_rl.registry.specs import without
 
-DRAWING = 1
+DRAWING = 2
 """Raise it when `draw` changes, so that every figure is drawn again."""
-COLUMNS, MAX_PANELS, MAX_SERIES = 3, 12, 8
+COLUMNS, MAX_PANELS, MAX_SERIES, MAX_SPEC = 3, 12, 8, 60
 
 
 def cards_of(plugin):
@@ -80,7 +81,7 @@ def draw(data):
 
     columns, rows = min(COLUMNS, len(data)), -(-len(data) // COLUMNS)
     labels = dict.fromkeys(label for *_, series in data for label in series)
-    with matplotlib.rc_context(STYLE | {"svg.hashsalt": "curves", "font.size": 9}):
+    with matplotlib.rc_context(STYLE | {"svg.hashsalt": "curves", "font.sans-serif": ["DejaVu Sans"], "font.size": 9}):
         figure = Figure((3.2 * columns + 0.4, 2.6 * rows), layout="constrained")
         for place, (title, measure, series) in enumerate(data):
             axes = figure.add_subplot(rows, columns, place + 1)
@@ -97,7 +98,13 @@ def draw(data):
             if len(labels) > 1:
                 axes.legend(fontsize=7, framealpha=0.7, edgecolor="none")
         figure.savefig(file := io.StringIO(), format="svg", metadata={"Description": stamp(data), "Date": None})
-    return file.getvalue()
+    return _minified(file.getvalue())
+
+
+def _minified(svg):
+    """Without indents, groups' names, or thousandths of a point. The text between the tags is untouched."""
+    svg = re.sub(r'<g id="[^"]*"', "<g", re.sub(r" *\n *", "\n", svg))
+    return re.sub(r"<[^>]*>", lambda tag: re.sub(r"(?<=\d\.\d\d)\d+", "", tag[0]), svg)
 
 
 def _kept(card):
@@ -109,7 +116,9 @@ def _short(value):
 
 
 def _victim(card):
-    return " + ".join(without(spec, "seed") for spec in (card.agent, card.defense) if spec and spec != "none")
+    """A defense may give its agent more keys than a legend has room for."""
+    specs = [without(spec, "seed") for spec in (card.agent, card.defense) if spec and spec != "none"]
+    return " + ".join(spec if len(spec) <= MAX_SPEC else f"{names(spec)[0]}:…" for spec in specs)
 
 
 def _label(card):

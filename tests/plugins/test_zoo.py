@@ -8,6 +8,7 @@ import pytest
 import robustbench_rl
 from helpers import ROOT, cli_json, run
 from robustbench_rl.estimates import Estimate
+from robustbench_rl.results.limits import at_floor
 from robustbench_rl.weights import store
 from robustbench_rl_plugins import zoo
 
@@ -76,7 +77,9 @@ def test_pgd_halves_the_undefended_dqn():
 
 
 def test_published_auto_is_never_weaker_than_another_attack_or_below_a_certificate():
+    """At the floor `auto` stops searching, so there another attack may do still more harm."""
     results = [result for result in robustbench_rl.load_results(PUBLISHED) if result.returns]
+    clean = {(each.task, each.victim_identity): each.mean for each in results if each.attack == "none"}
     compared = 0
     for auto in (result for result in results if result.attack.startswith("auto:")):
         same = (auto.task, auto.protocol, auto.victim_identity)
@@ -85,6 +88,7 @@ def test_published_auto_is_never_weaker_than_another_attack_or_below_a_certifica
                 bound = other.curve(other.returns).mean(auto.threat.eps)
                 assert not auto.threat.certifiable or auto.ci95[1] >= bound, auto.label
             elif other.threat.model == auto.threat.model and other.threat.size <= auto.threat.size:
-                assert not Estimate(auto.returns).minus(Estimate(other.returns)).is_positive(0.01), other.label
+                weaker = Estimate(auto.returns).minus(Estimate(other.returns)).is_positive(0.01)
+                assert not weaker or at_floor(auto.mean, auto, clean[auto.task, auto.victim_identity]), other.label
             compared += 1
     assert compared > 30
