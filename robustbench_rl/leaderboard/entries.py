@@ -14,6 +14,7 @@ from robustbench_rl.results.limits import score_limits
 from robustbench_rl.results.schema import Result
 
 NOT_RUN = "not run"
+BEST_PRESETS = ("preset=full", "preset=paper")
 
 
 @dataclass(eq=False)
@@ -64,6 +65,11 @@ class Entry:
     @property
     def label(self) -> str:
         return f"{self.agent} + {self.defense}" + (f" ({self.note})" if self.note else "")
+
+    @cached_property
+    def order(self) -> tuple[tuple[str, int], str, bool, tuple[str, int]]:
+        """Its place where nothing is ranked: by agent, undefended first, and each method's best preset first."""
+        return _by_preset(self.agent), self.note, self.defended, _by_preset(self.defense)
 
     @cached_property
     def results(self) -> list[Result]:
@@ -194,6 +200,11 @@ def in_unit(results: Iterable[Result]) -> list[float]:
         else:
             values += result.returns or ()
     return values
+
+
+def _by_preset(name: str) -> tuple[str, int]:
+    place = next((i for i, preset in enumerate(BEST_PRESETS) if preset in name), len(BEST_PRESETS))
+    return without(name, "preset").casefold(), place
 
 
 def _count(number: int) -> str:

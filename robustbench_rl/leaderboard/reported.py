@@ -61,7 +61,7 @@ def has_figures(board: Board) -> bool:
 
 def _comparisons(board: Board) -> Iterator[Comparison]:
     """Only the methods as the paper has them compare: no chain, and no key but the preset and the chain's start."""
-    for entry in sorted(board.entries, key=lambda entry: entry.label):
+    for entry in sorted(board.entries, key=lambda entry: entry.order):
         (agent, defense), *pooled = entry.specs
         key = board.task.partition(":")[0], without(agent, "preset"), without(defense, "preset", "k")
         for row in () if pooled else _figures().get(key, ()):

@@ -62,7 +62,7 @@ def rows(board: Board) -> list[Row]:
 
 def _rows(board: Board) -> Iterator[Row]:
     clean, *attacks = columns(board.task)
-    for whole in sorted(board.entries, key=lambda entry: (entry.agent, entry.defended, entry.label)):
+    for whole in sorted(board.entries, key=lambda entry: entry.order):
         started = whole.met(attacks)
         entry = whole.only(started or whole.attacked)
         doubts = (*entry_flags(board, entry), *[SEEDS_LEFT_OUT] * (len(entry.attacked) < len(whole.attacked)))

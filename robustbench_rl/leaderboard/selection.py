@@ -53,12 +53,12 @@ def selected(boards: Sequence[Board], columns: Sequence[ChosenColumn]) -> Iterat
 
 
 def _rows(board: Board, columns: Sequence[ChosenColumn]) -> dict[Entry, list[_Figure]]:
-    """By agent, and undefended first, so that every task lists its entries alike."""
+    """In an order that does not depend on scores, so that every task lists its entries alike."""
     attacks = [clean_column(board) or "none", *(column.names.get(board, column.heading) for column in columns)]
     wanted = {column.names[board] for column in columns if board in column.names} if columns else {attacks[0]}
     entries = [entry for entry in board.entries if entry.columns & wanted]
     entries += [entry for entry in board.entries if entries and entry.blind and entry.attacked and entry not in entries]
-    entries.sort(key=lambda e: (e.blind, e.agent.casefold(), e.note, e.defended, e.defense.casefold()))
+    entries.sort(key=lambda entry: (entry.blind, entry.order))
     return {entry: _row(board, entry, attacks) for entry in entries}
 
 

@@ -79,3 +79,9 @@ def test_it_compiles_whatever_its_names_hold():
     words = ["pdflatex", "-halt-on-error", "-no-shell-escape", "table"]
     done = subprocess.run(words, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
     assert done.returncode == 0 and "passwd" not in done.stdout.replace("{/etc/passwd", ""), done.stdout[-2000:]
+
+
+def test_each_methods_best_preset_comes_first():
+    agents = ["a", "a:preset=full", "a:preset=paper", "a2", "b:preset=full"]
+    stored([result(agent, "none", [1, 2]) for agent in agents])
+    assert [row["agent"] for row in records("--attack none")[::2]] == [agents[i] for i in (1, 2, 0, 3, 4)]

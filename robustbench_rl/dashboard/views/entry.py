@@ -20,7 +20,7 @@ MAX_PEERS = 4
 
 def show(boards: Sequence[Board], folders: Sequence[Path] = ()) -> None:
     board, (beside,) = choices.board(boards, [6])
-    entries = sorted(board.entries, key=lambda each: (each.blind, each.label))
+    entries = sorted(board.entries, key=lambda each: (each.blind, each.order))
     with beside:
         usual, keeps = max(entries, key=_appeal), [*choices.CARRIED, "under"]
         entry = address.one("Entry", "entry", entries, lambda each: each.label, usual=usual, keeps=keeps)
