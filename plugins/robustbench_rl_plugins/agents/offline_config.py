@@ -30,6 +30,7 @@ class OfflineConfig(TrainConfig):
 
 class CriticConfig(OfflineConfig):
     paper: ClassVar[Mapping[str, Any]] = {**OfflineConfig.paper, "tau": 0.005, "n_step": 1}
+    full: ClassVar[Mapping[str, Any]] = {"steps": 100_000, "validations": 40, "validation_episodes": 30}
 
     gamma: float = Field(default=0.99, ge=0, le=1, description="discount")
     tau: float = Field(default=0.02, gt=0, le=1, description="Polyak rate of the target networks")

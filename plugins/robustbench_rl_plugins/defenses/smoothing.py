@@ -1,13 +1,14 @@
 """Policy smoothing (Kumar, Levine and Feizi, ICLR 2022): noise on every frame makes return certifiable."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from robustbench_rl.plugin import TEST_TIME, Config, DefensePlugin, PresetConfig, Task, hookimpl
 
 CITATION = "Kumar, Levine and Feizi. Policy Smoothing for Provably Robust Reinforcement Learning. ICLR 2022."
+FULL_SIGMA: dict[str | None, float] = {"highway": 0.05}  # the task's own hides the traffic, so agents only brake
 
 
 class SmoothingConfig(Config):
@@ -22,8 +23,15 @@ class SmoothingConfig(Config):
 class NoisyTrainingConfig(SmoothingConfig, PresetConfig):
     """For defenses that train the agent under the same noise."""
 
+    full: ClassVar[Mapping[str, Any]] = {}
+
     sigma: float = Field(default=0.1, gt=0, le=1e6, description="the noise's std; the task may set the default")
     smooth: Annotated[bool, TEST_TIME] = Field(default=True, description="add the noise at test time too")
+
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        sigma = FULL_SIGMA.get(task.family) if given.get("preset") == "full" else None
+        return super().defaults(task, given) | ({"sigma": sigma} if sigma else {})
 
     def test_sigma(self) -> float | None:
         return self.sigma if self.smooth else None

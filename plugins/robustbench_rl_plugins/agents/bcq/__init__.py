@@ -20,6 +20,7 @@ class BcqConfig(CriticConfig):
         "candidates": 100,
         "standardize": False,
     }
+    full: ClassVar[Mapping[str, Any]] = {**CriticConfig.full, "steps": 60_000}
 
     steps: int = Field(default=12_000, ge=1, le=10**9, description="gradient updates")
     validations: int = Field(default=12, ge=1, le=1_000, description="checkpoints compared, evenly spaced")

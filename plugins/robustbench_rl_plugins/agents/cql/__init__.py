@@ -8,8 +8,8 @@ from pydantic import Field
 from robustbench_rl.plugin import AgentPlugin, Task, hookimpl
 from robustbench_rl_plugins.agents.offline_config import CriticConfig, offline_agent
 
-# What the compact preset needs, where that differs from Hopper.
-COMPACT_BY_FAMILY: dict[str | None, dict[str, Any]] = {
+# What the small networks need, where that differs from Hopper.
+SMALL_BY_FAMILY: dict[str | None, dict[str, Any]] = {
     "walker2d": {"weight": 10.0, "pessimism": 1.0},
     "halfcheetah": {"weight": 5.0, "pessimism": 1.0, "n_step": 2, "validation_episodes": 5},
 }
@@ -33,7 +33,8 @@ class CqlConfig(CriticConfig):
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-        return super().defaults(task, given) or dict(COMPACT_BY_FAMILY.get(task.family, {}))
+        own = {} if given.get("preset") == "paper" else SMALL_BY_FAMILY.get(task.family, {})
+        return super().defaults(task, given) | own
 
 
 @hookimpl

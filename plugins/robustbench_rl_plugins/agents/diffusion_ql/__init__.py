@@ -44,8 +44,8 @@ class DiffusionQlConfig(CriticConfig):
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-        shared = super().defaults(task, given)
-        return shared and shared | PAPER_BY_FAMILY.get(task.family, {})
+        own = PAPER_BY_FAMILY.get(task.family, {}) if given.get("preset") == "paper" else {}
+        return super().defaults(task, given) | own
 
 
 def _seconds(config: DiffusionQlConfig) -> float:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from robustbench_rl.plugin import AgentPlugin, BuildContext, Task, TrainConfig, Trainer, hookimpl
+from robustbench_rl.plugin import AgentPlugin, BuildContext, InputError, Task, TrainConfig, Trainer, hookimpl
 
 TRAINS_AS_DQN = "dqn-training"
 """What a defense needs if it extends this agent's learner and reads its config."""
@@ -30,6 +30,7 @@ HIGHWAY: dict[str, dict[str, Any]] = {
     },
     "paper": {"steps": 500_000, "buffer": 15_000, "gamma": 0.8, "exploration": 0.1, "final_exploration": 0.05},
 }
+HIGHWAY["full"] = HIGHWAY["compact"] | {"steps": 150_000, "validations": 15}
 PIXELS: dict[str, dict[str, Any]] = {
     "compact": {
         "steps": 60_000,
@@ -106,6 +107,7 @@ class DqnConfig(TrainConfig):
         "double": False,
         "final_exploration": 0.0,
     }
+    full: ClassVar[Mapping[str, Any]] = {"steps": 40_000, "validation_episodes": 2_000, "final_lr": 0.05}
 
     steps: int = Field(default=6_000, ge=1, le=10**9, description="gradient updates")
     validations: int = Field(default=20, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
@@ -138,6 +140,8 @@ class DqnConfig(TrainConfig):
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         own = PIXELS if sees_pixels(task) else HIGHWAY if task.family == "highway" else {}
         game, preset = GAMES.get(task.env_id, {}), given.get("preset", "compact")
+        if own is PIXELS and preset == "full":
+            raise InputError("agent 'dqn' has no full preset for images. Use compact or paper")
         return super().defaults(task, given) | own.get(preset, {}) | game.get(preset, {})
 
 

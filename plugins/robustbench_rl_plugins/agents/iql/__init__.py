@@ -18,7 +18,7 @@ class IqlConfig(CriticConfig):
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         if given.get("preset") != "paper":
-            return {}
+            return super().defaults(task, given)
         own: dict[str, Any] = {"deterministic": False, "scale_rewards": False}
         if task.family in ADROIT:
             own["expectile"] = 0.8

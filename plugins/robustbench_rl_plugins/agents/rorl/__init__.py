@@ -39,6 +39,7 @@ class RorlConfig(CriticConfig):
         "smoothed": 1.0,
         "standardize": False,
     }
+    full: ClassVar[Mapping[str, Any]] = {**CriticConfig.full, "steps": 60_000}
 
     steps: int = Field(default=15_000, ge=1, le=10**9, description="gradient updates")
     validations: int = Field(default=15, ge=1, le=1_000, description="checkpoints compared, evenly spaced")

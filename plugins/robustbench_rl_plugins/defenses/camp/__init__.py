@@ -26,6 +26,8 @@ class CampConfig(NoisyTrainingConfig):
         own: dict[str, Any] = {"distill": dqn.sees_pixels(task)}
         if own["distill"] and given.get("preset") != "paper":
             own["eta"] = 1.0  # a teacher's gaps are tiny beside its range, whose gradient would flatten them further
+        if task.family == "highway" and given.get("preset") == "full":
+            own["eta"] = 1.0  # under range, the last hidden layer dies and the agent only brakes
         return super().defaults(task, given) | own
 
 

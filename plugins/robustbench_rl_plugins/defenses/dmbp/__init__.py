@@ -39,6 +39,7 @@ class DmbpConfig(TrainConfig):
         "infill_steps": 100,
         "infill_from": "noise",
     }
+    full: ClassVar[Mapping[str, Any]] = {"steps": 12_000, "validations": 12, "hidden": 256}
 
     steps: int = Field(default=4_000, ge=1, le=10**9, description="gradient updates")
     validations: int = Field(default=4, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
@@ -85,7 +86,8 @@ class DmbpConfig(TrainConfig):
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         width, unroll = TABLE_4.get(task.family or "", (64, 6))
         paper = given.get("preset") == "paper"
-        own = {"width": width, "unroll": unroll, "k": min(4 if paper else 3, given.get("diffusion_steps", 10))}
+        start = "auto" if given.get("preset") == "full" else min(4 if paper else 3, given.get("diffusion_steps", 10))
+        own = {"width": width, "unroll": unroll, "k": start}
         return super().defaults(task, given) | own | ({"unet": given.get("width", width)} if paper else {})
 
     @model_validator(mode="after")
