@@ -6,6 +6,8 @@ from robustbench_rl.plugin import AttackPlugin, BuildContext, Ensemble, hookimpl
 from robustbench_rl_plugins.attacks import adaptive_threat
 from robustbench_rl_plugins.attacks.trained import EffortConfig
 
+FALLERS = ("hopper", "walker2d")  # shooting plans too briefly to make these fall, and would nearly double the search
+
 
 class AutoConfig(EffortConfig):
     also: str = Field(default="", description='further members, as specs with spaces between: also="mine other:k=2"')
@@ -24,7 +26,9 @@ def members(context: BuildContext[AutoConfig]) -> Ensemble:
         trained = ["offset", "switch", "tilt", *([] if quick else ["rs", "sa-rl"]), "pa-ad"]
     else:
         trained = ["offset", "pa-ad"] if quick else ["offset", "rs", "switch", "pa-ad", "sa-rl"]
-        trained += ["wave"] if config.effort == "high" else []
+        if config.effort == "high":
+            untrained += [] if task.discrete or task.family in FALLERS else ["shooting"]
+            trained += ["wave"]
     specs = [*untrained, *(f"{name}:effort={config.effort}" for name in trained), *config.also.split()]
     episodes = {"low": 0.5, "standard": 1, "high": 3}[config.effort] * min(200, task.shard_size)
     return Ensemble(members=specs, episodes=max(8, round(episodes)))

@@ -190,12 +190,15 @@ def test_auto_needs_no_critic_or_gradient_and_takes_a_plugins_attack_as_a_member
     assert "attacks, " in cli_json("run --agent homing --attack auto:eps=0.1 --dry-run")[0]["reason"]
 
 
-def test_only_high_effort_tries_a_wave():
+@pytest.mark.parametrize(
+    ("task", "added"), [("hopper", {"wave"}), ("cartpole-1", {"wave"}), ("halfcheetah", {"wave", "shooting"})]
+)
+def test_high_effort_adds_members(task, added):
     def members(effort):
-        context = SimpleNamespace(config=auto.AutoConfig(eps=0.1, effort=effort), task=task_of("hopper"))
+        context = SimpleNamespace(config=auto.AutoConfig(eps=0.1, effort=effort), task=task_of(task))
         return {spec.partition(":")[0] for spec in auto.members(context).members}
 
-    assert members("high") - members("standard") == {"wave"}
+    assert members("high") - members("standard") == added
 
 
 def test_no_member_and_no_choice_among_them_sees_an_evaluation_seed(monkeypatch):
