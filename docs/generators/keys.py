@@ -92,10 +92,17 @@ def keys(plugin):
     ]
     yield table(["Key", *usual, "Meaning"], *rows)
 
+    def changes(task, label):
+        try:
+            found = _defaults(plugin, task, settings[label])
+        except InputError:
+            return "not offered"
+        return (
+            ", ".join(_setting(key, value) for key, value in found.items() if value != usual[label][key]) or UNCHANGED
+        )
+
     def differences(task):
-        found = {label: _defaults(plugin, task, given).items() for label, given in settings.items()}
-        changed = [[(k, v) for k, v in found[label] if v != usual[label][k]] for label in settings]
-        first, *rest = (", ".join(_setting(*pair) for pair in each) or UNCHANGED for each in changed)
+        first, *rest = (changes(task, label) for label in settings)
         return (first, *("the same" if each == first != UNCHANGED else each for each in rest))
 
     alike = grouped(others, differences).items()

@@ -21,12 +21,14 @@ def league_kept():
 
 
 def league_unseen():
+    """The square wave's return is the one that `auto` measured for that member."""
     yield ["Task", "Agent", "Square wave", "Slow drift", "`shooting`", "The strongest at high effort"]
     for task, label, eps, under in _agents():
-        attacks = f"wave:effort=high,eps={eps}", f"wave:eps={eps},shape=sawtooth", f"shooting:eps={eps}"
-        high = under.get(f"auto:effort=high,eps={eps}")
-        winner = code(*names(high.provenance.attacker.winner)) if high else "–"
-        yield [code(task), label, *(_kept(under.get(attack), under["none"]) for attack in attacks), winner]
+        clean, search = under["none"], under[f"auto:effort=high,eps={eps}"].provenance.attacker
+        (square,) = (each.validation_return for each in search.members if names(each.attack) == ["wave"])
+        low = clean.provenance.references.low
+        kept = [_kept(under.get(attack), clean) for attack in (f"wave:eps={eps},shape=sawtooth", f"shooting:eps={eps}")]
+        yield [code(task), label, f"{(square - low) / (clean.mean - low):.0%}", *kept, code(*names(search.winner))]
 
 
 def league_ablations():

@@ -167,7 +167,7 @@ def _auto_cells():
     """For each first training seed: its clean result, and `auto` at the smallest raw budget that halves it, or else
     at the largest."""
     for board in boards().values():
-        raw = (each for _, each in board.results if each.threat.units == "raw")
+        raw = (each for _, each in board.results if each.threat.units == "raw" and "effort=" not in each.attack)
         results = (each for each in raw if not any(used.seed for used in each.provenance.weights))
         ordered = sorted(results, key=lambda r: (r.agent, r.defense, r.threat.size or 0, -r.episodes))
         for same in grouped(ordered, lambda each: each.victim_identity).values():

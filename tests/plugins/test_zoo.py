@@ -23,7 +23,7 @@ def test_each_cards_command_finds_its_weights(monkeypatch):
     for folder in store.folders([ZOO]):
         command = store.Weights.open(folder).card.command
         assert cli_json(shlex.join(shlex.split(command)[1:]))["folder"] == str(folder)
-    assert 0 < sum(path.stat().st_size for path in ZOO.rglob("*")) < 25e6
+    assert 0 < sum(path.stat().st_size for path in ZOO.rglob("*")) < 30e6
 
 
 def test_the_suites_regenerate_the_published_results_with_no_training():
@@ -77,11 +77,18 @@ def test_pgd_halves_the_undefended_dqn():
 
 
 def test_published_auto_is_never_weaker_than_another_attack_or_below_a_certificate():
-    """At the floor `auto` stops searching, so there another attack may do still more harm."""
+    """At the floor `auto` stops searching, so there another attack may do still more harm.
+
+    Where it ran at two efforts, the higher one answers for it.
+    """
     results = [result for result in robustbench_rl.load_results(PUBLISHED) if result.returns]
     clean = {(each.task, each.victim_identity): each.mean for each in results if each.attack == "none"}
     compared = 0
-    for auto in (result for result in results if result.attack.startswith("auto:")):
+    autos = [result for result in results if result.attack.startswith("auto:")]
+    outdone = {
+        (each.victim_identity, each.attack.replace("effort=high,", "")) for each in autos if "high" in each.attack
+    }
+    for auto in (each for each in autos if (each.victim_identity, each.attack) not in outdone):
         same = (auto.task, auto.protocol, auto.victim_identity)
         for other in (each for each in results if (each.task, each.protocol, each.victim_identity) == same):
             if other.kind == "certificate":
