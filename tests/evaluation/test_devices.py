@@ -89,7 +89,7 @@ OFFLINE = ["cql", "td3bc", "iql", "bcq", "diffusion-ql", "rorl", "bc"]
     ("task", "agent", "defense"),
     [
         *(("point", agent, "none") for agent in [*OFFLINE, "sac:warmup=0"]),
-        ("point", "homing", "dmbp:unroll=2,infiller=20"),
+        ("point", "homing", "dmbp:unroll=2,infiller=20,direct=8,shift=0.1"),
         *(("discrete", DQN, defense) for defense in ("noisynet", "camp:eta=1")),
         *(("pixels", DQN, defense) for defense in ("gaussian-aug", "sa-dqn:finetune=false", "radial:finetune=false")),
         *(
@@ -137,6 +137,7 @@ def transfers(elsewhere, task, agent, defense, attack, horizon):
     [
         ("point", "cql", "dmbp:samples=2,k=2", "gaussian:eps=0.1", {"up": 1, "down": 1}),
         ("point", "cql", "dmbp:k=auto", "gaussian:eps=0.1", {"up": 1, "down": 1}),
+        ("point", "cql", "dmbp:direct=8", "mask:dims=1", {"up": 1, "down": 1}),
         ("point", "bcq", "dmbp:infill_steps=2", "mask:dims=1", {"up": 1, "down": 1}),
         ("point", "diffusion-ql", "ema", "mad:eps=0.1", {"up": 1, "down": 1}),
         ("point", "td3bc", None, "minq:eps=0.1", {"up": 1, "down": 1}),

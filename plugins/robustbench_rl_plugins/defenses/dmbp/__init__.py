@@ -39,7 +39,14 @@ class DmbpConfig(TrainConfig):
         "infill_steps": 100,
         "infill_from": "noise",
     }
-    full: ClassVar[Mapping[str, Any]] = {"steps": 12_000, "validations": 12, "hidden": 256}
+    full: ClassVar[Mapping[str, Any]] = {
+        "steps": 12_000,
+        "validations": 12,
+        "hidden": 128,
+        "final_lr": 0.02,
+        "shift": 0.04,
+        "direct": 160,
+    }
 
     steps: int = Field(default=4_000, ge=1, le=10**9, description="gradient updates")
     validations: int = Field(default=4, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
@@ -52,6 +59,9 @@ class DmbpConfig(TrainConfig):
     samples: Annotated[int, TEST_TIME] = Field(
         default=0, ge=0, le=1_000, description="random chains averaged; 0 follows the posterior mean"
     )
+    infill: Annotated[Literal["chain", "direct"], TEST_TIME] = Field(
+        default="chain", description="what fills in hidden dimensions: the paper's chain, or the direct network"
+    )
     infill_steps: Annotated[int, TEST_TIME] = Field(
         default=4, ge=1, le=100, description="steps of the schedule that infilling visits, evenly spaced"
     )
@@ -62,6 +72,7 @@ class DmbpConfig(TrainConfig):
     infiller: int = Field(
         default=0, ge=0, le=100, description="noise levels of a second network for infilling; 0 shares the denoiser"
     )
+    direct: int = Field(default=0, ge=0, le=4096, description="units in each layer of the direct network; 0 has none")
     network: Literal["unet", "mlp"] = Field(default="unet", description="mlp feeds the raw inputs to the head alone")
     width: int = Field(default=64, ge=4, le=512, multiple_of=4, description="the embedding width ζ")
     unet: int = Field(default=8, ge=4, le=512, multiple_of=4, description="the U-net's base width; the paper's is ζ")
@@ -73,6 +84,9 @@ class DmbpConfig(TrainConfig):
     diffusion_steps: int = Field(default=10, ge=1, le=100, description="K: noise levels trained on")
     feedback: Literal["released", "eq7"] = Field(
         default="released", description="what training feeds back: as the authors' code does, or as Eq. 7 says"
+    )
+    shift: float = Field(
+        default=0.0, ge=0, le=1e6, description="std of an offset to all of a training window's states, not its actions"
     )
     batch: int = Field(default=128, ge=2, le=65_536, description="windows per update")
     lr: float = Field(default=2e-3, gt=0, description="Adam's learning rate")
@@ -87,8 +101,10 @@ class DmbpConfig(TrainConfig):
         width, unroll = TABLE_4.get(task.family or "", (64, 6))
         paper = given.get("preset") == "paper"
         start = "auto" if given.get("preset") == "full" else min(4 if paper else 3, given.get("diffusion_steps", 10))
-        own = {"width": width, "unroll": unroll, "k": start}
-        return super().defaults(task, given) | own | ({"unet": given.get("width", width)} if paper else {})
+        own = super().defaults(task, given) | {"width": width, "unroll": unroll, "k": start}
+        if given.get("direct", own.get("direct")):
+            own["infill"] = "direct"
+        return own | ({"unet": given.get("width", width)} if paper else {})
 
     @model_validator(mode="after")
     def _trained_on_k(self) -> Self:
@@ -97,6 +113,8 @@ class DmbpConfig(TrainConfig):
             raise ValueError(f"k={self.k} is past the {self.diffusion_steps} diffusion steps that are trained")
         if self.k == "auto" and not self.linear:
             raise ValueError("k=auto judges the noise by the least-squares prediction, so it needs linear=true")
+        if self.infill == "direct" and not self.direct:
+            raise ValueError("infill=direct needs the direct network, which preset=full or direct=160 trains")
         return self
 
 
@@ -106,12 +124,8 @@ def _needs(config: DmbpConfig) -> list[str]:
 
 def _seconds(context: BuildContext[DmbpConfig]) -> float:
     config = context.config
-    return (
-        (2 if config.infiller else 1)
-        * config.steps
-        * config.unroll
-        * (0.006 + 0.25 * (config.unet / 64) ** 2 * config.batch / 64)
-    )
+    denoiser = config.unroll * (0.006 + 0.25 * (config.unet / 64) ** 2 * config.batch / 64)
+    return config.steps * ((2 if config.infiller else 1) * denoiser + 0.015 * (config.direct / 160) ** 2)
 
 
 @hookimpl

@@ -17,6 +17,7 @@ from torch import Tensor
 from robustbench_rl.kit import Filter, Graphed, State, StepContext
 from robustbench_rl.plugin import BuildContext, Threat
 from robustbench_rl_plugins.defenses.dmbp import DmbpConfig, gauge
+from robustbench_rl_plugins.defenses.dmbp.direct import DirectInfiller
 from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, Predictor
 
 # Table 5: the largest attack size for k = 1, 2, ..., but for the last k, which serves all larger ones.
@@ -65,6 +66,7 @@ class Dmbp(Filter):
         sizes = context.task.observation_space.shape[0], context.task.action_size
         self.network = NoisePredictor(*sizes, config, config.diffusion_steps)
         self.infiller = NoisePredictor(*sizes, config, config.infiller) if config.infiller else None
+        self.direct = DirectInfiller(*sizes, config.history, config.direct) if config.direct else None
         self.register_buffer("first", torch.zeros(sizes[0]))
         self.register_buffer("first_variance", torch.ones(sizes[0]))
         space: Any = context.task.action_space
@@ -113,6 +115,9 @@ class Dmbp(Filter):
                 start = table_start(context.threat or Threat(kind="none")) if config.k == "table" else config.k
             chain = self.reverse if history is None else reverse  # a first step is too rare to be worth preparing
             estimate = average(chain, _highest(start), observation, history, action, start)
+        elif self.direct and config.infill == "direct":
+            first = torch.where(mask, self.first, observation)
+            estimate = first if history is None else self.direct(observation, history, action, mask)
         else:
             draws = 3 * config.resamples * len(self.infill_levels)
             estimate = average(infill, draws, observation, history, action, mask)

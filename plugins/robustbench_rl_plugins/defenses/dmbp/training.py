@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch.nn import functional as F
 
 from robustbench_rl.kit import Adam, Graphed, Learner, ReplayBuffer, TrainContext, Windows, polyak
 from robustbench_rl_plugins.defenses.dmbp import DmbpConfig
+from robustbench_rl_plugins.defenses.dmbp.direct import DirectInfiller, Streams
 from robustbench_rl_plugins.defenses.dmbp.method import Dmbp, remember
 from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor
 
@@ -32,12 +34,14 @@ class DmbpLearner(Learner):
         episodes, observations, device = context.dataset.episodes, context.dataset.observations, context.device
         self.model = Dmbp(context)
         self.windows = ReplayBuffer.from_episodes(task, episodes, device).windows
-        for network in self.model.children():  # the denoiser, and the infiller if it is a second network
-            assert isinstance(network, NoisePredictor)
+        if self.model.direct:
+            self.model.direct.fit(episodes)
+            self.streams = Streams(task, episodes, config.shift).to(device)
+        for network in filter(None, (self.model.network, self.model.infiller)):
             if config.standardize:
                 network.standardize.fit(observations)
             if network.linear:
-                some = self.windows(LINEAR_WINDOWS, config.history, 0)
+                some = self.shifted(self.windows(LINEAR_WINDOWS, config.history, 0))
                 network.linear.fit(some.observation, self._last_action(some, config.history), self.model.alpha_bars)
         firsts = torch.stack([torch.tensor(episode.observations[0]).float() for episode in episodes])
         self.model.first_variance, self.model.first = torch.var_mean(firsts, 0, correction=0)
@@ -46,7 +50,7 @@ class DmbpLearner(Learner):
         self.optimizer = Adam(self.networks.parameters(), config.lr, final_share=config.final_lr)
         self._learn = Graphed(self.learn, device)
         self.alpha_bars = torch.tensor(self.model.alpha_bars, dtype=torch.float64, device=device)
-        self.tracked = self.windows(config.validation_episodes, config.history, TRACKING_STEPS - 1)
+        self.tracked = self.shifted(self.windows(config.validation_episodes, config.history, TRACKING_STEPS - 1))
         self.tracked_noise = TRACKING_NOISE * torch.randn_like(self.tracked.observation)
         self.std = (observations.std(0) + 1e-3).to(device)
 
@@ -65,10 +69,23 @@ class DmbpLearner(Learner):
         return {"noise": loss}
 
     def learn(self, windows: Windows) -> Tensor:
-        networks = [each for each in self.networks if isinstance(each, NoisePredictor)]
-        loss = torch.stack([self.loss(network, windows) for network in networks]).sum()
+        windows = self.shifted(windows)
+        terms = [self.loss(each, windows) for each in self.networks if isinstance(each, NoisePredictor)]
+        terms += [self.streams.loss(each) for each in self.networks if isinstance(each, DirectInfiller)]
+        loss = torch.stack(terms).sum()
         self.optimizer.descend(loss, MAX_GRADIENT_NORM)
         return loss
+
+    def shifted(self, windows: Windows) -> Windows:
+        """Each window moved as a whole, so that neither its actions nor the data's usual states give away where it is.
+
+        An episode's opening stays in place, because in use, too, episodes start where the dataset's do.
+        """
+        if not self.config.shift:
+            return windows
+        moves = (windows.step[:, self.config.history] > 0)[:, None, None]
+        offset = self.config.shift * torch.randn_like(windows.observation[:, :1])
+        return replace(windows, observation=windows.observation + offset * moves)
 
     def loss(self, network: NoisePredictor, windows: Windows) -> Tensor:
         """Eq. 7, in which term m has weight m. One diffusion step serves all of a window's terms."""
