@@ -23,7 +23,7 @@ def test_each_cards_command_finds_its_weights(monkeypatch):
     for folder in store.folders([ZOO]):
         command = store.Weights.open(folder).card.command
         assert cli_json(shlex.join(shlex.split(command)[1:]))["folder"] == str(folder)
-    assert 0 < sum(path.stat().st_size for path in ZOO.rglob("*")) < 30e6
+    assert 0 < sum(path.stat().st_size for path in ZOO.rglob("*") if path.is_file()) < 30e6
 
 
 def test_the_suites_regenerate_the_published_results_with_no_training():
