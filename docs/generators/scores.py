@@ -27,7 +27,12 @@ def shown(found, places=0):
 
 
 def agents(task, protocol="strict"):
-    return sorted({entry.agent for entry in boards()[task, protocol].entries})
+    """Those that have results behind DMBP."""
+    return sorted({entry.agent for entry in boards()[task, protocol].entries if entry.defense.startswith("dmbp")})
+
+
+def preset(entry):
+    return next((name for name in ("full", "paper") if f"preset={name}" in entry.agent + entry.defense), "compact")
 
 
 def change(task, agent, attack, protocol="strict"):
@@ -138,22 +143,25 @@ def cartpole():
 
 def camp():
     radii = (0, 0.2, 0.4, 0.6)
-    yield ["Defense", "Seeds", *(f"τ = {radius}" for radius in radii)]
+    yield ["Preset", "Defense", "Seeds", *(f"τ = {radius}" for radius in radii)]
     found = [each for each in certified.certificates(boards()["cartpole-1", "strict"]) if each.sigma == 0.2]
-    for defense, seeds in grouped(found, lambda each: each.entry.defense).items():
-        yield [f"`{defense}`", len(seeds), *(shown(Estimate([each.at(r) for each in seeds])) for r in radii)]
+    for names, seeds in sorted(grouped(found, lambda each: (preset(each.entry), each.entry.defense)).items()):
+        bounds = (shown(Estimate([each.at(r) for each in seeds])) for r in radii)
+        yield [*(f"`{name}`" for name in names), len(seeds), *bounds]
 
 
 def camp_gains():
     """How far CAMP's mean bound is above each baseline's, at the same σ."""
     cases = [(baseline, sigmas) for baseline in ("gaussian-aug", "noisynet") for sigmas in (1, 2)]
-    yield ["Task", "Defense", "σ", "Seeds", *(f"Over `{name}`, τ = {'2' * (sigmas - 1)}σ" for name, sigmas in cases)]
+    over = (f"Over `{name}`, τ = {'2' * (sigmas - 1)}σ" for name, sigmas in cases)
+    yield ["Task", "Preset", "Defense", "σ", "Seeds", *over]
     for task in ("cartpole-1", "cartpole-5", "highway", "pong", "freeway", "bankheist"):
-        for sigma, alike in grouped(certified.certificates(boards()[task, "strict"]), lambda each: each.sigma).items():
+        found = certified.certificates(boards()[task, "strict"])
+        for (scale, sigma), alike in sorted(grouped(found, lambda each: (preset(each.entry), each.sigma)).items()):
             by_name = grouped(alike, lambda each: each.entry.defense.partition(":")[0])
             for defense, seeds in grouped(by_name["camp"], lambda each: each.entry.defense).items():
                 gains = (_gain(seeds, by_name.get(name), sigmas * sigma) for name, sigmas in cases)
-                yield [f"`{task}`", f"`{defense}`", f"{sigma:g}", len(seeds), *gains]
+                yield [f"`{task}`", f"`{scale}`", f"`{defense}`", f"{sigma:g}", len(seeds), *gains]
 
 
 def _gain(ours, theirs, radius):
