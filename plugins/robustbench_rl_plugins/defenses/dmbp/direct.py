@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from robustbench_rl.kit import Standardizer, mlp
 from robustbench_rl.plugin import Episode, Task
+from robustbench_rl_plugins.defenses.dmbp.network import remember
 
 PAST = 2  # the most estimates that it looks back on
 LARGEST_CHANGE = 20  # in stds of a step's change; a larger one is clipped
@@ -87,7 +88,7 @@ class Streams(nn.Module):
             row = row + inside
             state = self.states[row] + self.offset
             estimate = network(state, history, self.actions[row], self.mask)
-            history = torch.cat([history[:, 1:], estimate[:, None]], 1)
+            history = remember(history, estimate)
             error = ((estimate - state) / network.standardize.std).square().add(1e-4).sqrt()
             terms.append((error * (self.mask & inside[:, None])).sum())
         self.row.copy_(row)

@@ -18,7 +18,7 @@ from robustbench_rl.kit import Filter, Graphed, State, StepContext
 from robustbench_rl.plugin import BuildContext, Threat
 from robustbench_rl_plugins.defenses.dmbp import DmbpConfig, gauge
 from robustbench_rl_plugins.defenses.dmbp.direct import DirectInfiller
-from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, Predictor
+from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, Predictor, remember
 
 # Table 5: the largest attack size for k = 1, 2, ..., but for the last k, which serves all larger ones.
 GAUSSIAN_SIZES = (0.03, 0.06, 0.09, 0.12)
@@ -40,10 +40,6 @@ def table_start(threat: Threat) -> int:
 
 def _highest(start: int | Tensor) -> int:
     return start if isinstance(start, int) else len(JUDGED_SIZES)
-
-
-def remember(history: Tensor, estimate: Tensor) -> Tensor:
-    return torch.cat([history[:, 1:], estimate[:, None]], 1)
 
 
 class Dmbp(Filter):

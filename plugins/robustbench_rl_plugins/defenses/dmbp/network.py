@@ -30,6 +30,10 @@ Predictor = Callable[[Tensor, Tensor, Tensor, Tensor | int], Tensor]
 """From the noisy state, the history, the last action and the diffusion step (from 1) to the noise."""
 
 
+def remember(history: Tensor, estimate: Tensor) -> Tensor:
+    return torch.cat([history[:, 1:], estimate[:, None]], 1)
+
+
 def _row(table: Tensor, step: Tensor | int) -> Tensor:
     return table[step] if isinstance(step, int) else table.index_select(0, step)
 

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from robustbench_rl.kit import Adam, Graphed, Learner, ReplayBuffer, TrainContext, Windows, polyak
 from robustbench_rl_plugins.defenses.dmbp import DmbpConfig
 from robustbench_rl_plugins.defenses.dmbp.direct import DirectInfiller, Streams
-from robustbench_rl_plugins.defenses.dmbp.method import Dmbp, remember
-from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor
+from robustbench_rl_plugins.defenses.dmbp.method import Dmbp
+from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, remember
 
 START_SHARE = 16  # one training window in this many begins at an episode's first observation
 AVERAGE_EVERY = 5
