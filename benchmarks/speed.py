@@ -183,17 +183,20 @@ def certificate(_):
 def decisions(spec, batch, device, repeats):
     found = entry(HOPPER, "cql", spec)
     denoiser = build.filter_of(found.task.built, found.defenses[0], None, device)
-    frame, history = torch.randn(batch, 11, device=device), torch.randn(batch, 4, 11, device=device)
+    frame = torch.randn(batch, 11, device=device)
     rng = kit.Rng(torch.Generator(device), torch.arange(batch, device=device), batch)
-    context = kit.StepContext(step=1, last_action=torch.zeros(batch, 3, device=device), rng=rng)
+    context = kit.StepContext(step=10, last_action=torch.zeros(batch, 3, device=device), rng=rng)
     with torch.no_grad():
-        seconds(lambda: denoiser(frame, history, context), 5)
-        return batch / seconds(lambda: denoiser(frame, history, context), repeats)
+        _, state = denoiser(frame, None, context)
+        seconds(lambda: denoiser(frame, state, context), 5)
+        return batch / seconds(lambda: denoiser(frame, state, context), repeats)
 
 
 def denoising(_):
-    ours, theirs = (lambda: decisions("dmbp", 20, CPU, 200)), (lambda: decisions("dmbp:preset=paper", 1, CPU, 5))
-    compare("A DMBP decision", ours, theirs, "decisions/s")
+    theirs = partial(decisions, "dmbp:preset=paper", 1, CPU, 5)
+    for preset in ("compact", "full"):
+        ours = partial(decisions, f"dmbp:preset={preset}", 20, CPU, 200)
+        compare(f"A DMBP decision, `{preset}`", ours, theirs, "decisions/s")
 
 
 def updating(agent, device, defense="none"):

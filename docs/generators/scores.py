@@ -31,10 +31,6 @@ def agents(task, protocol="strict"):
     return sorted({entry.agent for entry in boards()[task, protocol].entries if entry.defense.startswith("dmbp")})
 
 
-def preset(entry):
-    return next((name for name in ("full", "paper") if f"preset={name}" in entry.agent + entry.defense), "compact")
-
-
 def change(task, agent, attack, protocol="strict"):
     """Without DMBP and with it. The higher is bold, if by more than noise and by a point or more."""
     defenses = ("none", "dmbp" if protocol == "strict" else "dmbp:k=table")
@@ -145,7 +141,7 @@ def camp():
     radii = (0, 0.2, 0.4, 0.6)
     yield ["Preset", "Defense", "Seeds", *(f"τ = {radius}" for radius in radii)]
     found = [each for each in certified.certificates(boards()["cartpole-1", "strict"]) if each.sigma == 0.2]
-    for names, seeds in sorted(grouped(found, lambda each: (preset(each.entry), each.entry.defense)).items()):
+    for names, seeds in sorted(grouped(found, lambda each: (each.entry.preset, each.entry.defense)).items()):
         bounds = (shown(Estimate([each.at(r) for each in seeds])) for r in radii)
         yield [*(f"`{name}`" for name in names), len(seeds), *bounds]
 
@@ -157,7 +153,7 @@ def camp_gains():
     yield ["Task", "Preset", "Defense", "σ", "Seeds", *over]
     for task in ("cartpole-1", "cartpole-5", "highway", "pong", "freeway", "bankheist"):
         found = certified.certificates(boards()[task, "strict"])
-        for (scale, sigma), alike in sorted(grouped(found, lambda each: (preset(each.entry), each.sigma)).items()):
+        for (scale, sigma), alike in sorted(grouped(found, lambda each: (each.entry.preset, each.sigma)).items()):
             by_name = grouped(alike, lambda each: each.entry.defense.partition(":")[0])
             for defense, seeds in grouped(by_name["camp"], lambda each: each.entry.defense).items():
                 gains = (_gain(seeds, by_name.get(name), sigmas * sigma) for name, sigmas in cases)

@@ -14,7 +14,7 @@ from robustbench_rl.results.limits import score_limits
 from robustbench_rl.results.schema import Result
 
 NOT_RUN = "not run"
-BEST_PRESETS = ("preset=full", "preset=paper")
+PRESETS = ("full", "paper", "compact")  # the best first
 
 
 @dataclass(eq=False)
@@ -65,6 +65,11 @@ class Entry:
     @property
     def label(self) -> str:
         return f"{self.agent} + {self.defense}" + (f" ({self.note})" if self.note else "")
+
+    @property
+    def preset(self) -> str:
+        """The better of its agent's and its defense's."""
+        return _preset(self.agent + self.defense)
 
     @cached_property
     def order(self) -> tuple[tuple[str, int], str, bool, tuple[str, int]]:
@@ -202,9 +207,12 @@ def in_unit(results: Iterable[Result]) -> list[float]:
     return values
 
 
+def _preset(name: str) -> str:
+    return next((preset for preset in PRESETS if f"preset={preset}" in name), "compact")
+
+
 def _by_preset(name: str) -> tuple[str, int]:
-    place = next((i for i, preset in enumerate(BEST_PRESETS) if preset in name), len(BEST_PRESETS))
-    return without(name, "preset").casefold(), place
+    return without(name, "preset").casefold(), PRESETS.index(_preset(name))
 
 
 def _count(number: int) -> str:
