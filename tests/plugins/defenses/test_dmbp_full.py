@@ -127,3 +127,12 @@ def test_the_direct_infiller_is_the_default_only_where_it_is_trained():
         *["chain"] * 2,
     ]
     assert "needs the direct network" in refusal("run --defense dmbp:infill=direct")
+
+
+def test_the_first_estimate_is_the_posterior_mean_and_a_clean_one_is_untouched():
+    dmbp, seen = learner("preset=full").model, torch.tensor([[0.3, -0.7], [0.3, -0.7]])
+    dmbp.first, dmbp.first_variance = torch.tensor([0.1, 0.1]), torch.tensor([1e-4, 1e-2])
+    noise = 1 / dmbp.alpha_bars[4] - 1
+    expected = (seen[0] / noise + dmbp.first / dmbp.first_variance) / (1 / noise + 1 / dmbp.first_variance)
+    noisy, clean = dmbp.reverse(seen, None, torch.zeros(2, 2), torch.tensor([4, 0]), None)
+    assert torch.allclose(noisy, expected, atol=1e-4) and torch.equal(clean, seen[1])

@@ -46,6 +46,7 @@ class DmbpConfig(TrainConfig):
         "final_lr": 0.02,
         "shift": 0.04,
         "direct": 160,
+        "first_estimate": "prior",
     }
 
     steps: int = Field(default=4_000, ge=1, le=10**9, description="gradient updates")
@@ -58,6 +59,9 @@ class DmbpConfig(TrainConfig):
     )
     samples: Annotated[int, TEST_TIME] = Field(
         default=0, ge=0, le=1_000, description="random chains averaged; 0 follows the posterior mean"
+    )
+    first_estimate: Annotated[Literal["chain", "prior"], TEST_TIME] = Field(
+        default="chain", description="whether the chain runs at an episode's first step, or start_prior acts alone"
     )
     infill: Annotated[Literal["chain", "direct"], TEST_TIME] = Field(
         default="chain", description="what fills in hidden dimensions: the paper's chain, or the direct network"

@@ -145,7 +145,10 @@ class Dmbp(Filter):
         kept = self.alpha_bars[start] if isinstance(start, int) else self.judged_bars[start, None]
         if history is None:
             tiny = 0 if isinstance(start, int) else 1e-12  # from step 0, a dimension that never varies would be 0/0
-            history = self._alone(self.opening(observation, 1 / kept - 1 + tiny))
+            first = self.opening(observation, 1 / kept - 1 + tiny)
+            if self.config.first_estimate == "prior":
+                return first if isinstance(start, int) else first.where(start[:, None] > 0, observation)
+            history = self._alone(first)
         x = (math.sqrt(kept) if isinstance(kept, float) else kept.sqrt()) * observation
         for i in range(_highest(start), 0, -1):
             stepped = self._step(
