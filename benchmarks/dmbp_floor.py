@@ -24,7 +24,7 @@ class Idealised(kit.Filter):
     def forward(self, observation, error, context):
         if error is None:
             return observation, torch.zeros_like(observation)
-        on_speed, on_position = NOISE * context.rng.normal((len(observation), 2, observation.shape[1])).unbind(1)
+        on_speed, on_position = (NOISE * context.rng.normal(observation.shape) for _ in range(2))
         error = (error + DT * on_speed).lerp(on_position, DT)
         error[:, POSITIONS:] = 0
         return observation + error, error
