@@ -107,7 +107,13 @@ class DqnConfig(TrainConfig):
         "double": False,
         "final_exploration": 0.0,
     }
-    full: ClassVar[Mapping[str, Any]] = {"steps": 40_000, "validation_episodes": 2_000, "final_lr": 0.05}
+    # A certificate turns on a few failures in thousands of episodes, so choosing its checkpoint takes as many.
+    full: ClassVar[Mapping[str, Any]] = {
+        "steps": 40_000,
+        "validations": 80,
+        "validation_episodes": 5_000,
+        "final_lr": 0.05,
+    }
 
     steps: int = Field(default=6_000, ge=1, le=10**9, description="gradient updates")
     validations: int = Field(default=20, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
