@@ -30,7 +30,7 @@ HIGHWAY: dict[str, dict[str, Any]] = {
     },
     "paper": {"steps": 500_000, "buffer": 15_000, "gamma": 0.8, "exploration": 0.1, "final_exploration": 0.05},
 }
-HIGHWAY["full"] = HIGHWAY["compact"] | {"steps": 150_000, "validations": 15}
+HIGHWAY["full"] = HIGHWAY["compact"] | {"steps": 150_000, "validations": 15, "buffer": 200_000}
 PIXELS: dict[str, dict[str, Any]] = {
     "compact": {
         "steps": 60_000,
@@ -109,10 +109,14 @@ class DqnConfig(TrainConfig):
     }
     # A certificate turns on a few failures in thousands of episodes, so choosing its checkpoint takes as many.
     full: ClassVar[Mapping[str, Any]] = {
-        "steps": 40_000,
-        "validations": 80,
+        "steps": 30_000,
+        "validations": 60,
         "validation_episodes": 5_000,
         "final_lr": 0.05,
+        "gamma": 0.985,
+        "n_step": 20,
+        "buffer": 1_000_000,  # it keeps the early failures, without which the agent forgets how to recover
+        "final_exploration": 0.15,
     }
 
     steps: int = Field(default=6_000, ge=1, le=10**9, description="gradient updates")
