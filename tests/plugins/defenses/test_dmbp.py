@@ -173,8 +173,16 @@ def test_the_gauge_finds_the_size_of_the_noise():
     assert reading.variance.view(3, -1).mean(1).sqrt().tolist() == pytest.approx([0, 0.02, 0.1], rel=0.1, abs=0.002)
 
 
+def test_auto_starts_the_chain_by_the_size_that_it_judges():
+    model, seen = denoiser("dmbp:k=auto"), []
+    model._read = lambda *_: gauge.Reading(None, torch.tensor([0.01, 0.02, 0.04, 0.05, 1]).square())
+    model.reverse = lambda observation, history, action, start, noise: seen.extend(start.tolist()) or observation
+    model(torch.zeros(5, 11), None, kit.StepContext(step=0, last_action=torch.zeros(5, 3), rng=rng(5)))
+    assert seen == [0, 3, 3, 4, 4]
+
+
 def test_each_episode_can_have_its_own_start():
-    model, starts = denoiser("dmbp:k=auto"), [0, 3, 1, 5]
+    model, starts = denoiser("dmbp:k=auto"), [0, 3, 1, 4]
     observation, history, action = torch.randn(4, 11), torch.randn(4, 4, 11), torch.rand(4, 3)
     together = model.reverse(observation, history, action, torch.tensor(starts), None)
     apart = [model.reverse(observation, history, action, k, None)[row] for row, k in enumerate(starts)]

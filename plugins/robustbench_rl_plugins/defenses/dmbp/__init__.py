@@ -112,7 +112,7 @@ class DmbpConfig(TrainConfig):
 
     @model_validator(mode="after")
     def _trained_on_k(self) -> Self:
-        highest = 5 if isinstance(self.k, str) else self.k
+        highest = {"auto": 4, "table": 5}[self.k] if isinstance(self.k, str) else self.k
         if highest > self.diffusion_steps:
             raise ValueError(f"k={self.k} is past the {self.diffusion_steps} diffusion steps that are trained")
         if self.k == "auto" and not self.linear:

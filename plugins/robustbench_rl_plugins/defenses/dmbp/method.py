@@ -24,7 +24,8 @@ from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, Predict
 GAUSSIAN_SIZES = (0.03, 0.06, 0.09, 0.12)
 UNIFORM_SIZES = (0.05, 0.10)
 ADVERSARIAL_SIZES = (0.04, 0.08, 0.12)
-JUDGED_SIZES = (0.015, *GAUSSIAN_SIZES)  # the same for k = 0, 1, ...; clean observations are judged at up to 0.01
+# The same for k=auto, whose chains start higher than Table 5's. Clean observations are judged at up to 0.01.
+JUDGED_SIZES, JUDGED_STARTS = (0.015, 0.045), (0, 3, 4)
 
 
 def schedule(steps: int) -> tuple[list[float], list[float]]:
@@ -39,7 +40,7 @@ def table_start(threat: Threat) -> int:
 
 
 def _highest(start: int | Tensor) -> int:
-    return start if isinstance(start, int) else len(JUDGED_SIZES)
+    return start if isinstance(start, int) else max(JUDGED_STARTS)
 
 
 class Dmbp(Filter):
@@ -52,6 +53,7 @@ class Dmbp(Filter):
     """The mean of the dataset's first observations, from which an episode's first infilling starts."""
     first_variance: Tensor
     judged_sizes: Tensor
+    judged_starts: Tensor
     judged_bars: Tensor
     bounds: Tensor
     """Of the actions. Environments clip a policy's action to them, so the network must see it clipped."""
@@ -69,8 +71,9 @@ class Dmbp(Filter):
         bounds = [0, 1] if context.task.discrete else [space.low.tolist(), space.high.tolist()]
         self.register_buffer("bounds", torch.tensor(bounds).float(), persistent=False)
         self.register_buffer("judged_sizes", torch.tensor(JUDGED_SIZES), persistent=False)
+        self.register_buffer("judged_starts", torch.tensor(JUDGED_STARTS), persistent=False)
         self.betas, self.alpha_bars = schedule(max(config.diffusion_steps, config.infiller))
-        self.register_buffer("judged_bars", torch.tensor(schedule(len(JUDGED_SIZES))[1]), persistent=False)
+        self.register_buffer("judged_bars", torch.tensor(schedule(max(JUDGED_STARTS))[1]), persistent=False)
         top = config.infiller or config.diffusion_steps
         count = min(config.infill_steps, top)
         self.infill_levels = [-(-top * i // count) for i in range(count, -1, -1)]
@@ -106,7 +109,7 @@ class Dmbp(Filter):
             start: int | Tensor
             if config.k == "auto":
                 reading = self._read(reading, observation, action, context.step)
-                start = torch.bucketize(reading.variance.sqrt(), self.judged_sizes)
+                start = self.judged_starts[torch.bucketize(reading.variance.sqrt(), self.judged_sizes)]
             else:
                 start = table_start(context.threat or Threat(kind="none")) if config.k == "table" else config.k
             chain = self.reverse if history is None else reverse  # a first step is too rare to be worth preparing
