@@ -1,7 +1,7 @@
 """Which files are out of date, and what they should hold.
 
-- On any page, a table sits between `<!-- table: NAME -->` and `<!-- end -->`. The function of that name, in `scores`,
-  `tracks` or `reference`, gives its rows.
+- On any page, a table sits between `<!-- table: NAME -->` and `<!-- end -->`. The function of that name, in one of
+  the modules that `_with_tables` lists, gives its rows.
 - Each bundled method has the page docs/methods/NAME.md. What comes before `MARK` is written by hand, and the rest is
   generated. A new method's page starts from its summary and its module's docstring.
 - docs/methods/curves/ holds the figures of those pages, and nothing else.
@@ -12,7 +12,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
-from generators import keys, league, reference, results, scores, tracks, training
+from generators import dmbp, keys, league, reference, results, scores, tracks, training
 from generators.markdown import table
 from generators.published import ROOT, bundled
 
@@ -40,7 +40,7 @@ def outdated(root=ROOT):
 
 def _with_tables(text):
     def filled(found):
-        modules = (reference, tracks, scores, league)
+        modules = (reference, tracks, scores, league, dmbp)
         rows = next(getattr(each, found[1]) for each in modules if hasattr(each, found[1]))()
         return f"<!-- table: {found[1]} -->\n{table(*rows)}\n<!-- end -->"
 

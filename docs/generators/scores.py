@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from generators.published import boards
-from robustbench_rl.estimates import Estimate, within_noise
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.leaderboard import certified
 from robustbench_rl.leaderboard.curves import NORMS
@@ -26,73 +26,8 @@ def shown(found, places=0):
     return str(number(found, places)) if found else "–"
 
 
-def agents(task, protocol="strict"):
-    """Those that have results behind DMBP."""
-    return sorted({entry.agent for entry in boards()[task, protocol].entries if entry.defense.startswith("dmbp")})
-
-
-def change(task, agent, attack, protocol="strict"):
-    """Without DMBP and with it. The higher is bold, if by more than noise and by a point or more."""
-    defenses = ("none", "dmbp" if protocol == "strict" else "dmbp:k=table")
-    pair = [estimate(task, agent, defense, attack, protocol) for defense in defenses]
-    if not all(pair):
-        return "–"
-    close = within_noise(pair)[0, 1] or abs(pair[0].mean - pair[1].mean) < 1
-    better = None if close else max(pair, key=lambda each: each.mean)
-    return " → ".join(f"**{each.mean:z.0f}**" if each is better else f"{each.mean:z.0f}" for each in pair)
-
-
 def name(task):
     return task.partition("-")[0]
-
-
-def headings(attacks):
-    return [attack.replace(":eps=", " ") for attack in attacks]
-
-
-def dmbp(tasks, protocol="strict"):
-    attacks = boards()[HOPPER, "strict"].standard
-    yield ["Task", "Agent", *headings(attacks)]
-    for task in tasks:
-        for agent in agents(task, protocol):
-            yield [name(task), f"`{agent}`", *(change(task, agent, each, protocol) for each in attacks)]
-
-
-def replay():
-    return dmbp(REPLAY)
-
-
-def paper():
-    return dmbp([HOPPER], "paper")
-
-
-def expert():
-    return dmbp([task for task, _ in boards() if "-expert" in task])
-
-
-def ablations():
-    board = boards()["hopper-expert", "strict"]
-    attacks = board.standard[:5]
-    yield ["Defense", *headings(attacks)]
-    for defense in ("none", "dmbp", "dmbp:unroll=1", "dmbp:history=1", "dmbp:network=mlp"):
-        yield [f"`{defense}`", *(shown(estimate(board.task, "td3bc", defense, attack)) for attack in attacks)]
-
-
-def kept():
-    yield ["Task", "Agents", "Mean share of the clean score kept", "Hurt by the noise", "Of those, helped by DMBP"]
-    every = [(task, agent) for task in REPLAY for agent in agents(task)]
-    cells = [("none", "none"), ("none", GAUSSIAN), ("dmbp", GAUSSIAN)]
-    for label, members in [*grouped(every, lambda each: name(each[0])).items(), ("all", every)]:
-        scores = [[estimate(*member, *cell) for cell in cells] for member in members]
-        hurt = [s for s in scores if s[1].mean < s[0].mean and not within_noise(s)[0, 1]]
-        helped = [s for s in hurt if s[2].mean > s[1].mean and not within_noise(s)[1, 2]]
-        yield [label, len(scores), f"{fmean(s[2].mean / s[0].mean for s in scores):.0%}", len(hurt), len(helped)]
-
-
-def masks():
-    yield ["Agent", "Clean", *(f"{count} hidden" for count in range(1, 6))]
-    for agent in ("cql", "iql"):
-        yield [f"`{agent}`", *(change(HOPPER, agent, a) for a in ["none", *(f"mask:dims={n}" for n in range(1, 6))])]
 
 
 def sac():
