@@ -18,6 +18,8 @@ TABLE_4 = {
     "relocate": (128, 4),
     "kitchen": (256, 4),
 }
+# For k=auto: the largest noise for each start of the chain but the last. Clean observations are judged at up to 0.01.
+JUDGED_SIZES, JUDGED_STARTS = (0.015, 0.045), (0, 3, 4)
 
 
 class DmbpConfig(TrainConfig):
@@ -112,7 +114,7 @@ class DmbpConfig(TrainConfig):
 
     @model_validator(mode="after")
     def _trained_on_k(self) -> Self:
-        highest = {"auto": 4, "table": 5}[self.k] if isinstance(self.k, str) else self.k
+        highest = {"auto": max(JUDGED_STARTS), "table": 5}[self.k] if isinstance(self.k, str) else self.k
         if highest > self.diffusion_steps:
             raise ValueError(f"k={self.k} is past the {self.diffusion_steps} diffusion steps that are trained")
         if self.k == "auto" and not self.linear:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from robustbench_rl.kit import Filter, Graphed, State, StepContext
 from robustbench_rl.plugin import BuildContext, Threat
-from robustbench_rl_plugins.defenses.dmbp import DmbpConfig, gauge
+from robustbench_rl_plugins.defenses.dmbp import JUDGED_SIZES, JUDGED_STARTS, DmbpConfig, gauge
 from robustbench_rl_plugins.defenses.dmbp.direct import DirectInfiller
 from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, Predictor, remember
 
@@ -24,8 +24,6 @@ from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, Predict
 GAUSSIAN_SIZES = (0.03, 0.06, 0.09, 0.12)
 UNIFORM_SIZES = (0.05, 0.10)
 ADVERSARIAL_SIZES = (0.04, 0.08, 0.12)
-# The same for k=auto, whose chains start higher than Table 5's. Clean observations are judged at up to 0.01.
-JUDGED_SIZES, JUDGED_STARTS = (0.015, 0.045), (0, 3, 4)
 
 
 def schedule(steps: int) -> tuple[list[float], list[float]]:
