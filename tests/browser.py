@@ -125,7 +125,7 @@ class Browser:
 
     def open(self, view):
         self.click("link text", view)
-        self.until(lambda: self.all(".st-key-here")[0].text == view)
+        self.until(lambda: self.driver.find_element("css selector", ".st-key-here").text == view)
         self.settled()
 
     def click(self, how, what):
