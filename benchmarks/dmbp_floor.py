@@ -33,8 +33,7 @@ class Idealised(kit.Filter):
 def score(victim):
     where = {"seed": seeds.VALIDATION, "device": torch.device("cpu")}
     played = [rollout(victim, shard=i, episodes=n, **where) for i, n in shards(EPISODES, victim.task.shard_size)]
-    low, high = victim.task.references.low, victim.task.references.high
-    return 100 * (fmean(value for each in played for value in each.returns) - low) / (high - low)
+    return victim.task.references.normalized(fmean(value for each in played for value in each.returns))
 
 
 def main(agents):

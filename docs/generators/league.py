@@ -26,9 +26,8 @@ def league_unseen():
     for task, label, eps, under in _agents():
         clean, search = under["none"], under[f"auto:effort=high,eps={eps}"].provenance.attacker
         (square,) = (each.validation_return for each in search.members if names(each.attack) == ["wave"])
-        low = clean.provenance.references.low
         kept = [_kept(under.get(attack), clean) for attack in (f"wave:eps={eps},shape=sawtooth", f"shooting:eps={eps}")]
-        yield [code(task), label, f"{(square - low) / (clean.mean - low):.0%}", *kept, code(*names(search.winner))]
+        yield [code(task), label, f"{clean.normalized(square) / clean.score:.0%}", *kept, code(*names(search.winner))]
 
 
 def league_ablations():

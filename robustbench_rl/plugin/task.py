@@ -39,6 +39,10 @@ class References:
     high: float
     source: str
 
+    def normalized(self, value: float) -> float:
+        """A return on that scale."""
+        return 100 * (value - self.low) / (self.high - self.low)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Task:

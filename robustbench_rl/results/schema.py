@@ -192,7 +192,7 @@ class Result(Record):
     def normalized(self, value: float) -> float | None:
         """A return on the scale where the task's references score 0 and 100."""
         references = self.provenance.references
-        return 100 * (value - references.low) / (references.high - references.low) if references else None
+        return references.normalized(value) if references else None
 
     @property
     def label(self) -> str:
