@@ -1,5 +1,6 @@
 """The tables of the page on DMBP's claims."""
 
+from itertools import product
 from statistics import fmean
 
 from generators.published import boards
@@ -9,6 +10,7 @@ from robustbench_rl.grouping import grouped
 
 FULL = "dmbp:preset=full"
 PRESETS = {"full": FULL, "compact": "dmbp"}
+ABLATIONS = {"nothing": "", "the multi-step loss": "unroll=1", "the history": "history=1", "the U-net": "network=mlp"}
 
 
 def full_replay():
@@ -27,13 +29,17 @@ def expert():
     return _scores([task for task, _ in boards() if "-expert" in task], "dmbp")
 
 
+def full_expert():
+    return _scores(["hopper-expert"], FULL)
+
+
 def ablations():
-    board = boards()["hopper-expert", "strict"]
-    attacks = board.standard[:5]
-    yield ["Defense", *_headings(attacks)]
-    for entry in sorted(board.entries, key=lambda each: (each.defended, each.preset != "full", len(each.defense))):
-        if entry.agent == "td3bc":
-            yield [f"`{entry.defense}`", *(shown(entry.cell(attack).estimate) for attack in attacks)]
+    attacks = boards()["hopper-expert", "strict"].standard[:5]
+    yield ["Agent", "Preset", "DMBP without", *_headings(attacks)]
+    for agent, (preset, whole), (part, key) in product(("bc", "td3bc"), PRESETS.items(), ABLATIONS.items()):
+        defense = whole if not key else f"dmbp:{key}" if preset == "compact" else _full_without(key)
+        scores = (estimate("hopper-expert", agent, defense, attack) for attack in attacks)
+        yield [f"`{agent}`", f"`{preset}`", part, *(shown(each) if each else "–" for each in scores)]
 
 
 def kept():
@@ -57,6 +63,10 @@ def masks():
     full = [("cql:preset=full", defense) for defense in (FULL, "dmbp:infill=chain,preset=full")]
     for agent, defense in [*full, ("cql", "dmbp"), ("iql", "dmbp")]:
         yield [f"`{agent}`", f"`{defense}`", *(_change(HOPPER, agent, defense, attack) for attack in attacks)]
+
+
+def _full_without(key):
+    return "dmbp:" + ",".join(sorted(["preset=full", "direct=0", key]))
 
 
 def _scores(tasks, defense, protocol="strict"):

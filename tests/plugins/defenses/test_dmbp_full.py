@@ -16,8 +16,8 @@ from robustbench_rl_plugins.defenses.dmbp.training import DmbpLearner
 POINT = task_of("point")
 
 
-def config(keys):
-    ((defense,),) = Catalog().defenses(f"dmbp:{keys}", POINT)
+def config(keys, task=POINT):
+    ((defense,),) = Catalog().defenses(f"dmbp:{keys}", task)
     return defense.config
 
 
@@ -127,6 +127,13 @@ def test_the_direct_infiller_is_the_default_only_where_it_is_trained():
         *["chain"] * 2,
     ]
     assert "needs the direct network" in refusal("run --defense dmbp:infill=direct")
+
+
+def test_expert_data_is_shifted_only_on_request():
+    replay, expert = task_of("hopper-medium-replay"), task_of("hopper-expert")
+    assert config("preset=full", replay).shift > 0
+    assert config("preset=full", expert).shift == 0
+    assert config("preset=full,shift=0.02", expert).shift == 0.02
 
 
 def test_the_first_estimate_is_the_posterior_mean_and_a_clean_one_is_untouched():

@@ -110,6 +110,8 @@ class DmbpConfig(TrainConfig):
         own = super().defaults(task, given) | {"width": width, "unroll": unroll, "k": start}
         if given.get("direct", own.get("direct")):
             own["infill"] = "direct"
+        if task.defaults.get("grade") == "expert":  # one gait, whose usual states are the best guide there is
+            own["shift"] = 0.0
         return own | ({"unet": given.get("width", width)} if paper else {})
 
     @model_validator(mode="after")
