@@ -64,6 +64,7 @@ def test_a_dry_run_says_what_would_happen():
         ("run --defense dmbp:k=table --no-baseline", "needs 'paper-protocol'"),
         ("run --defense dmbp:k=11", "past the 10 diffusion steps"),
         ("run --agent dqn:seed=1 --defense camp:seed=0,seed=1", "not on both"),
+        ("run --agent dqn:preset=paper --defense camp:preset=full", "not on both"),
         ("run", "name an agent"),
         ("run --agent homing --attack pgd:" + ",".join(f"eps={i},steps={i}" for i in range(1, 200)), "limit is 10,000"),
         (

@@ -161,7 +161,10 @@ class Training(Trainable):
         assert self.agent
         chosen = self.defense.chosen if self.defense else {}
         passed = {key: chosen[key] for key in ("preset", "seed") if key in chosen}
-        if both := sorted(passed.keys() & self.agent.chosen.keys()):
+        both = sorted(passed.keys() & self.agent.chosen.keys())
+        if "preset" in both and passed["preset"] == self.agent.chosen["preset"]:
+            both.remove("preset")  # a card's command names it on both, because it sets the defaults of both
+        if both:
             raise InputError(f"set {both[0]} on the agent or on the defense that trains it, not on both")
         return self.agent.resolve(self.agent.plugin, self.suggested | self.agent.chosen | passed, self.agent.task)
 
