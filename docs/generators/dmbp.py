@@ -7,10 +7,12 @@ from generators.published import boards
 from generators.scores import GAUSSIAN, HOPPER, REPLAY, estimate, name, shown
 from robustbench_rl.estimates import within_noise
 from robustbench_rl.grouping import grouped
+from robustbench_rl.registry.specs import spell
 
 FULL = "dmbp:preset=full"
 PRESETS = {"full": FULL, "compact": "dmbp"}
-ABLATIONS = {"nothing": "", "the multi-step loss": "unroll=1", "the history": "history=1", "the U-net": "network=mlp"}
+ABLATIONS = {"the multi-step loss": {"unroll": 1}, "the history": {"history": 1}, "the U-net": {"network": "mlp"}}
+ABLATED = {"full": {"preset": "full", "direct": 0}, "compact": {}}  # the keys that a preset's ablations share
 
 
 def full_replay():
@@ -36,10 +38,11 @@ def full_expert():
 def ablations():
     attacks = boards()["hopper-expert", "strict"].standard[:5]
     yield ["Agent", "Preset", "DMBP without", *_headings(attacks)]
-    for agent, (preset, whole), (part, key) in product(("bc", "td3bc"), PRESETS.items(), ABLATIONS.items()):
-        defense = whole if not key else f"dmbp:{key}" if preset == "compact" else _full_without(key)
-        scores = (estimate("hopper-expert", agent, defense, attack) for attack in attacks)
-        yield [f"`{agent}`", f"`{preset}`", part, *(shown(each) if each else "–" for each in scores)]
+    for agent, (preset, whole) in product(("bc", "td3bc"), PRESETS.items()):
+        ablated = {part: spell("dmbp", ABLATED[preset] | keys) for part, keys in ABLATIONS.items()}
+        for part, defense in {"nothing": whole, **ablated}.items():
+            scores = (shown(estimate("hopper-expert", agent, defense, attack)) for attack in attacks)
+            yield [f"`{agent}`", f"`{preset}`", part, *scores]
 
 
 def kept():
@@ -63,10 +66,6 @@ def masks():
     full = [("cql:preset=full", defense) for defense in (FULL, "dmbp:infill=chain,preset=full")]
     for agent, defense in [*full, ("cql", "dmbp"), ("iql", "dmbp")]:
         yield [f"`{agent}`", f"`{defense}`", *(_change(HOPPER, agent, defense, attack) for attack in attacks)]
-
-
-def _full_without(key):
-    return "dmbp:" + ",".join(sorted(["preset=full", "direct=0", key]))
 
 
 def _scores(tasks, defense, protocol="strict"):
