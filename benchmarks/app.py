@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from robustbench_rl import load_results
-from robustbench_rl.leaderboard.sources import published
+from robustbench_rl.board.sources import published
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from browser import Browser, serving

@@ -15,9 +15,9 @@ import torch
 from main_job import measure
 from speed import CPU, HEADER, HOPPER, compare, entry, physics, scored, seconds, victim
 
+from robustbench_rl.building.assets import Assets
 from robustbench_rl.progress import Reporter
-from robustbench_rl.workflow.building.assets import Assets
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.spec.catalog import Catalog
 
 EPS = 0.0125  # the agent lasts long enough here that no member is spared
 CONTEXT = SimpleNamespace(explore=False)

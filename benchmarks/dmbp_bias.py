@@ -12,7 +12,7 @@ import torch
 
 import robustbench_rl
 from robustbench_rl import seeds
-from robustbench_rl.evaluation.rollout import rollout
+from robustbench_rl.sim.rollout import rollout
 from robustbench_rl_plugins.defenses.dmbp.network import remember
 
 TASK, EPISODES, STEPS, POSITIONS = "hopper-medium-replay", 10, 250, 5

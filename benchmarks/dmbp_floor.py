@@ -13,8 +13,8 @@ import torch
 
 import robustbench_rl
 from robustbench_rl import kit, seeds
-from robustbench_rl.evaluation.rollout import rollout
-from robustbench_rl.workflow.building.arena import shards
+from robustbench_rl.building.arena import shards
+from robustbench_rl.sim.rollout import rollout
 
 TASK, EPISODES, POSITIONS, NOISE = "hopper-medium-replay", 100, 5, 0.1
 DT = 0.008  # seconds in a step; with equal noise on positions and speeds, it is the filter's steady gain too

@@ -14,8 +14,8 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
+from robustbench_rl.building.assets import Assets
 from robustbench_rl.progress import Reporter
-from robustbench_rl.workflow.building.assets import Assets
 
 ITERATIONS = 2
 

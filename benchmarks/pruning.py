@@ -9,12 +9,12 @@ from dataclasses import replace
 import torch
 
 from robustbench_rl import seeds
-from robustbench_rl.evaluation.rollout import Adversary, rollout
+from robustbench_rl.building import build
 from robustbench_rl.plugin import BuildContext
 from robustbench_rl.registry.component import load
-from robustbench_rl.workflow.building import build
-from robustbench_rl.workflow.planning import grid
-from robustbench_rl.workflow.planning.plan import Plan
+from robustbench_rl.sim.rollout import Adversary, rollout
+from robustbench_rl.spec import grid
+from robustbench_rl.spec.plan import Plan
 
 CPU = torch.device("cpu")
 LEVELS = (1, 1.5, 2, 3, torch.inf)

@@ -23,12 +23,12 @@ import torch
 
 import robustbench_rl
 from robustbench_rl import kit
+from robustbench_rl.building import build
+from robustbench_rl.building.assets import Assets
 from robustbench_rl.errors import describe
 from robustbench_rl.kit.graphs import SWITCH
 from robustbench_rl.progress import Reporter
-from robustbench_rl.workflow.building import build
-from robustbench_rl.workflow.building.assets import Assets
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.spec.catalog import Catalog
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 HOPPER = "hopper-medium-replay"

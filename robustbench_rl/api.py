@@ -5,34 +5,34 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from robustbench_rl.building.leftovers import make_room
 from robustbench_rl.errors import InputError
+from robustbench_rl.jobs.climbing import climb
+from robustbench_rl.jobs.resources import Resources
+from robustbench_rl.jobs.runner import Runner
+from robustbench_rl.printing.frame import to_frame
+from robustbench_rl.printing.notebook import ResultList
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.discovery import installed, rediscover
-from robustbench_rl.results.certificate import Certificate
-from robustbench_rl.results.frame import to_frame
-from robustbench_rl.results.notebook import ResultList
-from robustbench_rl.results.schema import Result
-from robustbench_rl.results.store import read_all
-from robustbench_rl.weights.store import Weights
-from robustbench_rl.workflow.building.leftovers import make_room
-from robustbench_rl.workflow.execution.climbing import climb
-from robustbench_rl.workflow.execution.resources import Resources
-from robustbench_rl.workflow.execution.runner import Runner
-from robustbench_rl.workflow.planning import grid, recipes
-from robustbench_rl.workflow.planning.attackers import is_fitted
-from robustbench_rl.workflow.planning.catalog import Catalog, only
-from robustbench_rl.workflow.planning.cells import Cell
-from robustbench_rl.workflow.planning.certifying import Question, Sample, unattacked
-from robustbench_rl.workflow.planning.fingerprints import fingerprint
-from robustbench_rl.workflow.planning.grid import Grid
-from robustbench_rl.workflow.planning.plan import Plan
-from robustbench_rl.workflow.planning.recipes import Collected
-from robustbench_rl.workflow.planning.suite import read_suite
+from robustbench_rl.spec import grid, recipes
+from robustbench_rl.spec.attackers import is_fitted
+from robustbench_rl.spec.catalog import Catalog, only
+from robustbench_rl.spec.cells import Cell
+from robustbench_rl.spec.certifying import Question, Sample, unattacked
+from robustbench_rl.spec.fingerprints import fingerprint
+from robustbench_rl.spec.grid import Grid
+from robustbench_rl.spec.plan import Plan
+from robustbench_rl.spec.recipes import Collected
+from robustbench_rl.spec.suite import read_suite
+from robustbench_rl.store.certificate import Certificate
+from robustbench_rl.store.results import read_all
+from robustbench_rl.store.schema import Result
+from robustbench_rl.store.weights import Weights
 
 if TYPE_CHECKING:
-    from robustbench_rl.workflow.building.loaded import LoadedVictim
-    from robustbench_rl.workflow.publishing.submission import Submission
-    from robustbench_rl.workflow.publishing.verification import Verdict
+    from robustbench_rl.building.loaded import LoadedVictim
+    from robustbench_rl.publishing.submission import Submission
+    from robustbench_rl.publishing.verification import Verdict
 
 __all__ = [
     "Certificate",
@@ -96,7 +96,7 @@ def run(
         return _certify(grids, Question(), _path(out), resources, reporter, rerun=rerun, dry_run=dry_run)
     cells, for_track = grid.cells(grids), any(each.track for each in grids)
     if video:
-        from robustbench_rl.workflow.execution import filming
+        from robustbench_rl.jobs import filming
 
         filming.require_drawable(cells)
 
@@ -264,7 +264,7 @@ def load_victim(
 
     The three components are given as for `run`. Missing weights are trained, unless `train` is False.
     """
-    from robustbench_rl.workflow.building.loaded import LoadedVictim
+    from robustbench_rl.building.loaded import LoadedVictim
 
     reporter = _reporter(quiet)
     asked = Grid.of(task=task, agent=agent, defense=defense, baseline=False)
@@ -299,7 +299,7 @@ def report(
     With `attack`, all tasks share one table, whose columns are the clean score, those attacks and the worst of them.
     With `track`, each board is ranked on `noise`, `adversary`, `certified` or `standard`.
     """
-    from robustbench_rl.leaderboard.report import ReportRequest
+    from robustbench_rl.board.report import ReportRequest
 
     file = None if output is None else _path(output)
     request = ReportRequest(format, file, _several(task), protocol, _several(view), _several(attack), track)
@@ -313,7 +313,7 @@ def submit(
 
     Each entry must be complete on `track`, which by default is `standard`.
     """
-    from robustbench_rl.workflow.publishing import submission
+    from robustbench_rl.publishing import submission
 
     return submission.submit(
         [*map(_path, places or ["results"])], _path(to), dry_run=dry_run, track=Grid.of(track=track).track
@@ -339,9 +339,9 @@ def verify(
     Code that a result names is imported only with `trust`. A damaged file raises `InputError`.
     Nothing is stored, but for `record`: it reruns a leaderboard's self-reported results, and lists those that agree.
     """
-    from robustbench_rl.leaderboard.sources import published
-    from robustbench_rl.workflow.publishing.attestation import attest
-    from robustbench_rl.workflow.publishing.verification import Verification
+    from robustbench_rl.board.sources import published
+    from robustbench_rl.publishing.attestation import attest
+    from robustbench_rl.publishing.verification import Verification
 
     def refuse(problem: str) -> None:
         raise InputError(problem)

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import robustbench_rl
 from robustbench_rl import kit, plugin
 from robustbench_rl.cli import app
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.spec.catalog import Catalog
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")

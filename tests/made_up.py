@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from robustbench_rl.leaderboard.boards import boards
-from robustbench_rl.results.certificate import Certificate
-from robustbench_rl.results.schema import MeasuredThreat, Provenance, Result
-from robustbench_rl.results.store import ResultStore
+from robustbench_rl.board.boards import boards
+from robustbench_rl.store.certificate import Certificate
+from robustbench_rl.store.results import ResultStore
+from robustbench_rl.store.schema import MeasuredThreat, Provenance, Result
 
 STANDARD = ["none", "gaussian:eps=0.1", "pgd:eps=0.1"]
 HOSTILE = "=<img src=x onerror=alert(1)>|**b** [l](http://x) $x^2$ \\input{/etc/passwd}%&#_~ é漢\x1b[31m\n+1"

@@ -9,7 +9,7 @@ from robustbench_rl.grouping import grouped
 from robustbench_rl.plugin import TEST_TIME, AgentPlugin
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import installed
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.spec.catalog import Catalog
 
 # One task of each family that needs no extra, so that a page does not depend on what is installed.
 TASKS = (

@@ -4,11 +4,11 @@ from functools import cache
 from pathlib import Path
 
 from robustbench_rl import load_results
-from robustbench_rl.leaderboard.boards import boards as sorted_into_boards
+from robustbench_rl.board.boards import boards as sorted_into_boards
 from robustbench_rl.registry.discovery import OURS, installed
 from robustbench_rl.registry.specs import parse
-from robustbench_rl.weights import store
-from robustbench_rl.weights.card import Card
+from robustbench_rl.store import weights as store
+from robustbench_rl.store.card import Card
 
 ROOT = Path(__file__).resolve().parents[2]
 ZOO = ROOT / "plugins/robustbench_rl_plugins/zoo"

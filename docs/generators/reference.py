@@ -3,8 +3,8 @@
 from generators import keys
 from generators.markdown import code
 from generators.published import bundled
+from robustbench_rl.board.tables import MEANINGS
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard.tables import MEANINGS
 
 ELSEWHERE = {
     "none": "../glossary.md#components",

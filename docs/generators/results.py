@@ -2,12 +2,12 @@
 
 from generators.markdown import code, folded, paragraph, shell
 from generators.published import boards, names
+from robustbench_rl.board import certified
+from robustbench_rl.board.ranking import clean_column, flags, standings
+from robustbench_rl.board.tables import digits, number
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard import certified
-from robustbench_rl.leaderboard.ranking import clean_column, flags, standings
-from robustbench_rl.leaderboard.tables import digits, number
-from robustbench_rl.results.commands import command, repeating
-from robustbench_rl.results.rounding import rounded_down
+from robustbench_rl.store.commands import command, repeating
+from robustbench_rl.store.rounding import rounded_down
 
 CERTIFIED = "Certified"
 TERMS = (

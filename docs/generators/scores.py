@@ -3,14 +3,14 @@
 from statistics import fmean
 
 from generators.published import boards
+from robustbench_rl.board import certified
+from robustbench_rl.board.curves import NORMS
+from robustbench_rl.board.ranking import standings
+from robustbench_rl.board.tables import digits, number
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard import certified
-from robustbench_rl.leaderboard.curves import NORMS
-from robustbench_rl.leaderboard.ranking import standings
-from robustbench_rl.leaderboard.tables import digits, number
-from robustbench_rl.results.rounding import rounded_down
-from robustbench_rl.results.table import brief
+from robustbench_rl.printing.table import brief
+from robustbench_rl.store.rounding import rounded_down
 
 HOPPER = "hopper-medium-replay"
 REPLAY = [HOPPER, "walker2d-medium-replay", "halfcheetah-medium-replay"]

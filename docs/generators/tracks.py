@@ -3,13 +3,13 @@
 from generators import keys
 from generators.markdown import code
 from generators.published import boards
+from robustbench_rl.board import robust_ppo, tracks
+from robustbench_rl.board.curves import NORMS
+from robustbench_rl.board.tables import digits, number
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard import robust_ppo, tracks
-from robustbench_rl.leaderboard.curves import NORMS
-from robustbench_rl.leaderboard.tables import digits, number
-from robustbench_rl.results.rounding import rounded_down
-from robustbench_rl.workflow.planning.catalog import Catalog
-from robustbench_rl.workflow.planning.tracks import ladder
+from robustbench_rl.spec.catalog import Catalog
+from robustbench_rl.spec.tracks import ladder
+from robustbench_rl.store.rounding import rounded_down
 
 HOPPER = "hopper-medium-replay"
 

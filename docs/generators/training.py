@@ -77,7 +77,7 @@ def draw(data):
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
-    from robustbench_rl.leaderboard.formats.plots import STYLE
+    from robustbench_rl.board.formats.plots import STYLE
 
     columns, rows = min(COLUMNS, len(data)), -(-len(data) // COLUMNS)
     labels = dict.fromkeys(label for *_, series in data for label in series)

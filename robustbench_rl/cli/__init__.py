@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from robustbench_rl.cli import authoring, listing, making, publishing, scoring
+from robustbench_rl.jobs.isolation import always_in_workers
 from robustbench_rl.version import __version__
-from robustbench_rl.workflow.execution.isolation import always_in_workers
 
 app = typer.Typer(
     help="Score reinforcement-learning agents and defenses under observation attacks.\n\n"

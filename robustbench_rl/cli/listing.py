@@ -21,7 +21,7 @@ def show(
 ) -> None:
     """List the installed components and trained weights."""
     from robustbench_rl.registry.discovery import installed
-    from robustbench_rl.workflow.planning import listing
+    from robustbench_rl.spec import listing
 
     with working():
         if section and section.lower() not in SECTIONS:

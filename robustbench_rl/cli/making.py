@@ -8,7 +8,7 @@ import typer
 
 import robustbench_rl
 from robustbench_rl.cli.common import Device, Json, NoTrain, Tasks, print_json, specs, working
-from robustbench_rl.results.rounding import returned
+from robustbench_rl.store.rounding import returned
 
 # Components are lists here too, so that a repeated flag is refused and not silently dropped.
 

@@ -176,10 +176,10 @@ def _show(cells: list[Any], track: str | None, dry_run: bool, as_json: bool, out
 
 
 def _tables(cells: list[Any], track: str | None, out: Path | None) -> Iterator[Any]:
+    from robustbench_rl.printing.certificate_table import certificate_tables
+    from robustbench_rl.printing.table import tables
     from robustbench_rl.progress import Reporter
-    from robustbench_rl.results.certificate_table import certificate_tables
-    from robustbench_rl.results.store import ResultStore
-    from robustbench_rl.results.table import tables
+    from robustbench_rl.store.results import ResultStore
 
     warn = Reporter().warn
     if out and cells[0].kind == "run":
@@ -187,7 +187,7 @@ def _tables(cells: list[Any], track: str | None, out: Path | None) -> Iterator[A
     else:
         yield from certificate_tables(cells)
     if out and track:
-        from robustbench_rl.leaderboard.tracks.places import places
+        from robustbench_rl.board.tracks.places import places
 
         yield from places(cells, track.strip().lower(), out.expanduser(), warn)
 

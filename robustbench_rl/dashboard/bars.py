@@ -4,13 +4,13 @@ from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from robustbench_rl.board import tables
+from robustbench_rl.board.tables import MEANINGS, Item
+from robustbench_rl.board.tracks import Placing, Ranking
 from robustbench_rl.dashboard import choices
 from robustbench_rl.dashboard.page import anchor, safe, spread
 from robustbench_rl.estimates import Estimate
-from robustbench_rl.leaderboard import tables
-from robustbench_rl.leaderboard.tables import MEANINGS, Item
-from robustbench_rl.leaderboard.tracks import Placing, Ranking
-from robustbench_rl.results.rounding import rounded_down
+from robustbench_rl.store.rounding import rounded_down
 
 WIDTH, HEIGHT, EDGE = 112, 26, 3
 BLUE, GREY = "#2b8cc4", "#888"

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import streamlit as st
 
+from robustbench_rl.board.curves import COLOURS, Figure, Point, attack_name
 from robustbench_rl.dashboard import page
 from robustbench_rl.errors import printable
 from robustbench_rl.estimates import Estimate
-from robustbench_rl.leaderboard.curves import COLOURS, Figure, Point, attack_name
 
 BINS = 24
 LEGEND = {

@@ -6,12 +6,12 @@ from itertools import chain
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.sources import has_own, is_own
 from robustbench_rl.dashboard import address, page
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.entries import Entry
-from robustbench_rl.leaderboard.sources import has_own, is_own
-from robustbench_rl.results.commands import command
+from robustbench_rl.store.commands import command
 
 CARRIED = ("task", "protocol")
 """These follow the user from view to view."""

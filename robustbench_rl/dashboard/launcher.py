@@ -23,8 +23,8 @@ def launch(places: Sequence[Path], port: int | None, *, published: bool) -> None
             raise InputError(f"there is no file or folder {place}")
     from streamlit.web import cli
 
+    from robustbench_rl.board import sources
     from robustbench_rl.dashboard.reading import Folders
-    from robustbench_rl.leaderboard import sources
 
     places = [place.resolve() for place in places]
     Folders.of(places, sources.published() if published else None).read_ahead()

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import streamlit as st
 
+from robustbench_rl.board import sources
 from robustbench_rl.dashboard import address, choices, page
 from robustbench_rl.dashboard.launcher import NO_PUBLISHED
 from robustbench_rl.dashboard.reading import Folders
 from robustbench_rl.dashboard.views import board, certificates, curves, entry, overview, paper
-from robustbench_rl.leaderboard import sources
 
 MAX_PROBLEMS = 50
 VIEWS: dict[str, tuple[str, Callable[..., None]]] = {

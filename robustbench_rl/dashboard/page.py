@@ -7,10 +7,10 @@ from pathlib import Path
 
 import streamlit as st
 
+from robustbench_rl.board import formats
+from robustbench_rl.board.curves import Figure
+from robustbench_rl.board.tables import Item, Table
 from robustbench_rl.errors import printable
-from robustbench_rl.leaderboard import formats
-from robustbench_rl.leaderboard.curves import Figure
-from robustbench_rl.leaderboard.tables import Item, Table
 
 SHORT = 32
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from robustbench_rl.leaderboard import sources, tracks
+from robustbench_rl.board import sources, tracks
 
 _LOCK = threading.Lock()
 

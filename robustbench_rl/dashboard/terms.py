@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.entries import Entry
 from robustbench_rl.grouping import grouped
-from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.entries import Entry
-from robustbench_rl.results.schema import MeasuredThreat
+from robustbench_rl.store.schema import MeasuredThreat
 
 MAX_ATTACKS = 20
 GENERAL = {

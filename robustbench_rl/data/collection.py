@@ -10,11 +10,11 @@ from safetensors.numpy import load_file, save
 
 from robustbench_rl import seeds
 from robustbench_rl.errors import DamagedFileError
-from robustbench_rl.evaluation.recording import as_columns, as_episodes
-from robustbench_rl.evaluation.rollout import Step, rollout
-from robustbench_rl.evaluation.victim import Victim
 from robustbench_rl.files import atomic
 from robustbench_rl.plugin import Episode
+from robustbench_rl.sim.recording import as_columns, as_episodes
+from robustbench_rl.sim.rollout import Step, rollout
+from robustbench_rl.sim.victim import Victim
 
 
 def collect(

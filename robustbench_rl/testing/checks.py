@@ -14,23 +14,23 @@ import torch
 from torch import Tensor
 
 from robustbench_rl import seeds
+from robustbench_rl.building import build
+from robustbench_rl.building.arena import Arena
+from robustbench_rl.building.assets import Assets
 from robustbench_rl.data.validation import load_checked
 from robustbench_rl.errors import ComponentError
-from robustbench_rl.evaluation.rollout import Step, rollout
-from robustbench_rl.evaluation.victim import Victim, VictimProbe, map_rows
 from robustbench_rl.kit import Response, Rng, State, StepContext
 from robustbench_rl.plugin import StoredDataset, Task
 from robustbench_rl.progress import Reporter
+from robustbench_rl.sim.rollout import Step, rollout
+from robustbench_rl.sim.victim import Victim, VictimProbe, map_rows
+from robustbench_rl.spec import tracks
+from robustbench_rl.spec.attackers import is_fitted
+from robustbench_rl.spec.catalog import Catalog
+from robustbench_rl.spec.choices import AttackChoice
+from robustbench_rl.spec.victims import VictimSpec
 from robustbench_rl.training import checkpoint
 from robustbench_rl.training.checkpoint import History
-from robustbench_rl.workflow.building import build
-from robustbench_rl.workflow.building.arena import Arena
-from robustbench_rl.workflow.building.assets import Assets
-from robustbench_rl.workflow.planning import tracks
-from robustbench_rl.workflow.planning.attackers import is_fitted
-from robustbench_rl.workflow.planning.catalog import Catalog
-from robustbench_rl.workflow.planning.choices import AttackChoice
-from robustbench_rl.workflow.planning.victims import VictimSpec
 
 CPU = torch.device("cpu")
 BATCH = 5

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from robustbench_rl.errors import InputError, describe, hint
-from robustbench_rl.evaluation.rollout import isolated
 from robustbench_rl.plugin import BLIND, AgentPlugin, AttackPlugin, DefensePlugin, TrainConfig
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import KINDS, installed
 from robustbench_rl.registry.specs import parse
+from robustbench_rl.sim.rollout import isolated
+from robustbench_rl.spec.catalog import NOTHING, Catalog, only
+from robustbench_rl.spec.choices import TaskChoice
+from robustbench_rl.spec.victims import VictimSpec
 from robustbench_rl.testing.checks import CHECKS, CPU, Subject, gradients, save_and_load
 from robustbench_rl.testing.toys import ToyPolicy, toy_task
-from robustbench_rl.workflow.planning.catalog import NOTHING, Catalog, only
-from robustbench_rl.workflow.planning.choices import TaskChoice
-from robustbench_rl.workflow.planning.victims import VictimSpec
 
 C = TypeVar("C", bound=Component[Any])
 

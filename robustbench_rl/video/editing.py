@@ -6,7 +6,7 @@ from io import BytesIO
 from PIL import Image, ImageDraw, ImageFont
 
 from robustbench_rl.errors import printable
-from robustbench_rl.results.videos import DESCRIPTION
+from robustbench_rl.store.videos import DESCRIPTION
 from robustbench_rl.video.camera import Footage, Shot
 
 MIN_WIDTH, GAP, CAPTION_HEIGHT, MARGIN = 300, 6, 44, 8

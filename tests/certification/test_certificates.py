@@ -12,9 +12,9 @@ from scipy import stats
 import robustbench_rl
 from helpers import cli, cli_json, refusal, run
 from robustbench_rl import certification
+from robustbench_rl.board.doubts import doubts
 from robustbench_rl.certification import bands
 from robustbench_rl.certification.curve import Curve
-from robustbench_rl.results.doubts import doubts
 
 BANDS = ["order", "dkw", "clopper-pearson"]
 norm = stats.norm

@@ -4,7 +4,7 @@ import numpy as np
 
 from made_up import certificate, entry, result
 from robustbench_rl import load_results
-from robustbench_rl.leaderboard.sources import published
+from robustbench_rl.board.sources import published
 
 LADDER = {"auto:eps=0.1": 0.1, "auto:eps=0.2": 0.2, "auto:eps=0.4": 0.4}
 LISTS = {"noise": ["gaussian:eps=0.1", "gaussian:eps=0.2"], "ladder": LADDER, "radii": [0.1, 0.4], "episodes": 20}

@@ -18,7 +18,7 @@ from browser import Browser, serving
 from helpers import score
 from made_up import ENSEMBLE, HOSTILE, certificate, entry, stored
 from robustbench_rl import load_results
-from robustbench_rl.leaderboard.sources import published
+from robustbench_rl.board.sources import published
 
 
 @pytest.fixture(scope="module")

@@ -12,11 +12,11 @@ from streamlit.testing.v1 import AppTest
 
 from made_up import board_of, certificate, entry, result
 from robustbench_rl import load_results
+from robustbench_rl.board import formats
+from robustbench_rl.board.boards import boards
+from robustbench_rl.board.sources import published
+from robustbench_rl.board.tracks import TRACKS
 from robustbench_rl.dashboard import page, terms
-from robustbench_rl.leaderboard import formats
-from robustbench_rl.leaderboard.boards import boards
-from robustbench_rl.leaderboard.sources import published
-from robustbench_rl.leaderboard.tracks import TRACKS
 from robustbench_rl.plugin import AttackPlugin, DefensePlugin
 from robustbench_rl.registry.discovery import installed
 

@@ -13,11 +13,11 @@ import robustbench_rl
 import toy_plugins
 from helpers import CPU, run, score, task_of
 from robustbench_rl import kit, plugin
+from robustbench_rl.building.assets import Assets
 from robustbench_rl.errors import ComponentError
 from robustbench_rl.progress import Reporter
+from robustbench_rl.spec.catalog import Catalog
 from robustbench_rl.training import checkpoint
-from robustbench_rl.workflow.building.assets import Assets
-from robustbench_rl.workflow.planning.catalog import Catalog
 
 BRIEF = "hidden=16,envs=4,validations=1,validation_episodes=2"
 AGENTS = {

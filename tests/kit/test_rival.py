@@ -5,8 +5,8 @@ import torch
 
 from helpers import CPU, spaces_task
 from robustbench_rl import kit
-from robustbench_rl.workflow.building import build
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.building import build
+from robustbench_rl.spec.catalog import Catalog
 
 WEIGHTS = torch.tensor([[0.1, -0.2, 0.05], [0.2, -0.4, 0.1]])
 ENVS = slice(2, 5)

@@ -3,7 +3,7 @@
 import pytest
 
 from helpers import refusal, task_of
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.spec.catalog import Catalog
 
 
 def config(spec, task):

@@ -8,8 +8,8 @@ import pytest
 import robustbench_rl
 from helpers import ROOT, cli_json, run
 from robustbench_rl.estimates import Estimate
-from robustbench_rl.results.limits import at_floor
-from robustbench_rl.weights import store
+from robustbench_rl.store import weights as store
+from robustbench_rl.store.limits import at_floor
 from robustbench_rl_plugins import zoo
 
 ZOO = Path(zoo.__file__).parent
@@ -19,7 +19,7 @@ CELL = ("task", "agent", "defense", "attack", "protocol", "seed", "episodes")
 
 
 def test_each_cards_command_finds_its_weights(monkeypatch):
-    monkeypatch.setattr("robustbench_rl.workflow.building.assets.fit", pytest.fail)
+    monkeypatch.setattr("robustbench_rl.building.assets.fit", pytest.fail)
     for folder in store.folders([ZOO]):
         command = store.Weights.open(folder).card.command
         assert cli_json(shlex.join(shlex.split(command)[1:]))["folder"] == str(folder)

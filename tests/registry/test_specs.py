@@ -8,7 +8,7 @@ from helpers import task_of
 from robustbench_rl import InputError, plugin
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.specs import parse, spell
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.spec.catalog import Catalog
 
 POINT, CARTPOLE, HOPPER = map(task_of, ("point", "cartpole-1", "hopper-medium-replay"))
 

@@ -10,7 +10,7 @@ import pytest
 
 import robustbench_rl
 from helpers import cli, cli_json, refusal, score, task_of
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.spec.catalog import Catalog
 
 DRIFT = "drift:steps=40,validations=4"
 

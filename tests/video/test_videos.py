@@ -11,7 +11,7 @@ from PIL import Image, ImageSequence
 
 from helpers import cli, refusal, run, score, task_of
 from robustbench_rl import InputError, load_victim
-from robustbench_rl.results import videos
+from robustbench_rl.store import videos
 from robustbench_rl.video import camera, opengl
 
 

@@ -5,14 +5,14 @@ from itertools import islice
 
 import streamlit as st
 
+from robustbench_rl.board import tables, tracks
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.ranking import standings
+from robustbench_rl.board.sources import is_own
+from robustbench_rl.board.tables import Item, Table
+from robustbench_rl.board.tracks import TRACKS, Placing, Ranking
+from robustbench_rl.board.tracks.shown import usual
 from robustbench_rl.dashboard import address, bars, charts, choices, page, terms
-from robustbench_rl.leaderboard import tables, tracks
-from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.ranking import standings
-from robustbench_rl.leaderboard.sources import is_own
-from robustbench_rl.leaderboard.tables import Item, Table
-from robustbench_rl.leaderboard.tracks import TRACKS, Placing, Ranking
-from robustbench_rl.leaderboard.tracks.shown import usual
 
 ROWS = 100
 SERIES = 8

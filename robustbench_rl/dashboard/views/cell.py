@@ -6,15 +6,15 @@ from pathlib import Path
 
 import streamlit as st
 
+from robustbench_rl.board import details, tables
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.curves import Figure, Point, Series
+from robustbench_rl.board.entries import Entry, Score
+from robustbench_rl.board.ranking import entry_flags, score_flags
 from robustbench_rl.dashboard import address, charts, page
-from robustbench_rl.leaderboard import details, tables
-from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.curves import Figure, Point, Series
-from robustbench_rl.leaderboard.entries import Entry, Score
-from robustbench_rl.leaderboard.ranking import entry_flags, score_flags
-from robustbench_rl.results import videos
-from robustbench_rl.results.commands import repeating
-from robustbench_rl.results.schema import Result, Trace
+from robustbench_rl.store import videos
+from robustbench_rl.store.commands import repeating
+from robustbench_rl.store.schema import Result, Trace
 
 FIRST_STEPS = 150
 ATARI = "ale-py"

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import streamlit as st
 
+from robustbench_rl.board import certified, curves
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.certified import Certified
+from robustbench_rl.board.sources import OWN, is_own
 from robustbench_rl.dashboard import address, charts, choices, page, terms
-from robustbench_rl.leaderboard import certified, curves
-from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.certified import Certified
-from robustbench_rl.leaderboard.sources import OWN, is_own
 from robustbench_rl.registry.specs import without
 
 ALL = "All"

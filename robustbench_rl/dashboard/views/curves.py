@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from robustbench_rl.board import curves, tables
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.sources import is_own
 from robustbench_rl.dashboard import address, charts, choices, page, terms
-from robustbench_rl.leaderboard import curves, tables
-from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.sources import is_own
 
 USUAL_SERIES = 8
 MAX_SERIES = 30

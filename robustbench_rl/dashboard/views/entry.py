@@ -5,15 +5,15 @@ from pathlib import Path
 
 import streamlit as st
 
+from robustbench_rl.board import certified, tables, tracks
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.bracket import bracket
+from robustbench_rl.board.certified import Certified
+from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.sources import is_own
+from robustbench_rl.board.tracks import TRACKS, Placing, Ranking
 from robustbench_rl.dashboard import address, bars, charts, choices, page, terms
 from robustbench_rl.dashboard.views import cell
-from robustbench_rl.leaderboard import certified, tables, tracks
-from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.bracket import bracket
-from robustbench_rl.leaderboard.certified import Certified
-from robustbench_rl.leaderboard.entries import Entry
-from robustbench_rl.leaderboard.sources import is_own
-from robustbench_rl.leaderboard.tracks import TRACKS, Placing, Ranking
 
 MAX_PEERS = 4
 

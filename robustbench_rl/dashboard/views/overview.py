@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import streamlit as st
 
+from robustbench_rl.board import overview, tables, tracks
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.sources import has_own
+from robustbench_rl.board.tracks import TRACKS, Placing, Ranking
+from robustbench_rl.board.tracks.placing import BELOW_BASELINE
 from robustbench_rl.dashboard import address, bars, choices, page, terms
 from robustbench_rl.dashboard.page import anchor, safe
-from robustbench_rl.leaderboard import overview, tables, tracks
-from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.sources import has_own
-from robustbench_rl.leaderboard.tracks import TRACKS, Placing, Ranking
-from robustbench_rl.leaderboard.tracks.placing import BELOW_BASELINE
 
 LEADERS = 3
 MAX_RIVALRIES, MAX_BOARDS, MAX_OWN = 6, 60, 8

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from streamlit.delta_generator import DeltaGenerator
 
+from robustbench_rl.board import reported, robust_ppo
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.curves import Point
+from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.ranking import clean_column
+from robustbench_rl.board.tables import Table
 from robustbench_rl.dashboard import address, charts, choices, page, terms
-from robustbench_rl.leaderboard import reported, robust_ppo
-from robustbench_rl.leaderboard.boards import Board
-from robustbench_rl.leaderboard.curves import Point
-from robustbench_rl.leaderboard.entries import Entry
-from robustbench_rl.leaderboard.ranking import clean_column
-from robustbench_rl.leaderboard.tables import Table
 
 OURS = "Ours, with a 95% interval"
 

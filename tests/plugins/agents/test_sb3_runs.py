@@ -20,10 +20,10 @@ import helpers
 from helpers import cli, outside, refusal, run, task_of
 from own_files import LOPSIDED
 from robustbench_rl import plugin
-from robustbench_rl.workflow.building.session import Session
-from robustbench_rl.workflow.execution.shard import Shard
-from robustbench_rl.workflow.execution.travel import locate
-from robustbench_rl.workflow.planning import grid
+from robustbench_rl.building.session import Session
+from robustbench_rl.jobs.shard import Shard
+from robustbench_rl.jobs.travel import locate
+from robustbench_rl.spec import grid
 
 TASK = f"gym:id={LOPSIDED}"
 score = partial(helpers.score, episodes=2)

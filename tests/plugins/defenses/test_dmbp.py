@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from helpers import CPU, Recorder, rng, run, score, task_of
 from robustbench_rl import kit, plugin
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.spec.catalog import Catalog
 from robustbench_rl_plugins.defenses.dmbp import gauge
 from robustbench_rl_plugins.defenses.dmbp.method import Dmbp, schedule, table_start
 from robustbench_rl_plugins.defenses.dmbp.network import Conv, LeastSquares

@@ -8,7 +8,7 @@ import torch
 
 from helpers import CPU, refusal, rng, task_of
 from robustbench_rl import kit, plugin
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.spec.catalog import Catalog
 from robustbench_rl_plugins.defenses.dmbp.direct import DirectInfiller, Streams
 from robustbench_rl_plugins.defenses.dmbp.method import Dmbp
 from robustbench_rl_plugins.defenses.dmbp.training import DmbpLearner

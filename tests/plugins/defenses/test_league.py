@@ -9,8 +9,8 @@ import torch
 
 from helpers import CPU, cli, cli_json, refusal, score, spaces_task
 from robustbench_rl import kit
-from robustbench_rl.weights.store import Weights
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.spec.catalog import Catalog
+from robustbench_rl.store.weights import Weights
 from robustbench_rl_plugins.defenses.league import LeagueConfig
 from robustbench_rl_plugins.defenses.league.method import League, recruit, seats
 from robustbench_rl_plugins.defenses.league.offsets import Offsets

@@ -13,7 +13,7 @@ import robustbench_rl
 import toy_plugins
 from helpers import CPU, rng, score, spaces_task, task_of
 from robustbench_rl import kit, testing
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.spec.catalog import Catalog
 from robustbench_rl_plugins.agents.ppo.method import clipped_surrogate
 from robustbench_rl_plugins.defenses.atla.method import Atla, pushed
 from robustbench_rl_plugins.defenses.radial.method import Radial, log_density_bounds

@@ -11,9 +11,9 @@ from PIL import Image
 
 from helpers import Recorder, run, score, task_of
 from robustbench_rl import kit, plugin
+from robustbench_rl.building.assets import Assets
 from robustbench_rl.progress import Reporter
-from robustbench_rl.workflow.building.assets import Assets
-from robustbench_rl.workflow.planning.catalog import Catalog
+from robustbench_rl.spec.catalog import Catalog
 from robustbench_rl_plugins.agents.dqn import method
 from robustbench_rl_plugins.agents.dqn.network import convolve
 

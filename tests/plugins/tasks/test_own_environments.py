@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import robustbench_rl
 from helpers import Recorder, cli, cli_json, refusal, run, score, task_of
 from robustbench_rl import InputError, kit, plugin
-from robustbench_rl.leaderboard.boards import boards
+from robustbench_rl.board.boards import boards
 from robustbench_rl_plugins.tasks.outside import GymConfig, options
 
 FACTORY = """

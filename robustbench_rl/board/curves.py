@@ -1,0 +1,185 @@
+"""Return against the size of an attack, as figures that any renderer can draw."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import cycle
+
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.entries import Entry, Score
+from robustbench_rl.board.ranking import clean_column, entry_flags, score_flags
+from robustbench_rl.estimates import UNLIMITED, Estimate, Limits
+from robustbench_rl.grouping import grouped
+from robustbench_rl.registry.specs import without
+from robustbench_rl.store.schema import MeasuredThreat, Result
+
+# Okabe and Ito's colours, less black and yellow, and Tol's: they stay apart on light and dark, and for most eyes.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6BB1", "#999933", "#888888")
+DASHES = ((1, 0), (5, 3), (1.5, 2), (7, 2, 1.5, 2), (11, 3), (7, 2, 1.5, 2, 1.5, 2), (1.5, 5), (3, 2, 3, 6))
+SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-left", "triangle-right")
+DODGE = 0.009  # of the axis
+NORMS = {"linf": "ℓ∞", "l2": "ℓ₂"}
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    margin: float | None = None
+    label: str = ""
+    limits: Limits = UNLIMITED
+    flags: tuple[str, ...] = ()
+    episodes: str = ""
+    """How many stand behind it, as a number or a range."""
+    text: str = ""
+    """How to write `y`, where rounding to the nearest would overstate it."""
+
+    @classmethod
+    def of(cls, estimate: Estimate, x: float = 0, label: str = "") -> "Point":
+        return cls(x, estimate.mean, estimate.margin, label, estimate.limits)
+
+    @classmethod
+    def scored(cls, board: Board, cell: Score, x: float, label: str) -> "Point":
+        assert cell.estimate
+        point = cls.of(cell.estimate, x, label)
+        return replace(point, flags=score_flags(board, cell), episodes=episode_range(cell.results))
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Of its interval, as it is shown."""
+        return self.limits.clip((self.y - (self.margin or 0), self.y + (self.margin or 0)))
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    group: str
+    """Series of one group share a colour, where there are few enough of them."""
+    points: Sequence[Point]
+    """Joined by a line."""
+    marks: Sequence[Point] = ()
+    """Drawn alone, with a shape for each attack."""
+    detail: str = ""
+    """For the legend, after the label."""
+    flags: tuple[str, ...] = ()
+    """Those of the whole entry. Each point has its own."""
+
+    @property
+    def doubts(self) -> list[str]:
+        return sorted({*self.flags, *(flag for point in (*self.points, *self.marks) for flag in point.flags)})
+
+    @property
+    def legend(self) -> str:
+        return self.label + " !" * bool(self.doubts) + (f" ({self.detail})" if self.detail else "")
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    subtitle: str
+    x_label: str
+    y_label: str
+    series: Sequence[Series] = field(default_factory=list)
+    measured: bool = True
+    """Whether each point is a measurement, to be marked, or the line is a function."""
+    notes: Sequence[str] = ()
+    about: Mapping[str, str] = field(default_factory=dict)
+    """The board, for a spreadsheet."""
+    gap: Sequence[tuple[float, float, float]] = ()
+    """An area to shade, as x with the lower and the upper y."""
+    bounds: bool = False
+    """Whether its points are falling lower bounds, so that a line steps down at once to the next."""
+
+    def only(self, labels: Collection[str]) -> "Figure":
+        kept = [each for each in self.series if each.label in labels]
+        left_out = [f"This shows {len(kept)} of {len(self.series):,} entries."] * (len(kept) < len(self.series))
+        return replace(self, series=kept, notes=[*self.notes, *left_out])
+
+    def fullest(self, count: int) -> "Figure":
+        """Those of its series that have the most points."""
+        most = max(len(each.points) for each in self.series)
+        return self.only([each.label for each in self.series if len(each.points) == most][:count])
+
+    def styles(self) -> list[tuple[str, tuple[float, ...]]]:
+        """Each series' colour and dashes."""
+        groups = grouped(range(len(self.series)), lambda i: self.series[i].group)
+        if 1 < len(groups) <= len(COLOURS):
+            found = {i: (c, d) for c, members in enumerate(groups.values()) for d, i in enumerate(members)}
+        else:
+            found = {i: (i % len(COLOURS), i // len(COLOURS)) for i in range(len(self.series))}
+        return [(COLOURS[found[i][0]], DASHES[found[i][1] % len(DASHES)]) for i in range(len(self.series))]
+
+    def shapes(self) -> dict[str, str]:
+        """For each attack that has marks, whatever its keys."""
+        attacks = sorted({attack_name(mark) for series in self.series for mark in series.marks})
+        return dict(zip(attacks, cycle(SHAPES)))
+
+    def placed_marks(self) -> list[tuple[int, float, Point]]:
+        """Each mark, after its series' index and where to draw it. Marks of one size stand side by side."""
+        marks = [(i, mark) for i, series in enumerate(self.series) for mark in series.marks]
+        width = max((point.x for series in self.series for point in (*series.points, *series.marks)), default=0)
+        placed = []
+        for size, alike in grouped(marks, lambda pair: pair[1].x).items():
+            step = width * DODGE * min(1, 10 / len(alike))
+            start = max(0, size - step * (len(alike) - 1) / 2)
+            placed += [(i, start + step * place, mark) for place, (i, mark) in enumerate(alike)]
+        return placed
+
+
+def attack_name(point: Point) -> str:
+    return point.label.partition(":")[0]
+
+
+def episode_range(results: Collection[Result]) -> str:
+    counts = sorted({result.episodes for result in results}) or [0]
+    return f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
+
+
+def sample_size(results: Collection[Result], runs: int = 1) -> str:
+    episodes = episode_range(results)
+    return f"{runs} runs of " * (runs > 1) + f"{episodes} episode{'s' * (episodes != '1')}"
+
+
+def setting(board: Board) -> dict[str, str]:
+    return {"task": board.task, "protocol": board.protocol, "environment": board.variant or board.environment}
+
+
+@lru_cache(maxsize=64)
+def robustness(board: Board, only: frozenset[str] | None = None) -> list[Figure]:
+    """A figure for each attack and threat model. Sweeps come first. `only` chooses among the columns."""
+    sized = [name for name, result in board.columns.items() if result.threat.size and name == result.attack]
+    sized = [name for name in sized if only is None or name in only]
+    families = grouped(sized, lambda name: (without(name, "eps", "dims"), board.columns[name].threat.model))
+    figures = []
+    for (attack, _), columns in families.items():
+        if series := list(_series(board, {*columns})):
+            x_label = size_label(board.columns[columns[0]].threat)
+            figures.append(Figure(attack, board.title, x_label, board.unit, series, about=setting(board)))
+    return sorted(figures, key=lambda figure: (-max(len(each.points) for each in figure.series), figure.title))
+
+
+def size_label(threat: MeasuredThreat) -> str:
+    if threat.kind == "mask":
+        return "Hidden dimensions"
+    size = "Noise std" if threat.kind == "gaussian" else f"{NORMS[threat.norm or 'linf']} budget per {threat.per}"
+    return size + {"raw": "", "std": ", in dataset stds", "policy-std": ", in each policy's own stds"}[threat.units]
+
+
+def _series(board: Board, columns: set[str]) -> Iterator[Series]:
+    clean = clean_column(board)
+    for entry in sorted(board.entries, key=lambda entry: entry.label):
+        if cells := _scored(entry, columns & entry.columns):
+            cells |= _scored(entry, {clean} if clean else set())
+            points = [Point.scored(board, cell, board.columns[name].threat.size, name) for name, cell in cells.items()]
+            results = [result for cell in cells.values() for result in cell.results]
+            yield Series(
+                entry.label,
+                entry.agent + entry.note,
+                sorted(points, key=lambda point: point.x),
+                detail=sample_size(results, len(entry.attacked)),
+                flags=entry_flags(board, entry),
+            )
+
+
+def _scored(entry: Entry, columns: set[str]) -> dict[str, Score]:
+    return {name: cell for name in sorted(columns) if (cell := entry.cell(name)).estimate}

@@ -1,0 +1,103 @@
+"""Where a score comes from, and how to cite it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.formats.latex import escape
+from robustbench_rl.board.tables import Item, Table
+from robustbench_rl.errors import printable
+from robustbench_rl.estimates import Estimate, margins
+from robustbench_rl.files import digest
+from robustbench_rl.store.rounding import decimals
+from robustbench_rl.store.schema import Result
+
+FEWEST_EPISODES = 6  # with fewer, even a difference in every episode has more than a 5% chance
+
+
+def provenance(results: Sequence[Result]) -> Table:
+    facts = dict.fromkeys(fact for result in results for fact in _facts(result))
+    return Table("Provenance", "", ["What", "As recorded"], [[Item(name), Item(value)] for name, value in facts])
+
+
+def _facts(result: Result) -> Iterator[tuple[str, str]]:
+    made, threat = result.provenance, result.threat
+    yield "Environment", made.env_id
+    for role, label in result.labels.items():
+        yield "Label", f"{label}: {getattr(result, role)}"
+    yield "Episodes", f"{result.episodes:,}, from evaluation seed {result.seed}"
+    if threat.kind != "none":
+        model = ", ".join(filter(None, [threat.kind, threat.norm, f"per {threat.per}", f"{threat.units} units"]))
+        yield "Threat", f"{model}; size {threat.size:g}, and the largest measured {threat.max_used or 0:.4g}"
+    for used in made.weights:
+        name = " with ".join(filter(None, [used.agent, used.defense]))
+        yield "Weights", f"{name}: seed {used.seed}, {used.steps:,} updates, SHA-256 {used.sha256[:16]}…"
+        yield "Trained by", used.command
+        if data := used.data:
+            about = f"{data.get('id')}, {data.get('steps')} steps, SHA-256 {str(data.get('sha256'))[:16]}…"
+            yield "Data", f"{about} {data.get('description', '')}"
+    if attacker := made.attacker:
+        yield "Attacker", f"{attacker.winner or result.attack}, SHA-256 {attacker.sha256[:16]}…"
+        yield "Attacker made by", attacker.command
+    for plugin in made.plugins:
+        yield "Plugin", f"the {plugin.kind} {plugin.name}, of {plugin.origin}"
+    for needed in made.elsewhere:
+        yield "Self-reported", f"the project does not hold {needed}"
+    for name, value in made.files.items():
+        yield "File", f"{name}: SHA-256 {value[:16]}…"
+    yield "Versions", ", ".join(f"{name} {version}" for name, version in made.versions.items())
+    yield "Run", f"{made.created}, on {made.device}, in {result.seconds:g} s"
+
+
+def members(result: Result) -> Table | None:
+    """How an ensemble chose the attack that was scored, strongest first."""
+    attacker = result.provenance.attacker
+    if not (attacker and attacker.members):
+        return None
+    unit = "normalised score" if result.provenance.references else "mean return"
+    caption = f"The winner is {attacker.winner}. Each member has the victim's {unit} on validation seeds."
+    table = Table("Members", caption, ["Member", "Validation", "Episodes", "Seconds", "Note"])
+    tried = [each.validation_return for each in attacker.members if each.validation_return is not None]
+    for each in sorted(attacker.members, key=lambda m: (m.validation_return is None, m.validation_return or 0)):
+        name = each.attack + ("" if each.learned_at is None else f" (learned at {each.learned_at:g})")
+        if (value := each.validation_return) is None:
+            table.rows.append([Item(name), Item("–", "gap"), Item(""), Item(""), Item(each.reason or "not tried")])
+            continue
+        score = result.normalized(value)
+        text = f"{value:z.{decimals(tried)}f}" if score is None else f"{score:z.1f}"
+        won = each.attack == attacker.winner and value == attacker.validation_return
+        cost = Item(f"{each.episodes:,}", "number"), Item(f"{each.seconds:,.1f}", "number")
+        table.rows.append([Item(name), Item(text, "strong" if won else "number"), *cost, Item("winner" * won)])
+    return table
+
+
+def difference(own: Estimate, other: Estimate, places: int) -> str:
+    """Whether two scores differ by more than noise, as a sentence."""
+    gap, margin = own.mean - other.mean, float(margins([own, other])[0, 1])
+    episodes = [len(each.values) for each in (own, other) if each.pairing is not None]
+    if min(episodes, default=FEWEST_EPISODES) < FEWEST_EPISODES or margin == math.inf:
+        return f"{gap:+z.{places}f}, from too few episodes to say whether that is more than noise."
+    how = "paired by episode" if own.pairs_with(other) else "unpaired, because their samples differ"
+    verdict = "within noise" if abs(gap) <= margin + 1e-9 else "more than noise"
+    return f"{gap:+z.{places}f} ± {margin:.{places}f}, {how}: {verdict}."
+
+
+def citation(board: Board, entry: Entry, results: Sequence[Result]) -> str:
+    """A BibTeX entry for the score that these results make together, and then the works behind its components."""
+    made, identities = [result.provenance for result in results], sorted(result.identity for result in results)
+    how = f"under {results[0].attack}" if results[0].kind == "run" else "certified"
+    seeds = f", over {len(entry.attacked)} training seeds" if len(results) >= len(entry.attacked) > 1 else ""
+    versions = ", ".join(sorted({each.versions.get("robustbench-rl", "unknown") for each in made}))
+    note = f"{entry.label} {how} on {board.title}{seeds}; version {versions}, "
+    note += f"result{'s' * (len(results) > 1)} {', '.join(identities)}"
+    note = escape(note).replace(r"\{", r"\textbraceleft{}").replace(r"\}", r"\textbraceright{}")  # BibTeX counts these
+    lines = [
+        f"@misc{{robustbench-rl-{(digest(identities) if len(results) > 1 else identities[0])[:8]},",
+        "  title = {robustbench-rl: A Benchmark for Reinforcement Learning under Observation Attacks},",
+        f"  year = {{{escape(max(each.created for each in made)[:4])}}},",
+        f"  note = {{{note}}}",
+        "}",
+    ]
+    works = dict.fromkeys(work for each in made for work in each.citations)
+    return "\n".join([*lines, *(f"% {printable(work).replace('@', ' at ')}" for work in works)])

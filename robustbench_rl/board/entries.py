@@ -1,0 +1,220 @@
+"""An entry: one agent and defense on one board, over however many training seeds."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from statistics import fmean
+
+from robustbench_rl.estimates import Estimate, clustered
+from robustbench_rl.grouping import grouped
+from robustbench_rl.registry.specs import without
+from robustbench_rl.store.certificate import Certificate
+from robustbench_rl.store.limits import score_limits
+from robustbench_rl.store.schema import Result
+
+NOT_RUN = "not run"
+PRESETS = ("full", "paper", "compact")  # the best first
+
+
+@dataclass(eq=False)
+class Replicate:
+    """One training seed or, where several parts are trained, one seed of each."""
+
+    seeds: tuple[Hashable, ...] = ()
+    """One for each trained part. Where a label pools checkpoints, their hashes stand for their seeds."""
+
+    runs: dict[str, list[Result]] = field(default_factory=dict)
+    """By column, with skips and failures."""
+    certificates: list[Certificate] = field(default_factory=list)
+
+    def scored(self, column: str) -> list[Result]:
+        """For each evaluation seed, its longest run, of which any shorter one is a part. Never the best one."""
+        found = [result for result in self.runs.get(column, ()) if result.returns]
+        if len(found) < 2:
+            return found
+        by_seed = sorted(grouped(found, lambda result: result.seed).items())
+        return [max(runs, key=lambda run: (run.episodes, run.provenance.created)) for _, runs in by_seed]
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """An entry under one attack: an estimate, in the board's unit, or a gap."""
+
+    results: Sequence[Result] = ()
+    estimate: Estimate | None = None
+    reason: str | None = None
+    waived: bool = False
+
+    @property
+    def mean(self) -> float | None:
+        return self.estimate.mean if self.estimate else None
+
+
+@dataclass(eq=False)
+class Entry:
+    agent: str
+    defense: str
+    """Both are names to show: labels, or specs without their training seed and with paths cut short."""
+    note: str
+    """What tells it from another entry of the same names: its folder, or other weights."""
+    victims: list[Replicate]
+    example: Result
+    _cells: dict[str, Score] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"{self.agent} + {self.defense}" + (f" ({self.note})" if self.note else "")
+
+    @property
+    def preset(self) -> str:
+        """The better of its agent's and its defense's."""
+        return _preset(self.agent + self.defense)
+
+    @cached_property
+    def order(self) -> tuple[tuple[str, int], str, bool, tuple[str, int]]:
+        """Its place where nothing is ranked: by agent, undefended first, and each method's best preset first."""
+        return _by_preset(self.agent), self.note, self.defended, _by_preset(self.defense)
+
+    @cached_property
+    def results(self) -> list[Result]:
+        """One or more of each replicate's."""
+        runs = [found[0] for each in self.victims for found in each.runs.values()]
+        return [*runs, *(certificate for each in self.victims for certificate in each.certificates)]
+
+    @cached_property
+    def specs(self) -> list[tuple[str, str]]:
+        """Of its agent and defense, without training seeds. Only a label pools several."""
+        results = self.results if self.example.labels else []
+        return sorted({(without(r.agent, "seed"), without(r.defense, "seed")) for r in [self.example, *results]})
+
+    @cached_property
+    def record(self) -> dict[str, str]:
+        """Its names for a spreadsheet, where paths stay whole."""
+        labels, (agent, defense) = self.example.labels, self.specs[0]
+        names = {"agent": labels.get("agent", agent), "defense": labels.get("defense", defense), "note": self.note}
+        return names | ({"specs": " | ".join(map(" + ".join, self.specs))} if labels else {})
+
+    @property
+    def defended(self) -> bool:
+        return self.example.defense != "none"
+
+    @cached_property
+    def blind(self) -> bool:
+        return all(result.provenance.blind for result in [self.example, *(self.results if self.example.labels else [])])
+
+    @cached_property
+    def attacked(self) -> list[Replicate]:
+        return [victim for victim in self.victims if victim.runs]
+
+    @cached_property
+    def _parts(self) -> list[tuple[Hashable, ...]]:
+        """For each trained part, which of its trainings each replicate has."""
+        return list(zip(*(victim.seeds for victim in self.attacked if victim.seeds), strict=False))
+
+    @property
+    def shares_weights(self) -> bool:
+        """Whether replicates have a part in common, as they do where an agent's seeds are crossed with a defense's."""
+        return any(len(set(part)) < len(part) for part in self._parts)
+
+    @property
+    def training_seeds(self) -> int:
+        """How many times the whole victim was trained independently."""
+        return min(len(set(part)) for part in self._parts) if self.shares_weights else len(self.attacked)
+
+    @cached_property
+    def evaluation_seeds(self) -> list[int]:
+        runs = (run for victim in self.victims for found in victim.runs.values() for run in found)
+        return sorted({run.seed for run in runs if run.returns})
+
+    @cached_property
+    def columns(self) -> set[str]:
+        return {column for victim in self.victims for column in victim.runs}
+
+    def cell(self, column: str) -> Score:
+        if column not in self._cells:
+            self._cells[column] = self._cell(column)
+        return self._cells[column]
+
+    def _cell(self, column: str) -> Score:
+        """Every training seed must have scores: leaving out one that failed would flatter the rest."""
+        found = [victim.scored(column) for victim in self.attacked]
+        if found and all(found):
+            results = [result for runs in found for result in runs]
+            limits = score_limits(results[0])
+            seeds = [Estimate(in_unit(runs), tuple((r.seed, r.episodes) for r in runs), limits) for runs in found]
+            return Score(results, self.pooled(seeds))
+        lacking = [victim for victim, runs in zip(self.attacked, found, strict=True) if not runs]
+        gaps = [result for victim in lacking for result in victim.runs.get(column, ())]
+        if not gaps and self.blind:
+            return Score(reason="the agent ignores its observations", waived=True)
+        if not gaps:
+            return Score(
+                reason=f"{NOT_RUN} for {len(lacking)} of {len(found)} training seeds" if any(found) else NOT_RUN
+            )
+        gap = min(gaps, key=lambda result: result.waived)
+        return Score(gaps, reason=f"{gap.status}: {gap.reason}", waived=gap.waived and not any(found))
+
+    def met(self, columns: Collection[str]) -> list[Replicate]:
+        """The training seeds that have been run under any of these."""
+        return [victim for victim in self.victims if not victim.runs.keys().isdisjoint(columns)]
+
+    def only(self, victims: list[Replicate]) -> "Entry":
+        """The same over some of its training seeds."""
+        return self if victims == self.victims else replace(self, victims=victims, _cells={})
+
+    def pooled(self, seeds: Sequence[Estimate]) -> Estimate:
+        """From each replicate's estimate over episodes."""
+        means = [each.mean for each in seeds]
+        limits = seeds[0].limits.holding(means)
+        if len(seeds) == 1:
+            return seeds[0] if limits == seeds[0].limits else replace(seeds[0], limits=limits)
+        return Estimate(means, limits=limits, sources=self._sources(means, [each.values for each in seeds]))
+
+    def _sources(self, means: list[float], samples: list[Sequence[float]]) -> list[Estimate]:
+        """Where weights are shared, each part's seeds are one source of chance, and the episodes are another."""
+        if not self.shares_weights:
+            return []
+        varied = [part for part in self._parts if len(set(part)) > 1]
+        # A part that is new in every replicate is nested in the others, whose spread already holds its own.
+        shared = [part for part in varied if len(set(part)) < len(part)] or varied[:1]
+        episodes = Estimate([fmean(same_start) for same_start in zip(*samples, strict=False)])
+        return [each for each in (*(clustered(means, part) for part in shared), episodes) if each.freedom]
+
+    @cached_property
+    def budget(self) -> str:
+        """What training one seed took."""
+        used = self.example.provenance.weights
+        if not used:
+            return "not trained here"
+        other: Counter[str] = Counter()
+        for each in used:
+            other.update(each.budget)
+        updates = " + ".join(_count(each.steps) for each in used)
+        return ", ".join(
+            [f"{updates} updates", *(f"{_count(n)} {name.replace('_', ' ')}" for name, n in other.items())]
+        )
+
+
+def in_unit(results: Iterable[Result]) -> list[float]:
+    values: list[float] = []
+    for result in results:
+        if references := result.provenance.references:
+            low, scale = references.low, 100 / (references.high - references.low)
+            values += [scale * (value - low) for value in result.returns or ()]
+        else:
+            values += result.returns or ()
+    return values
+
+
+def _preset(name: str) -> str:
+    return next((preset for preset in PRESETS if f"preset={preset}" in name), "compact")
+
+
+def _by_preset(name: str) -> tuple[str, int]:
+    return without(name, "preset").casefold(), PRESETS.index(_preset(name))
+
+
+def _count(number: int) -> str:
+    size, suffix = next(((s, x) for s, x in ((10**6, "M"), (10**3, "k")) if number >= s), (1, ""))
+    return f"{float(f'{number / size:.3g}'):g}{suffix}"

@@ -1,0 +1,124 @@
+"""Which of a board's results make one entry, and which make one of its training seeds."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from robustbench_rl.board.entries import Entry, Replicate
+from robustbench_rl.files import digest
+from robustbench_rl.grouping import grouped
+from robustbench_rl.registry.specs import without
+from robustbench_rl.store.certificate import Certificate
+from robustbench_rl.store.identity import SOURCE_CODE, TASK_FILES
+from robustbench_rl.store.naming import shortened
+from robustbench_rl.store.schema import ROLES, Result
+
+Sourced = tuple[str, Result]
+"""A result, after a word on where it is from. That is empty where all are from one place, and for published ones."""
+
+
+class _Method(NamedTuple):
+    agent: str
+    defense: str
+    labelled: frozenset[str]
+    """Which of those two are labels. A label never pools with a spec that reads the same."""
+    source: str
+
+    @classmethod
+    def of(cls, item: Sourced) -> "_Method":
+        source, result = item
+        agent = result.labels.get("agent") or without(result.agent, "seed")
+        defense = result.labels.get("defense") or without(result.defense, "seed")
+        return cls(agent, defense, frozenset(result.labels), source)
+
+
+@dataclass
+class _Pool:
+    recipe: Hashable
+    example: Result
+    victims: dict[Hashable, Replicate] = field(default_factory=dict)
+
+
+def pooled(results: Sequence[Sourced], column: Callable[[Result], str]) -> list[Entry]:
+    methods = grouped(results, _Method.of)
+    short = {role: shortened(getattr(each, role) for each in methods if role not in each.labelled) for role in ROLES}
+
+    def names(method: _Method) -> list[str]:
+        return [getattr(method, r) if r in method.labelled else short[r][getattr(method, r)] for r in ROLES]
+
+    def looks(method: _Method) -> tuple[str, str]:
+        return " + ".join(names(method)), method.source
+
+    entries, alike = [], Counter(map(looks, methods))
+    for method, items in methods.items():
+        pools = _pools([result for _, result in items], column)
+        agent, defense = names(method)
+        clash = (
+            f"labelled {' and '.join(sorted(method.labelled))}" if method.labelled and alike[looks(method)] > 1 else ""
+        )
+        for pool in pools:
+            version = f"version {digest(pool.example.victim)[:6]}" if len(pools) > 1 else ""
+            note = ", ".join(filter(None, [method.source, clash, version]))
+            entries.append(Entry(agent, defense, note, [*pool.victims.values()], pool.example))
+    return entries
+
+
+def _pools(results: Sequence[Result], column: Callable[[Result], str]) -> list[_Pool]:
+    """Training seeds of one recipe pool. Other weights or code under the same specs are another entry."""
+    pools: list[_Pool] = []
+    victims = [*grouped((r for r in results if r.returns), lambda result: result.victim_identity).values()]
+    if results[0].labels:  # so that a checkpoint which has since been overwritten is the one left out
+        victims.sort(key=lambda runs: max(run.provenance.created for run in runs), reverse=True)
+    for runs in victims:
+        recipe, seed = _recipe(first := runs[0]), _seed(first)
+        if not (pool := next((each for each in pools if each.recipe == recipe and seed not in each.victims), None)):
+            pools.append(pool := _Pool(recipe, first))
+        _fill(pool.victims.setdefault(seed, Replicate(_parts(first))), runs, column)
+    pools = pools or [_Pool(None, results[0])]
+    seeds = {(r.agent, r.defense): _seed(r) for r in results if r.returns}
+    for gap in (r for r in results if not r.returns and not isinstance(r, Certificate)):
+        specs = gap.agent, gap.defense  # a gap may name no weights
+        for pool in pools:
+            _fill(pool.victims.setdefault(seeds.get(specs, specs), Replicate()), [gap], column)
+    if results[0].labels:
+        for pool in pools:
+            pool.victims = dict(sorted(pool.victims.items(), key=lambda item: str(item[0])))
+    return pools
+
+
+def _fill(victim: Replicate, results: Iterable[Result], column: Callable[[Result], str]) -> None:
+    for result in results:
+        if isinstance(result, Certificate):
+            victim.certificates.append(result)
+        else:
+            victim.runs.setdefault(column(result), []).append(result)
+
+
+def _recipe(result: Result) -> Hashable:
+    """What the seeds of one entry have in common. A label is its author's word that they belong together."""
+    return None if result.labels else result.victim_identity.recipe
+
+
+def _seed(result: Result) -> Hashable:
+    """The training seeds, which may be written on the agent or on the defense that trains it."""
+    seeds = () if result.labels else tuple(used.seed for used in result.provenance.weights)
+    return seeds or (result.agent, result.defense)
+
+
+def _parts(result: Result) -> tuple[Hashable, ...]:
+    """What each trained part is. Under a label that is its contents, so that a copy is not counted as another seed."""
+    weights = result.provenance.weights
+    if not result.labels:
+        return tuple(used.seed for used in weights)
+    agent = result.agent.partition(":")[0]
+    by_name = grouped(result.provenance.files.items(), lambda item: item[0].partition(".")[0])
+    files = {name: tuple(sha for key, sha in items if not key.endswith(SOURCE_CODE)) for name, items in by_name.items()}
+    task = result.task.partition(":")[0]
+    others = {agent, task, TASK_FILES + task, result.attack.partition(":")[0]}
+    own = [] if any(used.agent for used in weights) else [files.get(agent) or result.agent]
+    return (
+        *own,
+        *(used.sha256 for used in weights),
+        *(each for name, each in files.items() if each and name not in others),
+    )

@@ -1,0 +1,143 @@
+"""What `report` writes: every board's tables, or its figures."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from robustbench_rl.board import (
+    certified,
+    curves,
+    formats,
+    reported,
+    robust_ppo,
+    selection,
+    sources,
+    tables,
+    tracks,
+)
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.columns import ChosenColumn, choose_columns
+from robustbench_rl.board.ranking import standings
+from robustbench_rl.errors import InputError, hint
+from robustbench_rl.files import atomic, require_writable
+
+VIEWS = ("scores", "certificates", "paper")
+MAX_SERIES = 18
+MAX_PANELS = 36
+
+
+@dataclass(frozen=True)
+class ReportRequest:
+    kind: str | None
+    output: Path | None
+    tasks: Sequence[str]
+    protocol: str | None
+    views: Sequence[str]
+    attacks: Sequence[str] = ()
+    track: str | None = None
+
+    def fulfil(self, places: Sequence[Path], published: bool, warn: Callable[[str], None]) -> str | bytes:
+        by_suffix = {f".{suffix}": kind for kind, suffix in formats.SUFFIXES.items()}
+        usual = by_suffix.get(self.output.suffix.lower(), "table") if self.output else "table"
+        kind = _choice("format", self.kind or usual, formats.SUFFIXES)
+        views = [_choice("view", view, VIEWS) for view in self.views]
+        track = self.track and _choice("track", self.track, tracks.TRACKS)
+        if track and (views or self.attacks):
+            raise InputError("a track has its own columns. Leave out --view and --attack, or leave out --track")
+        places = places or sources.default_folders()
+        shelf = sources.read(places, sources.published() if published or not places else None)
+        for problem in shelf.problems:
+            warn(problem)
+        if not shelf.boards:
+            folder = places[0] if places else Path("results")
+            raise InputError(f"there is no result in {folder}. Fill it with: {sources.how_to_fill(folder)}")
+        boards = self._chosen(shelf.boards)
+        made = track_report(boards, kind, track) if track else report(boards, kind, views, self.attacks)
+        if self.output:
+            if self.output.is_dir():
+                raise InputError(f"{self.output} is a folder. Name a file to write")
+            require_writable(self.output.parent)
+            with atomic(self.output) as draft:
+                draft.write_bytes(made.encode() if isinstance(made, str) else made)
+        return made
+
+    def _chosen(self, boards: Sequence[Board]) -> Sequence[Board]:
+        """A task goes by its spec, or by its name alone."""
+
+        def names(board: Board) -> set[str]:
+            return {board.task.lower(), board.task.partition(":")[0].lower()}
+
+        if self.tasks:
+            tasks = [_choice("task here named", task, set().union(*map(names, boards))) for task in self.tasks]
+            asked = dict.fromkeys(board for task in tasks for board in boards if task in names(board))
+            boards = [*asked] if self.attacks else [board for board in boards if board in asked]
+        if self.protocol:
+            protocol = _choice("result under the protocol", self.protocol, {board.protocol for board in boards})
+            boards = [board for board in boards if board.protocol == protocol]
+        return boards
+
+
+def _choice(what: str, value: str, valid: Collection[str]) -> str:
+    if (chosen := value.strip().lower()) not in valid:
+        raise InputError(f"there is no {what} '{value}'. {hint(chosen, valid)}")
+    return chosen
+
+
+def report(boards: Sequence[Board], kind: str, views: Sequence[str], attacks: Sequence[str] = ()) -> str | bytes:
+    """With no views named: the scores and, unless attacks are chosen, the certificates."""
+    views = views or VIEWS[: 1 if attacks else 2]
+    if attacks and "scores" not in views:
+        raise InputError("--attack chooses among the scores. Add --view scores, or leave it out")
+    columns = choose_columns(boards, attacks) if attacks else None
+    if kind in formats.FIGURE_FORMATS:
+        return _drawn([figure for board in boards for figure in _figures(board, views, columns)], kind)
+    found = [] if columns is None else [*selection.selected(boards, columns)]
+    remaining = [view for view in views if columns is None or view != "scores"]
+    found += [table for board in boards for table in _tables(board, remaining)]
+    if not found:
+        raise InputError(f"these results have nothing for the view '{views[0]}'")
+    return formats.write(found, kind)
+
+
+def track_report(boards: Sequence[Board], kind: str, track: str) -> str | bytes:
+    if not (found := [each for board in boards if (each := tracks.ranking(board, track)).placings]):
+        raise InputError(f"no result here is on the {track} track. Make some with: robustbench-rl run --track {track}")
+    if kind not in formats.FIGURE_FORMATS:
+        return formats.write([*map(tracks.table, found)], kind)
+    figures: list[curves.Figure] = []
+    for each in found:
+        columns = frozenset(rung.name for placing in each.placings for rung in placing.curve)
+        figures += filter(None, [tracks.figure(each)]) if each.x_label else curves.robustness(each.board, columns)
+    return _drawn([figure.fullest(MAX_SERIES) for figure in figures], kind)
+
+
+def _drawn(figures: Sequence[curves.Figure], kind: str) -> bytes:
+    if not figures:
+        raise InputError("there is no curve to draw: that takes an attack with a size, or a certificate")
+    if kind != "pdf" and len(figures) > MAX_PANELS:
+        raise InputError(
+            f"these results make {len(figures)} figures, and one image holds {MAX_PANELS}. "
+            "Choose with --task, --protocol or --view, or take a PDF, which has a page for each"
+        )
+    return formats.draw(figures, kind)
+
+
+def _tables(board: Board, views: Sequence[str]) -> Iterator[tables.Table]:
+    if "scores" in views and standings(board):
+        yield tables.leaderboard(board)
+        yield from tables.other_attacks(board)
+    if "certificates" in views and (shown := certified.certificates(board)):
+        yield certified.table(board, shown)
+    if "paper" in views and (compared := reported.comparisons(board)):
+        yield reported.table(board, compared)
+    if "paper" in views and robust_ppo.rows(board):
+        yield robust_ppo.table(board)
+
+
+def _figures(board: Board, views: Sequence[str], columns: Sequence[ChosenColumn] | None) -> Iterator[curves.Figure]:
+    if "scores" in views:
+        only = None if columns is None else frozenset(each.names[board] for each in columns if board in each.names)
+        for figure in curves.robustness(board, only):
+            yield figure if len(figure.series) <= len(curves.COLOURS) else figure.fullest(MAX_SERIES)
+    if "certificates" in views:
+        yield from certified.figures(board)

@@ -1,0 +1,70 @@
+"""Where results are read from: the published ones, and the user's folders."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from robustbench_rl.board.boards import Board, boards
+from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.vouching import sourced
+from robustbench_rl.grouping import grouped
+from robustbench_rl.store.commands import command
+from robustbench_rl.store.results import read_all
+from robustbench_rl.store.schema import Result
+
+OWN = "yours"
+
+
+def default_folders() -> list[Path]:
+    return [folder for folder in [Path("results")] if folder.is_dir()]
+
+
+def how_to_fill(folder: Path) -> str:
+    return command("run", agent="cql", defense="dmbp", out=folder)
+
+
+def published() -> Path:
+    """The copy inside an installed package, or else the checkout's own folder."""
+    package = Path(__file__).parents[1]
+    return package / "published" if (package / "published").is_dir() else package.parent / "leaderboards"
+
+
+@dataclass(frozen=True, eq=False)
+class Shelf:
+    boards: list[Board]
+    problems: list[str]
+    """A line for each file that could not be read."""
+    empty: list[Path]
+    """The user's folders that hold no result."""
+
+
+def read(own: Sequence[Path], public: Path | None) -> Shelf:
+    """A result that is in both places shows once, as published. Published entries go by their specs alone."""
+    problems: list[str] = []
+    shared = [result.labelled({}) for result in read_all([public], problems.append)] if public else []
+    private = {place: list(read_all([place], problems.append)) for place in own}
+    known = grouped(shared, _glance)
+    found = sourced(shared, public, problems.append) if public else []
+    for place, results in private.items():
+        fresh = [r for r in results if not any(_is_copy(r, other) for other in known.get(_glance(r), ()))]
+        for source, result in sourced(fresh, place, problems.append):
+            found.append((", ".join(filter(None, [OWN if public else "", source])), result))
+    return Shelf(boards(found), problems, [place for place, results in private.items() if not results])
+
+
+def is_own(entry: Entry) -> bool:
+    return entry.note.startswith(OWN)
+
+
+def has_own(board: Board) -> bool:
+    return board.results[-1][0].startswith(OWN)  # the user's are read last
+
+
+def _is_copy(own: Result, filed: Result) -> bool:
+    """But for what `submit` changes."""
+    made = filed.provenance
+    return own.labelled({}).noting(elsewhere=made.elsewhere, plugins=made.plugins, tracks=made.tracks) == filed
+
+
+def _glance(result: Result) -> tuple[str, float | None]:
+    return result.provenance.created, result.mean

@@ -1,0 +1,167 @@
+"""The tracks that rest on attacks. Each training seed is taken alone, and then the seeds are pooled."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from statistics import fmean
+from typing import NamedTuple
+
+from robustbench_rl.board.boards import Board
+from robustbench_rl.board.entries import NOT_RUN, Entry, Replicate, Score, in_unit
+from robustbench_rl.board.ranking import clean_column, flags, standing_of
+from robustbench_rl.board.tracks.placing import SEEDS_LEFT_OUT, Placing, Rung
+from robustbench_rl.estimates import LEVEL, Estimate, margins
+from robustbench_rl.grouping import grouped
+from robustbench_rl.store.identity import VictimIdentity
+from robustbench_rl.store.limits import at_floor, score_limits
+from robustbench_rl.store.schema import MeasuredThreat, Result
+
+Runs = list[Result]
+"""One victim under one attack: a result for each evaluation seed."""
+
+
+class _Gap(NamedTuple):
+    reason: str
+
+
+Found = Runs | _Gap
+
+
+def standard(board: Board, entry: Entry) -> Placing | None:
+    if not entry.attacked or entry.columns.isdisjoint(board.standard):
+        return None
+    standing, clean = standing_of(board, entry), clean_column(board)
+    cells = {name: entry.cell(name) for name in board.standard}
+    curve = [
+        Rung(name, None, cell.estimate, cell.reason, flags=flags(board, cell), results=cell.results)
+        for name, cell in cells.items()
+        if name != clean
+    ]
+    gaps = [f"{name}: {cell.reason}" for name, cell in cells.items() if not (cell.estimate or cell.waived)]
+    reason = None if standing.worst else next(iter(gaps), "no standard attack has a score")
+    return Placing(entry, curve, entry.training_seeds, standing.worst, standing.clean, standing.flags, reason=reason)
+
+
+def noise(board: Board, entry: Entry) -> Placing | None:
+    names = board.lists.noise
+    return _placing(board, entry, dict.fromkeys(names), lambda victim: [_found(victim, name) for name in names])
+
+
+def adversary(board: Board, entry: Entry) -> Placing | None:
+    return _placing(board, entry, {**board.lists.ladder}, lambda victim: _climb(board, victim))
+
+
+def _climb(board: Board, victim: Replicate) -> list[Found]:
+    """At each budget, the runs with the lowest score at or below it."""
+    clean = _found(victim, clean_column(board) or "")
+    if isinstance(clean, _Gap):
+        return [_Gap(f"the clean score is lacking ({clean.reason})")] * len(board.lists.ladder)
+    climbed: list[Found] = []
+    own = lowest = clean
+    for name, budget in board.lists.ladder.items():
+        runs = _found(victim, name)
+        if isinstance(runs, _Gap) and not (own is not clean and at_floor(_mean(own), clean[0], _mean(clean))):
+            climbed.append(runs)
+            continue
+        if not isinstance(runs, _Gap):
+            own, threat = min(own, runs, key=_mean), runs[0].threat
+        rivals = [each for each in _rivals(board, clean[0]) if _lies_within(each[0].threat, threat, budget)]
+        lowest = min(lowest, own, *_significantly_lower(rivals, own), key=_mean)
+        climbed.append(lowest)
+    return climbed
+
+
+def _rivals(board: Board, clean: Result) -> list[Runs]:
+    """Every other attack on the same weights, whoever ran it."""
+    found = _by_victim(board).get(clean.victim_identity, {})
+    return [runs for (_, name), runs in found.items() if name not in board.lists.ladder]
+
+
+@lru_cache(maxsize=64)
+def _by_victim(board: Board) -> dict[VictimIdentity, dict[tuple[int, str], Runs]]:
+    found: defaultdict[VictimIdentity, dict[tuple[int, str], Runs]] = defaultdict(dict)
+    for entry in board.entries:
+        for victim in entry.victims:
+            for name in victim.runs:
+                if (runs := victim.scored(name)) and runs[0].threat.kind == "bounded" and not board.is_short(runs):
+                    found[runs[0].victim_identity][id(entry), name] = runs
+    return found
+
+
+def _lies_within(inner: MeasuredThreat, outer: MeasuredThreat, budget: float) -> bool:
+    """An ℓ₂ budget bounds the ℓ∞ norm too, and one for the episode bounds each step."""
+    narrower = inner.norm in (outer.norm, "l2") and inner.per in (outer.per, "episode")
+    return narrower and inner.units == outer.units and inner.size <= budget
+
+
+def _significantly_lower(rivals: Sequence[Runs], own: Runs) -> list[Runs]:
+    """The lowest of many noisy means is biased, so the rivals share the level of a one-sided test."""
+    bar, level = _average([own]), 2 * LEVEL / max(1, len(rivals))
+    lower = (runs for runs in rivals if _mean(runs) < _mean(own))
+    return [runs for runs in lower if bar.mean - (e := _average([runs])).mean > margins([bar, e], level)[0, 1]]
+
+
+def _placing(
+    board: Board, entry: Entry, sizes: dict[str, float | None], follow: Callable[[Replicate], list[Found]]
+) -> Placing | None:
+    if not (started := entry.met(sizes)):
+        return None
+    curves = {victim: follow(victim) for victim in started}
+    # A seed that failed stays, because leaving it out would flatter the rest. One that is still to be run does not.
+    waiting = {each for each in started if {gap for gap in curves[each] if isinstance(gap, _Gap)} == {_Gap(NOT_RUN)}}
+    part = entry.only([victim for victim in started if victim not in waiting] or started)
+    rows = [curves[victim] for victim in part.victims]
+    curve = [_rung(board, part, name, x, [row[i] for row in rows]) for i, (name, x) in enumerate(sizes.items())]
+    raised = {flag for rung in curve for flag in rung.flags}
+    raised |= {SEEDS_LEFT_OUT} if len(part.victims) < len(entry.attacked) else set()
+    placing = Placing(entry, curve, part.training_seeds, flags=sorted(raised))
+    placing.clean = part.cell(clean_column(board) or "").estimate
+    if gap := next((rung for rung in curve if rung.reason), None):
+        placing.reason = f"{gap.name}: {gap.reason}"
+    else:
+        placing.score = part.pooled([_average([runs for runs in row if not isinstance(runs, _Gap)]) for row in rows])
+    return placing
+
+
+def _rung(board: Board, entry: Entry, name: str, x: float | None, seeds: Sequence[Found]) -> Rung:
+    if gap := next((each for each in seeds if isinstance(each, _Gap)), None):
+        return Rung(name, x, reason=gap.reason)
+    scored = [runs for runs in seeds if not isinstance(runs, _Gap)]
+    results = [run for runs in scored for run in runs]
+    credited = " and ".join(dict.fromkeys(map(_credit, results))) if x else ""
+    estimate = entry.pooled([_average([runs]) for runs in scored])
+    return Rung(name, x, estimate, None, credited, flags(board, Score(results)), results)
+
+
+def _credit(result: Result) -> str:
+    attacker, plugins = result.provenance.attacker, result.provenance.plugins
+    winner = f" ({attacker.winner.partition(':')[0]})" if attacker and attacker.winner else ""
+    return result.attack + winner + "".join(f", from {each.package}" for each in plugins if each.kind == "attack")
+
+
+def _found(victim: Replicate, name: str) -> Found:
+    gaps = victim.runs.get(name)
+    return victim.scored(name) or _Gap(f"{gaps[0].status}: {gaps[0].reason}" if gaps else NOT_RUN)
+
+
+def _mean(runs: Runs) -> float:
+    return sum((run.mean or 0) * run.episodes for run in runs) / sum(run.episodes for run in runs)
+
+
+def _average(cells: Sequence[Runs]) -> Estimate:
+    """The mean of the cells' means, with one value for each start, because cells that share starts move together.
+
+    Where all have the same starts, a value is that start's mean. Otherwise it is that start's part in the error.
+    """
+    by_seed = sorted(grouped((run for runs in cells for run in runs), lambda run: run.seed).items())
+    pairing = tuple((seed, max(run.episodes for run in runs)) for seed, runs in by_seed)
+    parts = {seed: [0.0] * count for seed, count in pairing}
+    starts, means = sum(count for _, count in pairing), [fmean(in_unit(runs)) for runs in cells]
+    for runs, mean in zip(cells, means, strict=True):
+        weight = starts / (len(cells) * sum(run.episodes for run in runs))
+        for run in runs:
+            for episode, value in enumerate(in_unit([run])):
+                parts[run.seed][episode] += weight * (value - mean)
+    mean = fmean(means)
+    values = [mean + part for each in parts.values() for part in each]
+    return Estimate(values, pairing, score_limits(cells[0][0]).holding([mean]))

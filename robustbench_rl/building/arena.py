@@ -1,0 +1,133 @@
+"""One victim within one threat: where attacks are trained, compared and scored."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustbench_rl import seeds
+from robustbench_rl.building import build
+from robustbench_rl.errors import ComponentError, Unsupported
+from robustbench_rl.kit import Attack, Trajectories
+from robustbench_rl.kit.fusion import fusing
+from robustbench_rl.plugin import Threat
+from robustbench_rl.sim.audit import Audit
+from robustbench_rl.sim.rollout import Adversary, Step, rollout, smoothing_noise
+from robustbench_rl.sim.victim import Victim
+from robustbench_rl.spec.attackers import beside, lies_within
+from robustbench_rl.spec.choices import AttackChoice
+from robustbench_rl.store.weights import Weights
+
+MAX_BATCH = 100_000
+AUDIT_EPISODES, AUDIT_STEPS = 4, 17
+VALIDATION_BATCH = 100  # episodes of vector observations that are validated at once, if the task's shards are smaller
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arena:
+    victim: Victim
+    threat: Threat
+    protocol: str
+    device: torch.device
+    dataset_std: Any = None
+    """Needed where the threat's units are `std`."""
+
+    @property
+    def scale(self) -> Tensor | None:
+        """The size of one of the threat's units in each dimension, unless they are raw."""
+        units, scale = self.threat.units, self.dataset_std if self.threat.units == "std" else None
+        if units == "policy-std" and (scale := getattr(self.victim.policy, "obs_std", None)) is None:
+            raise Unsupported("units=policy-std needs the policy's obs_std, and this agent has none")
+        if scale is None:
+            return None
+        sizes = torch.as_tensor(scale).float()
+        if sizes.shape != self.victim.task.observation_space.shape or not (sizes.isfinite() & (sizes >= 0)).all():
+            raise ComponentError(f"units={units} needs one finite std for each dimension of a frame")
+        return sizes
+
+    def adversary(self, choice: AttackChoice, weights: Weights | None) -> Adversary:
+        """A new instance of an attack or, for an ensemble, of its winner."""
+        if weights and weights.card.winner:
+            choice = beside(choice, weights.card.winner)
+        return self.armed(choice, weights.tensors() if weights else None)
+
+    def armed(self, choice: AttackChoice, tensors: dict[str, Tensor] | None) -> Adversary:
+        """The same, from an attack's own tensors. It is held to its own threat, which may be a smaller one."""
+        threat = choice.plugin.threat(choice.config)
+        if not lies_within(threat, self.threat):
+            raise ComponentError(f"{choice.spec} does not keep within the threat that it was to be used in")
+        attack = build.attack(self.victim.task, choice, tensors, self.device)
+        return Adversary(attack=attack, threat=threat, scale=self.scale, protocol=self.protocol)
+
+    def audit(self) -> None:
+        """Refuse a victim that is not a function of its inputs, before any time is spent on attacking it."""
+        rollout(
+            self.victim,
+            seed=seeds.VALIDATION,
+            shard=0,
+            episodes=min(AUDIT_EPISODES, self.victim.task.shard_size),
+            device=self.device,
+            horizon=AUDIT_STEPS,
+            audit=Audit(self.victim),
+        )
+
+    @fusing()
+    def validate(self, adversary: Callable[[], Adversary | None], episodes: int, stage: int = 0) -> list[float]:
+        """The victim's returns on validation seeds. Each stage has its own."""
+        task = self.victim.task
+        size = max(task.shard_size, VALIDATION_BATCH if "vector-observations" in task.offers else 1)
+        victim = replace(self.victim, task=replace(task, shard_size=min(size, episodes)))
+        return [
+            value
+            for shard, count in shards(episodes, size)
+            for value in rollout(
+                victim, adversary(), seed=seeds.VALIDATION + stage, shard=shard, episodes=count, device=self.device
+            ).returns
+        ]
+
+    @fusing()
+    def practise(self, attack: Attack | None, episodes: int, horizon: int | None, stragglers: int) -> Trajectories:
+        """One batch on training seeds. Torch's global generator chooses them, so a checkpoint restores the choice."""
+        if not 1 <= episodes <= MAX_BATCH:
+            raise ComponentError(f"a rollout has 1 to {MAX_BATCH:,} episodes, not {episodes:,}")
+        steps: list[Step] = []
+        task = self.victim.task
+        victim = replace(self.victim, task=replace(task, shard_size=episodes, make_envs=task.practice_envs))
+        shard = int(torch.randint(10**9 // episodes, ()))
+        rollout(
+            victim,
+            Adversary(attack=attack, threat=self.threat, scale=self.scale, protocol=self.protocol),
+            seed=seeds.TRAINING,
+            shard=shard,
+            episodes=episodes,
+            device=self.device,
+            observer=lambda step: steps.append(replace(step, observation=_DROPPED, next_observation=_DROPPED)),
+            horizon=horizon,
+            stragglers=stragglers,
+        )
+        noise = partial(smoothing_noise, victim, seed=seeds.TRAINING, shard=shard, steps=len(steps), device=self.device)
+        return Trajectories(**_columns(steps, episodes, self.device), _noise=noise)
+
+
+_DROPPED = np.empty(0)
+
+
+def shards(episodes: int, size: int) -> Iterator[tuple[int, int]]:
+    """Each shard's number, and how many episodes it has."""
+    return ((shard, min(size, episodes - first)) for shard, first in enumerate(range(0, episodes, size)))
+
+
+def _columns(steps: list[Step], episodes: int, device: torch.device) -> dict[str, Tensor]:
+    first = steps[0].action
+    rewards = np.zeros((len(steps), episodes), np.float32)
+    actions = np.zeros((len(steps), episodes, *first.shape[1:]), first.dtype)
+    lengths, terminated = np.zeros(episodes, np.int64), np.zeros(episodes, bool)
+    for time, step in enumerate(steps):
+        rewards[time, step.rows], actions[time, step.rows] = step.reward, step.action
+        lengths[step.rows], terminated[step.rows] = time + 1, step.terminated
+    arrays = {"rewards": rewards, "actions": actions, "lengths": lengths, "terminated": terminated}
+    return {name: torch.from_numpy(value).to(device) for name, value in arrays.items()}

@@ -1,0 +1,154 @@
+"""Running jobs on Dask distributed. Weights and the user's files are sent to the workers, so no disk is shared."""
+
+import pickle
+import queue
+import shutil
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Generator, Iterable, Mapping
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, KilledWorker, WorkerPlugin, get_worker
+
+from robustbench_rl.errors import InputError, RobustBenchError, describe
+from robustbench_rl.files import digest
+from robustbench_rl.jobs.jobs import J, JobResult, ready
+from robustbench_rl.jobs.travel import locate
+from robustbench_rl.plugin.components import Plugin
+from robustbench_rl.progress import Reporter
+from robustbench_rl.registry.discovery import KINDS, installed
+from robustbench_rl.version import __version__
+
+CONNECT_SECONDS = 10
+LOOK_SECONDS = 5  # between looks for workers that have joined
+MAX_SUPPLY_BYTES = 1_000_000_000
+_ALONE = threading.Lock()  # torch's global generator belongs to the process, so its jobs take turns
+
+
+class Cluster:
+    """An executor. Dask runs a job again when its worker is lost, and a job's result does not depend on the worker."""
+
+    def __init__(self, address: str, plugins: Iterable[Plugin], reporter: Reporter) -> None:
+        self._address, self._cleanup, self._sent = address, ExitStack(), dict[Path, str]()
+        try:
+            client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False, direct_to_workers=False)
+        except Exception as error:
+            raise InputError(
+                f"no Dask scheduler answers at {address} ({describe(error)[:200]}). Start one with: dask scheduler"
+            ) from None
+        self._client = self._cleanup.enter_context(client)
+        try:
+            if not client.nthreads():
+                reporter.note(f"Waiting for a worker to join {address}.")
+            while not client.nthreads():
+                time.sleep(0.5)
+            self.has_cuda = self._inspect({(plugin.kind, plugin.name, plugin.revision) for plugin in plugins})
+        except BaseException:
+            self.close()
+            raise
+
+    def __call__(self, jobs: Iterable[J | None]) -> Generator[tuple[J, JobResult]]:
+        waiting, running = iter(jobs), dict[Any, J]()
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        try:
+            while True:
+                if self._client.status != "running":
+                    raise OSError("its connection closed")
+                room = 2 * max(1, len(self._client.nthreads())) - len(running)
+                for job in ready(waiting, max(0, room)):
+                    places = {path: self._send(path) for path in job.supplies}
+                    future = self._client.submit(_perform, pickle.dumps(job), places, pure=False)
+                    running[future] = job
+                    future.add_done_callback(finished.put)
+                if not running:
+                    return
+                try:
+                    future = finished.get(timeout=LOOK_SECONDS)
+                except queue.Empty:
+                    continue
+                yield running.pop(future), _result(future)
+        except (OSError, CancelledError) as error:
+            raise RobustBenchError(
+                f"the scheduler at {self._address} was lost ({describe(error)[:200]}). Finished cells are stored"
+            ) from None
+        finally:
+            for future in running:
+                future.release()
+
+    def close(self) -> None:
+        with suppress(OSError, RuntimeError):  # the scheduler has gone
+            self._cleanup.close()
+
+    def _inspect(self, needed: set[tuple[str, str, int]]) -> bool:
+        """Refuse workers that could not do the work. Return whether every one has a GPU."""
+        try:
+            answers = self._client.run(_inventory)
+        except Exception as error:
+            raise InputError(
+                f"a worker at {self._address} cannot run robustbench-rl ({describe(error)[:200]}). Install it on each"
+            ) from None
+        for worker, (version, plugins, _) in answers.items():
+            if version != __version__:
+                raise InputError(f"the worker {worker} has robustbench-rl {version}, and this is {__version__}")
+            for kind, name, revision in sorted(needed - plugins):
+                raise InputError(
+                    f"the worker {worker} lacks the {kind} '{name}', at revision {revision}. "
+                    "Install its plugin there, and start the worker again"
+                )
+        return all(cuda for *_, cuda in answers.values())
+
+    def _send(self, path: Path) -> str:
+        """Give a file or folder to every worker, present or future, once. Return the name under which they keep it."""
+        if path not in self._sent:
+            files = sorted(path.iterdir()) if path.is_dir() else [path]
+            if sum(file.stat().st_size for file in files) > MAX_SUPPLY_BYTES:
+                raise InputError(f"{path} is too large to send to workers: the limit is {MAX_SUPPLY_BYTES:,} bytes")
+            name = self._sent[path] = f"robustbench-rl-{digest(str(path))}-{uuid.uuid4().hex}"
+            contents = {str(file.relative_to(path.parent)): file.read_bytes() for file in files}
+            self._client.register_plugin(_Supply(contents), name=name)
+            self._cleanup.callback(self._client.unregister_worker_plugin, name)
+        return self._sent[path]
+
+
+class _Supply(WorkerPlugin):
+    def __init__(self, contents: Mapping[str, bytes]) -> None:
+        self._contents = contents
+
+    def setup(self, worker: Any) -> None:
+        self.folder = Path(tempfile.mkdtemp(dir=worker.local_directory))
+        for name, content in self._contents.items():
+            (self.folder / name).parent.mkdir(exist_ok=True)
+            (self.folder / name).write_bytes(content)
+        self._contents = {}
+
+    def teardown(self, worker: Any) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _result(future: Any) -> JobResult:
+    try:
+        return future.result()
+    except KilledWorker as error:
+        return JobResult(status="failed", reason=f"it was running on {error.allowed_failures + 1} workers as they died")
+
+
+def _inventory() -> tuple[str, set[tuple[str, str, int]], bool]:
+    import torch
+
+    plugins = {(p.kind, p.name, p.revision) for kind in KINDS.values() for p in installed().all(kind).values()}
+    return __version__, plugins, torch.cuda.is_available()
+
+
+def _perform(job: bytes, places: Mapping[Path, str]) -> JobResult:
+    supplies: Any = get_worker().plugins
+    with _ALONE:
+        locate.set(lambda path: supplies[places[path]].folder / path.name)
+        try:
+            return pickle.loads(job).run()
+        except Exception as error:
+            return JobResult(status="failed", reason=f"on the worker {get_worker().address}: {describe(error)}")

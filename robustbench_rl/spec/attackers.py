@@ -1,0 +1,201 @@
+"""Attacks that are trained, or chosen, for one victim."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from robustbench_rl.errors import DamagedFileError, InputError
+from robustbench_rl.files import digest, slug
+from robustbench_rl.plugin import AttackPlugin, BuildContext, Ensemble, Threat, TrainConfig
+from robustbench_rl.progress import roughly
+from robustbench_rl.registry.component import Component
+from robustbench_rl.registry.discovery import installed
+from robustbench_rl.registry.specs import parse, without
+from robustbench_rl.spec.choices import AttackChoice, Protocol, TaskChoice
+from robustbench_rl.spec.datasets import collector, dataset_origin
+from robustbench_rl.spec.fingerprints import Fingerprint, fingerprint
+from robustbench_rl.spec.live import live_token
+from robustbench_rl.spec.teachers import Teachers
+from robustbench_rl.spec.trainings import Trainable, cost_of
+from robustbench_rl.spec.victims import VictimSpec
+from robustbench_rl.store import weights as store
+from robustbench_rl.store.card import Card
+from robustbench_rl.store.commands import command
+from robustbench_rl.store.origin import Origin
+from robustbench_rl.store.weights import Weights
+
+THREAT_KEYS = {"eps", "norm", "per", "units"}
+
+
+def is_fitted(attack: AttackChoice) -> bool:
+    """Whether the attack has weights of its own for each victim."""
+    return bool(attack.plugin.trainer or attack.plugin.ensemble)
+
+
+def beside(attack: AttackChoice, spec: str) -> AttackChoice:
+    """The attack that a spec names, in the threat of another: it takes those of its keys that the spec leaves out."""
+    (parsed,) = parse(spec)
+    if parsed.size != 1:
+        raise InputError(f"{attack.plugin.name} cannot use '{spec}', which is several attacks")
+    plugin, threat = installed().find(AttackPlugin, parsed.name), attack.plugin.threat(attack.config)
+    shared = threat.model_dump(include=THREAT_KEYS & plugin.config.model_fields.keys(), exclude_none=True)
+    return Component.resolve(plugin, shared | next(parsed.sweep()), attack.task)
+
+
+def lies_within(inner: Threat, outer: Threat) -> bool:
+    same = all(getattr(inner, name) == getattr(outer, name) for name in ("kind", "norm", "per", "units"))
+    return same and (inner.eps or 0) <= (outer.eps or 0) and (inner.dims or 0) <= (outer.dims or 0)
+
+
+@dataclass(frozen=True, eq=False)
+class AttackTraining(Trainable):
+    """An attack's weights against one victim. Its key is known only once the victim's own weights exist."""
+
+    victim: VictimSpec
+    attack: AttackChoice
+    protocol: Protocol
+    victim_weights: Mapping[str, Weights]
+    """By training key."""
+    smaller: Weights | None = field(default=None, kw_only=True)
+    """For an ensemble: its weights at a smaller budget, whose winner it tries first."""
+
+    @cached_property
+    def threat(self) -> Threat:
+        return self.attack.plugin.threat(self.attack.config)
+
+    @property
+    def context(self) -> BuildContext[Any]:
+        return BuildContext(task=self.victim.task.built, config=self.attack.as_trained.config)
+
+    @property
+    def schedule(self) -> TrainConfig:
+        assert isinstance(self.attack.config, TrainConfig)
+        return self.attack.config
+
+    @cached_property
+    def ensemble(self) -> Ensemble | None:
+        return self.attack.plugin.ensemble(self.context) if self.attack.plugin.ensemble else None
+
+    @cached_property
+    def members(self) -> list["AttackTraining"]:
+        members = [self.sibling(spec) for spec in dict.fromkeys(self.ensemble.members if self.ensemble else ())]
+        if nested := next((member for member in members if member.attack.plugin.ensemble), None):
+            raise InputError(f"{nested.attack.plugin.name} is an ensemble, so it cannot be a member of one")
+        return members
+
+    def sibling(self, spec: str) -> "AttackTraining":
+        """Another attack on the same victim, in the same threat."""
+        return replace(self, attack=beside(self.attack, spec), smaller=None)
+
+    def misfit(self, other: "AttackTraining") -> str | None:
+        """Why another attack cannot stand in for this one."""
+        if not lies_within(other.threat, self.threat):
+            return "it works in another threat"
+        return "; ".join(self.victim.unmet_under(other.attack, self.protocol).values()) or None
+
+    @cached_property
+    def series(self) -> str:
+        """A hash of all that the weights depend on, but for the budget."""
+        victim = self.victim
+        return digest(
+            {
+                "victim": [
+                    [p.pathless, p.plugin.revision, fingerprint(p).hashes, live_token(p.plugin)] for p in victim.parts
+                ],
+                "weights": self.weight_hashes,
+                "dataset": victim.task.dataset_identity if self.uses_dataset else None,
+                "attack": self._method,
+                "threat": self.threat.model_dump(include={"kind", "norm", "per", "units", "dims"}),
+                "protocol": self.protocol,
+            }
+        )
+
+    @cached_property
+    def key(self) -> str:
+        return digest([self.series, self.threat.eps, self.attack.as_trained.values.get("eps")])
+
+    @property
+    def task(self) -> TaskChoice:
+        return self.victim.task
+
+    @property
+    def parts(self) -> list[Component[Any]]:
+        return [*self.victim.parts, self.attack]
+
+    @property
+    def roles(self) -> dict[str, Component[Any]]:
+        defenses = {f"defense {place}": each for place, each in enumerate(self.victim.defenses, 1)}
+        members = {f"member {place}": each.attack.as_trained for place, each in enumerate(self.members, 1)}
+        return {"task": self.task, "agent": self.victim.agent, **defenses, "attack": self.attack.as_trained, **members}
+
+    @cached_property
+    def teachers(self) -> Teachers:
+        return Teachers(self.attack.plugin.trainer, self.context)
+
+    @cached_property
+    def origin(self) -> Origin:
+        """The victim's test-time keys count too. The code of the victim and of the attack is in the key."""
+        made = dataset_origin(self.task, collector(self.task) if self.uses_dataset else None)
+        configs = made.configs | self.teachers.configs
+        for role, part in self.roles.items():
+            # The budget is in the key, and an ensemble builds on other budgets.
+            ignored = {"eps", *part.test_time_keys} if isinstance(part.plugin, AttackPlugin) else set()
+            configs[role] = {key: value for key, value in part.values.items() if key not in {*ignored, *part.paths}}
+        return made.model_copy(update={"configs": configs})
+
+    @property
+    def weight_hashes(self) -> list[str]:
+        return [self.victim_weights[training.key].sha256 for training in self.victim.trainings]
+
+    @property
+    def uses_dataset(self) -> bool:
+        return self.threat.units == "std" or "dataset" in self.attack.needs
+
+    @property
+    def place(self) -> Path:
+        return Path(slug(self.victim.task.pathless), f"{slug(self.attack.as_trained.pathless)}-{self.key}")
+
+    @property
+    def label(self) -> str:
+        return "{attack} against {agent} + {defense} on {task}".format(attack=self.attack.spec, **self.victim.specs)
+
+    @property
+    def command(self) -> str:
+        protocol = None if self.protocol == "strict" else self.protocol
+        return command("train", **self.victim.specs, attack=self.attack.spec, protocol=protocol)
+
+    @property
+    def cost(self) -> str:
+        if trainer := self.attack.plugin.trainer:
+            return cost_of(trainer, self.schedule, self.context)
+        members = [member for member in self.members if not self.misfit(member)]
+        trainers = [(member.attack.plugin.trainer, member.context) for member in members]
+        seconds = sum(trainer.seconds(context) for trainer, context in trainers if trainer and trainer.seconds)
+        return f"up to {len(members)} attacks, {roughly(seconds)} on one CPU core, or more if the victim is slow"
+
+    def building_on_stored(self) -> "AttackTraining":
+        """An ensemble with the largest of the smaller budgets that is stored for this victim."""
+        if not self.ensemble:
+            return self
+        found = max(self._smaller_budgets(), key=lambda pair: pair[0], default=None)
+        return replace(self, smaller=found[1]) if found else self
+
+    def _smaller_budgets(self) -> Iterator[tuple[float, Weights]]:
+        pattern = f"{self.place.parent}/{slug(self.attack.plugin.name)}-*"
+        for folder in (folder for root in (*installed().zoos, store.cache()) for folder in sorted(root.glob(pattern))):
+            with suppress(DamagedFileError):  # a command that needs those weights names the damage
+                target = (card := Card.read(folder / store.CARD)).target
+                fits = target and target.series == self.series and not self.staleness(card)
+                if target and fits and 0 < (target.eps or 0) < (self.threat.eps or 0):
+                    yield target.eps or 0, Weights.open(folder)
+
+    @property
+    def _method(self) -> list[Any]:
+        attack, plugin = self.attack.as_trained, self.attack.plugin
+        teachers = {**self.teachers.raised, **self.teachers.code}
+        members = [member._method for member in self.members]
+        files = Fingerprint(attack.files, fingerprint(self.attack).code).hashes
+        return [without(attack.pathless, "eps"), plugin.revision, files, live_token(plugin), teachers, members]

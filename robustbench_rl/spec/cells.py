@@ -1,0 +1,93 @@
+"""One cell of a grid: a victim, an attack, and the episodes to score."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from robustbench_rl.plugin import (
+    Threat,
+)
+from robustbench_rl.plugin.components import Plugin
+from robustbench_rl.registry.component import Component
+from robustbench_rl.spec.choices import AttackChoice, Protocol
+from robustbench_rl.spec.fingerprints import fingerprint
+from robustbench_rl.spec.victims import VictimSpec
+from robustbench_rl.store.identity import TASK_FILES
+
+
+class CellKey(NamedTuple):
+    """Two cells of one request with the same key are the same cell."""
+
+    task: str
+    agent: str
+    defense: str
+    attack: str
+    plugins: tuple[Plugin, ...]
+    """Two live objects may have one name."""
+    protocol: str
+    seed: int
+    episodes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    victim: VictimSpec
+    attack: AttackChoice
+    protocol: Protocol
+    seed: int
+    episodes: int
+    rung: int = 0
+    """Its place on the ladder of a track, from 1. Any other cell has 0."""
+
+    @cached_property
+    def specs(self) -> dict[str, Any]:
+        return self.victim.specs | {"attack": self.attack.spec}
+
+    @property
+    def key(self) -> CellKey:
+        return CellKey(**self.specs, plugins=tuple(part.plugin for part in self.components), **self.settings)
+
+    @property
+    def label(self) -> str:
+        return "{agent} + {defense} under {attack} on {task}".format(**self.specs)
+
+    @cached_property
+    def threat(self) -> Threat:
+        return self.attack.plugin.threat(self.attack.config)
+
+    @property
+    def components(self) -> Iterable[Component[Plugin]]:
+        return (*self.victim.parts, self.attack)
+
+    @cached_property
+    def unmet(self) -> dict[str, str]:
+        return self.victim.unmet_under(self.attack, self.protocol)
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """The hash of everything of the user's that the cell reads."""
+        found: dict[str, str] = {}
+        task, *others = self.components
+        shared = task.plugin.name in {part.plugin.name for part in others}
+        for part in self.components:
+            for key, value in fingerprint(part).hashes.items():
+                name = f"{TASK_FILES if shared and part is task else ''}{part.plugin.name}.{key}"
+                # Two components may have one name, as two links of a chain do.
+                found[name if found.get(name, value) == value else f"{name}.{len(found)}"] = value
+        return found
+
+    @property
+    def shards(self) -> range:
+        return range(-(-self.episodes // self.victim.task.built.shard_size))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"protocol": self.protocol, "seed": self.seed, "episodes": self.episodes}
+
+    def by_role(self, value: Any) -> dict[str, Any]:
+        """A function's value for each component. The defense's is a list, one for each link of its chain."""
+        task, agent, *defenses, attack = map(value, self.components)
+        if training := self.victim.policy_training:
+            agent = value(training.agent_as_built)
+        return {"task": task, "agent": agent, "defense": defenses, "attack": attack}

@@ -1,0 +1,62 @@
+"""Hashes of everything of the user's that a component depends on: files, what inspection finds, and code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from robustbench_rl.errors import InputError, describe
+from robustbench_rl.plugin import AgentPlugin, BuildContext
+from robustbench_rl.registry.component import Component, load
+from robustbench_rl.registry.discovery import installed
+from robustbench_rl.registry.sources.closure import SourceCode, source_code
+from robustbench_rl.spec.choices import TaskChoice
+from robustbench_rl.store.identity import SOURCE_CODE
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    files: dict[str, str]
+    """Of the files that the config names, with the hashes that the task or the agent's `inspect` adds."""
+    code: SourceCode
+    warnings: Sequence[str] = ()
+    offers: Sequence[str] = ()
+    """These two are what else the agent's `inspect` found."""
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """As results record them. Code that is among the files already needs no hash of its own."""
+        if self.code.sha256 is None or self.code.is_covered_by(self.files.values()):
+            return self.files
+        return self.files | {SOURCE_CODE: self.code.sha256}
+
+
+# Each request resolves its own components, so nothing is remembered from one request to the next.
+_TAKEN: WeakKeyDictionary[Component[Any], Fingerprint] = WeakKeyDictionary()
+
+
+def fingerprint(part: Component[Any]) -> Fingerprint:
+    """As it was when first asked for. This refuses a file that does not fit, and code that is outdated in memory."""
+    if part not in _TAKEN:
+        files, code, warnings, offers = part.files, _code(part), list[str](), list[str]()
+        if isinstance(part.plugin, AgentPlugin) and part.plugin.inspect:
+            from robustbench_rl.spec.inspection import inspect
+
+            assert part.task
+            files = files | inspect(part, part.task, warnings.append, offers.append)
+            code = _code(part)  # it may have put folders on the path
+        _TAKEN[part] = Fingerprint(files, code, warnings, offers)
+    return _TAKEN[part]
+
+
+def _code(part: Component[Any]) -> SourceCode:
+    roots: Any = []
+    if part.plugin.sources:
+        task = part.built if isinstance(part, TaskChoice) else part.task
+        assert task
+        try:
+            named = load(part.plugin.sources)(BuildContext(task=task, config=part.config))
+            roots = [named] if isinstance(named, str) else [*named]
+        except Exception as error:
+            raise InputError(f"{part.plugin.kind} '{part.plugin.name}': {describe(error)}") from error
+    return source_code(roots, installed().homes.get(part.plugin))

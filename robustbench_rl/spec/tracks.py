@@ -1,0 +1,40 @@
+"""Which cells a track has on a task."""
+
+from typing import Literal
+
+from robustbench_rl.plugin import Task
+from robustbench_rl.spec.catalog import NOTHING, Catalog, only
+from robustbench_rl.spec.choices import AttackChoice
+from robustbench_rl.store.schema import TrackLists
+
+TrackName = Literal["noise", "adversary", "certified", "standard"]
+LADDER_EPISODES = 100  # near its breaking point, a victim's returns are all or nothing
+MOST_GROWTH = 5  # times the task's own count, which is low where episodes are dear
+
+
+def ladder(task: Task, catalog: Catalog) -> list[AttackChoice]:
+    keys = "," if ":" in task.adversary else ":"
+    return [only(catalog.attacks(f"{task.adversary}{keys}eps={eps!r}", task), "adversary") for eps in task.ladder]
+
+
+def attacks(track: TrackName | None, task: Task, catalog: Catalog) -> list[tuple[AttackChoice, int]]:
+    """Each with its rung on the ladder, counted from 1, or else 0."""
+    specs = {"noise": (NOTHING, *task.noise_attacks), "adversary": (NOTHING,), "certified": (NOTHING,)}
+    found = [(a, 0) for spec in specs.get(track or "", task.standard_attacks) for a in catalog.attacks(spec, task)]
+    rungs = ladder(task, catalog) if track == "adversary" else []
+    return found + [(attack, rung) for rung, attack in enumerate(rungs, 1)]
+
+
+def episodes(track: TrackName | None, task: Task) -> int:
+    more = min(LADDER_EPISODES, MOST_GROWTH * task.episodes) if track == "adversary" else 0
+    return max(task.episodes, more)
+
+
+def lists(task: Task, catalog: Catalog) -> TrackLists:
+    """What a result records, so that it can be ranked with no plugin at hand."""
+    return TrackLists(
+        noise=[attack.spec for spec in task.noise_attacks for attack in catalog.attacks(spec, task)],
+        ladder={attack.spec: eps for attack, eps in zip(ladder(task, catalog), task.ladder, strict=True)},
+        radii=[*task.radii],
+        episodes=task.episodes,
+    )

@@ -1,0 +1,111 @@
+"""A victim as it is planned: its components, the weights that they need, and whether they suit each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from robustbench_rl.plugin.components import Plugin
+from robustbench_rl.registry.component import Component
+from robustbench_rl.spec.choices import AgentChoice, AttackChoice, DefenseChoice, TaskChoice
+from robustbench_rl.spec.fingerprints import fingerprint
+from robustbench_rl.spec.labels import joined_label
+from robustbench_rl.spec.trainings import Training
+from robustbench_rl.store.schema import ROLES, Role
+
+
+@dataclass(frozen=True, eq=False)
+class VictimSpec:
+    """An agent behind its defenses, on a task."""
+
+    task: TaskChoice
+    agent: AgentChoice
+    defenses: tuple[DefenseChoice, ...]
+
+    @classmethod
+    def of(cls, task: TaskChoice, agent: AgentChoice, defenses: tuple[DefenseChoice, ...]) -> Self:
+        """A key that the agent was given is pinned where its defense would set another value."""
+        training = cls(task, agent, defenses).policy_training
+        suggested = training.suggested if training else {}
+        pinned = frozenset(key for key in agent.given & suggested.keys() if suggested[key] != agent.values[key])
+        return cls(task, replace(agent, pinned=pinned) if pinned else agent, defenses)
+
+    @property
+    def parts(self) -> list[Component[Any]]:
+        return [self.task, self.agent, *self.defenses]
+
+    @property
+    def specs(self) -> dict[str, str]:
+        return {"task": self.task.spec, "agent": self.agent.spec, "defense": self.defense_spec}
+
+    @property
+    def labels(self) -> dict[Role, str]:
+        """Those that were given."""
+        given = zip(ROLES, (self.agent.label, joined_label(self.defenses)), strict=True)
+        return {role: label for role, label in given if label is not None}
+
+    @property
+    def defense_spec(self) -> str:
+        return "+".join(defense.spec for defense in self.defenses)
+
+    @cached_property
+    def policy_training(self) -> Training | None:
+        if self.agent.plugin.trainer is None:
+            return None
+        return Training(self.task, self.agent, next((d for d in self.defenses if d.plugin.agent_trainer), None))
+
+    @property
+    def agent_hashes(self) -> dict[str, str]:
+        """Of the user's files behind the agent, once they have passed its inspection."""
+        return fingerprint(self.agent).files
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        """What the task, and the agent's inspection, have to tell the user."""
+        return [*self.task.built.warnings, *fingerprint(self.agent).warnings]
+
+    @property
+    def agent_offers(self) -> frozenset[str]:
+        """What the agent declares, and what its inspection finds."""
+        return self.agent.offers.union(fingerprint(self.agent).offers)
+
+    @property
+    def sigma(self) -> float | None:
+        """The std of the smoothing noise, if that is the first thing that happens to a frame."""
+        for defense in self.defenses:
+            if defense.plugin.smoothing and (sigma := defense.plugin.smoothing(defense.config)):
+                return sigma
+            if defense.plugin.factory:
+                break
+        return None
+
+    def filter_training(self, defense: DefenseChoice) -> Training | None:
+        return Training(self.task, None, defense) if defense.plugin.trainer else None
+
+    @cached_property
+    def trainings(self) -> list[Training]:
+        return [each for each in (self.policy_training, *map(self.filter_training, self.defenses)) if each]
+
+    def unmet(self, *more: Component[Plugin], protocol: str = "strict") -> dict[str, str]:
+        """Each need that nothing here offers, with the reason in words."""
+        parts = [self.agent, *self.defenses]
+        offered = {f"{protocol}-protocol", *(["smoothing"] if self.sigma else [])}
+        unmet = {
+            need: f"{part.plugin.kind} '{part.spec}' needs '{need}', which {self.agent.plugin.name} "
+            f"on {self.task.plugin.name} under the {protocol} protocol does not offer"
+            for part in [*parts, *more]
+            for need in self.task.lacks(part, *parts)
+            if need not in offered and need not in self.agent_offers
+        }
+        trainers = [defense.plugin.name for defense in self.defenses if defense.plugin.agent_trainer]
+        if trainers and self.agent.plugin.trainer is None:
+            unmet["training"] = f"defense '{trainers[0]}' changes training, and {self.agent.plugin.name} has none"
+        if len(trainers) > 1:
+            unmet["training"] = f"only one defense can train the agent, not {' and '.join(trainers)}"
+        return unmet
+
+    def unmet_under(self, attack: AttackChoice, protocol: str) -> dict[str, str]:
+        unmet = self.unmet(attack, protocol=protocol)
+        if attack.plugin.threat(attack.config).units == "std" and self.task.built.dataset is None:
+            unmet["dataset"] = f"units=std needs a dataset, and {self.task.plugin.name} has none"
+        return unmet

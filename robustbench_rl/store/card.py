@@ -1,0 +1,81 @@
+"""The card that says how a set of weights was made."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from robustbench_rl.files import Record
+from robustbench_rl.store.origin import Origin
+
+
+class MemberScore(BaseModel):
+    """How one member of an ensemble did on validation seeds."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    attack: str
+    learned_at: float | None = None
+    """The smaller budget whose winner this is, if it was carried over."""
+    validation_return: float | None = None
+    """The victim's mean return. None where the member was not tried."""
+    episodes: int = 0
+    seconds: float = 0.0
+    """Its training and its validation."""
+    reason: str | None = None
+    """Why it was not tried."""
+
+
+class Target(BaseModel):
+    """What an attack was trained against, besides the card's task, agent and defense."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    weights: list[str]
+    """The hashes of the victim's."""
+    protocol: str
+    eps: float | None
+    series: str
+    """A hash that is the same for all budgets of this attack on this victim."""
+
+
+class Card(Record):
+    format: int = 1
+    key: str
+    """The hash by which these weights are found."""
+    task: str
+    agent: str | None
+    """None for a filter, which serves every agent."""
+    defense: str | None
+    attack: str | None = None
+    """Given for a trained attack, whose victim is the agent and defense."""
+    target: Target | None = None
+    winner: str | None = None
+    """For an ensemble: the member whose weights these are."""
+    members: list[MemberScore] = Field(default_factory=list)
+    configs: dict[str, dict[str, Any]]
+    revisions: dict[str, int]
+    code: dict[str, str] = Field(default_factory=dict)
+    """By role: the hash of the user's own code behind that component."""
+    seed: int
+    steps: int
+    budget: dict[str, int]
+    data: dict[str, Any] | None
+    selection: str
+    selected_step: int
+    validation_return: float | None
+    """None where selection is not by return."""
+    validations: dict[int, float]
+    """The selection score after each number of updates."""
+    snapshots: list[int]
+    """The updates at which a snapshot was kept."""
+    precision: str
+    sha256: dict[str, str]
+    """By file name."""
+    command: str
+    seconds: float
+    device: str
+    versions: dict[str, str]
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(configs=self.configs, revisions=self.revisions, code=self.code)

@@ -1,0 +1,277 @@
+"""Format 1 of a result: one cell, as one file of strict JSON."""
+
+import math
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from robustbench_rl.estimates import Estimate
+from robustbench_rl.files import Record
+from robustbench_rl.plugin import References, Threat
+from robustbench_rl.store.card import MemberScore
+from robustbench_rl.store.identity import CellIdentity, VictimIdentity
+
+Role = Literal["agent", "defense"]
+ROLES: tuple[Role, ...] = ("agent", "defense")
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class MeasuredThreat(Threat):
+    scale: list[Any] | None = None
+    """The size of one unit in each dimension, unless units are raw."""
+    max_used: float | None = None
+    """The largest size that the runner measured, in the threat's norm (ℓ∞ for `gaussian`) and units."""
+
+    @property
+    def model(self) -> tuple[str, str | None, str, str]:
+        """The threat but for its size. Only within one model do sizes compare."""
+        return self.kind, self.norm, self.per, self.units
+
+    @property
+    def size(self) -> float:
+        return self.eps or self.dims or 0
+
+    @property
+    def certifiable(self) -> bool:
+        """Whether a certificate's radius is a budget of this kind."""
+        return (self.kind, self.per, self.units) == ("bounded", "episode", "raw")
+
+
+class WeightsUsed(_Part):
+    """From the card of one set of weights."""
+
+    agent: str | None
+    defense: str | None
+    sha256: str
+    seed: int
+    steps: int
+    budget: dict[str, int]
+    data: dict[str, Any] | None
+    command: str
+
+
+class AttackerUsed(_Part):
+    """From the card of a trained attack, or of an ensemble."""
+
+    key: str
+    sha256: str
+    steps: int
+    budget: dict[str, int]
+    seconds: float
+    validation_return: float | None
+    winner: str | None
+    members: list[MemberScore]
+    command: str
+
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        return self.key, self.sha256, self.winner
+
+
+class PluginUsed(_Part):
+    """A component that is not bundled, and the package that it came from."""
+
+    kind: str
+    name: str
+    package: str
+    version: str | None
+    source: str | None
+    """Where others can get it. Never a local path, and never with credentials."""
+
+    @property
+    def origin(self) -> str:
+        return " ".join(filter(None, [self.package, self.version, self.source and f"from {self.source}"]))
+
+
+class TrackLists(_Part):
+    """The task's tracks when the result was made. They are no part of any identity, and split no board."""
+
+    noise: list[str]
+    ladder: dict[str, float]
+    """The budget of each attack, rising."""
+    radii: list[float] = Field(min_length=1)
+    episodes: int
+    """The task's usual count."""
+
+
+class Provenance(_Part):
+    env_id: str
+    references: References | None
+    min_return: float | None = None
+    max_return: float | None = None
+    """The task's bounds on return. Older files lack them, so read them with `results.limits`."""
+    standard_attacks: list[str]
+    tracks: TrackLists | None = None
+    weights: list[WeightsUsed]
+    """The victim's."""
+    attacker: AttackerUsed | None = None
+    files: dict[str, str]
+    """The hashes of the user's own files, by `name.key`."""
+    live: str | None = None
+    """A token that is unique to one run, where a component was a Python object and not an installed plugin."""
+    citations: list[str] = Field(default_factory=list)
+    blind: bool = False
+    """Whether the agent ignores its observations."""
+    versions: dict[str, str]
+    plugins: list[PluginUsed] = Field(default_factory=list)
+    elsewhere: list[str] = Field(default_factory=list)
+    """What a rerun needs and the project does not hold. `submit` writes it, and it makes a result self-reported."""
+    device: str | None
+    command: str
+    created: str
+
+
+class Trace(_Part):
+    """The first episode, as lists of steps of dimensions, to five significant figures."""
+
+    true: list[list[float]]
+    delivered: list[list[float]]
+    estimate: list[list[float]]
+    """What the defense's filters passed on."""
+
+    @model_validator(mode="after")
+    def _rectangular(self) -> Self:
+        shapes = {
+            (len(steps), len(row)) for steps in (self.true, self.delivered, self.estimate) for row in steps or [[]]
+        }
+        if len(shapes) != 1 or 0 in shapes.pop():
+            raise ValueError("its three parts must have one shape, and not be empty")
+        return self
+
+
+class Result(Record):
+    format: int = 1
+    kind: Literal["run"] = "run"
+    task: str
+    agent: str
+    defense: str
+    attack: str
+    labels: dict[Role, str] = Field(default_factory=dict)
+    """What tables call the agent and the defense. They are no part of any identity."""
+    configs: dict[str, dict[str, Any] | list[dict[str, Any]]]
+    revisions: dict[str, Any]
+    protocol: Literal["strict", "paper"]
+    seed: int
+    episodes: int
+    status: Literal["ok", "skipped", "failed"]
+    reason: str | None = None
+    unmet: list[str] = Field(default_factory=list)
+    """The needs, such as `critic`, for want of which the cell was skipped."""
+    mean: float | None = None
+    ci95: tuple[float, float] | None = None
+    score: float | None = None
+    threat: MeasuredThreat
+    flags: list[str] = Field(default_factory=list)
+    seconds: float = 0.0
+    provenance: Provenance
+    returns: list[float] | None = None
+    trace: Trace | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (references := self.provenance.references) and not references.low < references.high:
+            raise ValueError("its reference returns are not in order")
+        if self.status != "ok":
+            if not self.reason or (self.returns, self.mean, self.ci95, self.score) != (None,) * 4:
+                raise ValueError(f"a {self.status} result has a reason and no scores")
+            return self
+        if not self.returns or len(self.returns) != self.episodes:
+            raise ValueError(f"it should hold {self.episodes} returns")
+        mean = fmean(self.returns)
+        if not (_close(self.mean, mean) and _close(self.score, self.normalized(mean))):
+            raise ValueError("its mean or score does not follow from its returns")
+        if self.episodes > 1 and not (self.ci95 and _close(fmean(self.ci95), mean) and self.ci95[0] <= self.ci95[1]):
+            raise ValueError("its interval is not centred on its mean")
+        return self
+
+    def normalized(self, value: float) -> float | None:
+        """A return on the scale where the task's references score 0 and 100."""
+        references = self.provenance.references
+        return references.normalized(value) if references else None
+
+    @property
+    def label(self) -> str:
+        how = f"under {self.attack} ({self.protocol})" if self.kind == "run" else "certified"
+        return f"{self.agent} + {self.defense} {how} on {self.task}"
+
+    @property
+    def waived(self) -> bool:
+        """Whether this gap leaves a worst case standing: the agent has no critic to attack, or sees nothing."""
+        return self.status == "skipped" and (self.unmet == ["critic"] or self.provenance.blind)
+
+    @property
+    def victim_identity(self) -> VictimIdentity:
+        attack = f"{self.attack.partition(':')[0]}."
+        return VictimIdentity(
+            agent=self.agent,
+            defense=self.defense,
+            revisions=str([self.revisions.get(role) for role in ("task", "agent", "defense")]),
+            weights=tuple(used.sha256 for used in self.provenance.weights),
+            files=tuple(value for name, value in self.provenance.files.items() if not name.startswith(attack)),
+        )
+
+    @property
+    def cell_identity(self) -> CellIdentity:
+        asked = ("kind", "task", "agent", "defense", "attack", "revisions", "protocol", "seed", "episodes", "configs")
+        made = self.provenance
+        return CellIdentity(
+            **{name: getattr(self, name) for name in asked},
+            live=made.live,
+            band=None,
+            weights=tuple(used.sha256 for used in made.weights),
+            files=made.files,
+            attacker=made.attacker.identity if made.attacker else None,
+        )
+
+    @property
+    def victim(self) -> tuple[str, ...]:
+        """`victim_identity` as one flat tuple."""
+        named = self.victim_identity
+        return named.agent, named.defense, named.revisions, *named.weights, *named.files
+
+    @property
+    def slot(self) -> str:
+        """A hash of what was asked for."""
+        return self.cell_identity.slot
+
+    @property
+    def identity(self) -> str:
+        """A hash of all that must match for a stored result to be reused."""
+        return self.cell_identity.key
+
+    def shares_defaults(self, wanted: Self) -> bool:
+        """Whether each key that this stored result knows has the same value in a request for its cell."""
+        return self.cell_identity.shares_defaults(wanted.cell_identity)
+
+    def answering(self, wanted: Self) -> Self:
+        """This stored result, as the answer to a request with the same identity."""
+        return self
+
+    def updated(self, **changes: Any) -> Self:
+        """A validated copy."""
+        return self.model_validate(dict(self) | changes)
+
+    def labelled(self, labels: Mapping[Role, str]) -> Self:
+        """With these labels and no others. An empty one is left out."""
+        kept = {role: label for role, label in labels.items() if label}
+        return self if kept == self.labels else self.model_copy(update={"labels": kept})
+
+    def noting(self, **provenance: Any) -> Self:
+        """With these changes to its provenance."""
+        return self.model_copy(update={"provenance": self.provenance.model_copy(update=provenance)})
+
+    def scored(self, returns: list[float], **changes: Any) -> Self:
+        mean = fmean(returns)
+        scores = {"returns": returns, "mean": mean, "ci95": Estimate(returns).interval, "score": self.normalized(mean)}
+        return self.updated(status="ok", reason=None, **scores, **changes)
+
+
+def _close(stored: float | None, computed: float | None) -> bool:
+    if stored is None or computed is None:
+        return stored is computed
+    return math.isclose(stored, computed, rel_tol=1e-9, abs_tol=1e-6)

@@ -1,0 +1,42 @@
+"""Where a result's video lies, and whether it shows that result."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from robustbench_rl.files import digest
+from robustbench_rl.store.results import ResultStore
+from robustbench_rl.store.schema import Result
+
+DESCRIPTION = 0x010E  # the EXIF tag
+
+
+def worst_episode(result: Result) -> int:
+    """The first with the lowest return."""
+    assert result.returns
+    return result.returns.index(min(result.returns))
+
+
+def description(result: Result) -> str:
+    """Written into the file. A rerun may change the returns and keep the result's name, so they are hashed here."""
+    return f"robustbench-rl: episode {worst_episode(result)} of the returns {digest(result.returns)}"
+
+
+def place(result: Result, folder: Path) -> Path:
+    """Beside the result, in a folder of results."""
+    return ResultStore(folder, print).path(result.cell_identity, scored=True).with_suffix(".webp")
+
+
+def shows(path: Path, result: Result) -> bool:
+    from PIL import Image
+
+    with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=["WEBP"]) as video:
+        return video.getexif().get(DESCRIPTION) == description(result)
+    return False
+
+
+def find(result: Result, places: Iterable[Path]) -> Path | None:
+    """Among these files and folders of results."""
+    name = place(result, Path()).name
+    found = (path for each in places for path in (each.rglob(name) if each.is_dir() else [each.with_name(name)]))
+    return next((path for path in found if shows(path, result)), None)

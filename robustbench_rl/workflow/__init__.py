@@ -1,1 +1,0 @@
-"""From a request to results. Imports point down this list: publishing, execution, building, planning."""

@@ -1,0 +1,101 @@
+"""An ensemble's members on several workers. A stand-in for the pool finishes its jobs in a random order."""
+
+import pickle
+import random
+from pathlib import Path
+
+import pytest
+
+import toy_plugins
+from helpers import run
+from robustbench_rl.jobs import pool
+from robustbench_rl.jobs.jobs import ready
+
+
+@pytest.fixture
+def shuffled(monkeypatch):
+    """The jobs that were running, as each one finished. Each has a cache of its own, as on a cluster."""
+    history, order = [], random.Random(0)
+
+    def execute(self, jobs):
+        waiting, running = iter(jobs), []
+        while running := [*running, *ready(waiting, 4 - len(running))]:
+            history.append([getattr(job, "bout", None) for job in running])
+            job = running.pop(order.choice([-1, order.randrange(len(running))]))
+            with monkeypatch.context() as patch:
+                patch.setenv("ROBUSTBENCH_RL_HOME", f"worker {len(history)}")
+                outcome = pickle.loads(pickle.dumps(job)).run()
+            yield job, outcome
+
+    monkeypatch.setattr(pool.WorkerPool, "__call__", execute)
+    return history
+
+
+def found(results):
+    """All but the times."""
+    return [
+        (each.status, each.reason, each.identity, each.returns, [m.model_dump(exclude={"seconds"}) for m in members])
+        for each in results
+        for members in [each.provenance.attacker.members if each.provenance.attacker else []]
+    ]
+
+
+def both_ways(monkeypatch, **grid):
+    spread = run(**{"agent": "homing", "episodes": 4} | grid, jobs=4)
+    monkeypatch.setenv("ROBUSTBENCH_RL_HOME", "alone")
+    assert found(spread) == found(run(**{"agent": "homing", "episodes": 4} | grid, out="alone"))
+    return spread
+
+
+def test_rising_budgets_end_as_on_one_core_though_members_are_played_past_the_floor(shuffled, monkeypatch):
+    *_, large = both_ways(monkeypatch, attack="best:eps=0.1,eps=0.3,eps=0.9,members=uniform bias minq mad pgd")
+    members = large.provenance.attacker.members
+    assert members[0].learned_at == 0.3 and members[-1].reason == "the victim was at the floor already"
+    bouts = {bout for running in shuffled for bout in running if bout}
+    assert ("uniform:eps=0.9", 0) in bouts and max(map(len, shuffled)) == 4
+    assert not list(Path("home/unfinished").iterdir())
+
+
+def test_finalists_play_side_by_side(shuffled, monkeypatch):
+    both_ways(monkeypatch, attack="best:members=pgd pgd:steps=11 uniform")
+    assert [("pgd:eps=0.1", 1), ("pgd:eps=0.1,steps=11", 1)] in shuffled
+
+
+@pytest.mark.parametrize(
+    ("attack", "status"),
+    [
+        ("best:members=uniform shift bias", "failed"),
+        ("best:eps=2,members=bias shift", "ok"),
+        ("best:members=minq", "skipped"),
+    ],
+)
+def test_a_broken_member_counts_only_if_one_core_would_have_reached_it(attack, status, shuffled, monkeypatch):
+    assert both_ways(monkeypatch, attack=attack)[0].status == status
+
+
+def test_a_member_waits_for_the_offset_that_it_starts_from_and_borrows_it(shuffled, monkeypatch):
+    from robustbench_rl_plugins.attacks.trained.offset import OffsetSearch
+
+    searches, start = [], OffsetSearch.__init__
+    monkeypatch.setattr(OffsetSearch, "__init__", lambda *given: searches.append(start(*given)))
+    both_ways(monkeypatch, attack="best:members=offset:effort=low switch:effort=low uniform")
+    assert len(searches) == 2
+    assert [path.name.partition("-")[0] for path in sorted(Path("home/weights/point").iterdir())] == [
+        "best",
+        "offset",
+        "switch",
+    ]
+
+
+def test_an_interrupted_contest_keeps_its_bouts(shuffled, monkeypatch):
+    def interrupt(self, step):
+        raise KeyboardInterrupt
+
+    grid = {"agent": "homing", "attack": "best:members=uniform mad pgd apgd bias", "episodes": 4, "jobs": 4}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(toy_plugins.BiasLearner, "update", interrupt)
+        run(**grid)
+    before = {bout for running in shuffled for bout in running} - {*shuffled[-1]} - {None}
+    shuffled.clear()
+    assert run(**grid)[0].status == "ok"
+    assert before and not before & {bout for running in shuffled for bout in running}

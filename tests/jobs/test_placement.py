@@ -1,0 +1,97 @@
+"""The runner on a machine that seems to have a GPU. Jobs are logged with their device, and then run on the CPU."""
+
+import dataclasses
+import pickle
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import robustbench_rl
+from helpers import CPU, run
+from robustbench_rl.building import build, gpu_trial
+from robustbench_rl.building.assets import Assets
+from robustbench_rl.errors import InputError
+from robustbench_rl.jobs import placement, pool
+from robustbench_rl.jobs.jobs import Job, JobResult, run_here
+from robustbench_rl.jobs.resources import Resources
+from robustbench_rl.jobs.shard import Shard
+
+AGENTS = ["homing", "homing:fault=numpy"]
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    log, perform, trial = [], Job.run, gpu_trial.gpu_fault
+
+    def logged(job):
+        log.append(job)
+        job = pickle.loads(pickle.dumps(job))
+        if isinstance(job, placement.DeviceQuery):
+            return JobResult(device="cuda")
+        with monkeypatch.context() as patch:
+            patch.setitem(placement.JOINED_SHARDS, "cpu", placement.JOINED_SHARDS.get(job.device, 1))
+            return perform(dataclasses.replace(job, device="cpu"))
+
+    def on_meta(make, device):
+        return trial(make, torch.device("meta") if make(CPU).policy.config.fault else CPU)
+
+    monkeypatch.setattr(Job, "run", logged)
+    monkeypatch.setattr(gpu_trial, "gpu_fault", on_meta)
+    monkeypatch.setattr(pool.WorkerPool, "__call__", lambda self, jobs: run_here(jobs))
+    return log
+
+
+def test_auto_tries_each_victim_once_and_says_which_must_use_the_cpu(jobs, capsys):
+    results = run(agent=AGENTS, attack=["none", "bias"], episodes=4, device="auto", jobs=2)
+    assert [each.status for each in results] == ["ok"] * 4
+    assert sum(isinstance(job, placement.GpuTrial) for job in jobs) == 2
+    owners = [(getattr(job, "cell", None) or getattr(job, "training", None), job.device) for job in jobs]
+    placed = [(owner.victim.agent.spec, device) for owner, device in owners if owner]
+    assert sorted(placed) == [(AGENTS[0], "cuda")] * 3 + [(AGENTS[1], "cpu")] * 3
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert f"{AGENTS[1]} + none on point runs on the CPU, because on the GPU it fails with TypeError" in warning
+
+
+def test_cuda_fails_with_the_cause_before_anything_is_scored(jobs, monkeypatch):
+    monkeypatch.setattr(build, "find_device", lambda name: CPU)
+    with pytest.raises(InputError, match=r"fault=numpy .* cannot run on the GPU: .* to numpy"):
+        run(agent=AGENTS, attack="none", device="cuda")
+    assert not any(isinstance(job, Shard) for job in jobs)
+
+
+def test_simulators_get_the_cores_that_joined_shards_leave_idle(jobs):
+    (joined,) = run(agent="homing", attack="none", episodes=100, device="auto", jobs=16)
+    assert [(job.index, job.threads) for job in jobs if isinstance(job, Shard)] == [(0, 8), (16, 8)]
+    assert joined.returns == run(agent="homing", attack="none", episodes=100, out="apart")[0].returns
+
+
+def test_slow_cells_go_to_workers_early_and_results_keep_their_order(jobs):
+    results = run(agent="homing", defense="ema", baseline=True, attack=["none", "mad:eps=0.1"], episodes=2, jobs=2)
+    asked = [(each.defense, each.attack[:3]) for each in results]
+    assert asked == [("none", "non"), ("none", "mad"), ("ema", "non"), ("ema", "mad")]
+    assert [(job.cell.victim.defense_spec, job.cell.attack.spec[:3]) for job in jobs] == [
+        asked[i] for i in (0, 3, 1, 2)
+    ]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda **given: robustbench_rl.train(attack="bias", **given),
+        lambda **given: robustbench_rl.collect(steps=20, id="mine/some-v0", **given),
+        robustbench_rl.load_victim,
+    ],
+)
+def test_the_other_commands_try_their_victim_too(call, jobs, monkeypatch, capsys):
+    gpu = SimpleNamespace(type="cuda")  # nothing could run on it
+    monkeypatch.setattr(build, "find_device", lambda name: CPU if name == "cpu" else gpu)
+    call(agent=AGENTS[1], device="auto", quiet=True)
+    assert "runs on the CPU" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("device", "cores"), [("cpu", 2), ("cuda", 16)])
+def test_train_keeps_to_its_threads_unless_a_gpu_waits_for_the_simulators(device, cores, monkeypatch):
+    monkeypatch.setattr(build, "find_device", torch.device)
+    assets = Resources.of(device=device, threads=2, jobs=16, sparing=True).assets(None)
+    assert isinstance(assets, Assets) and assets.cores == cores

@@ -1,0 +1,166 @@
+"""An edit to the user's code gives the new score or a refusal, and never the old score."""
+
+import importlib
+import os
+import py_compile
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import robustbench_rl
+from helpers import run, score
+from own_code import ENV, REGISTER, edit, install, restart, write
+
+pytestmark = pytest.mark.usefixtures("project")
+POLICY = "from gain import GAIN\ndef make(o, a):\n    return lambda x: GAIN * x\n"
+PLUGIN = """
+from robustbench_rl import plugin
+
+@plugin.hookimpl
+def register_defenses():
+    return [plugin.DefensePlugin(name="scale", factory=f"{__name__}.method:Scale")]
+"""
+METHOD = """
+from robustbench_rl import kit
+
+class Scale(kit.Filter):
+    def __init__(self, context):
+        super().__init__()
+
+    def forward(self, observation, state, context):
+        return 2 * observation, None
+"""
+
+
+@pytest.fixture(autouse=True)
+def files(project):
+    write(
+        {
+            "envs/__init__.py": REGISTER,
+            "envs/paid.py": ENV,
+            "wage.py": "WAGE = 1\n",
+            "policy.py": POLICY,
+            "gain.py": "GAIN = 1\n",
+            "scaling/__init__.py": PLUGIN,
+            "scaling/method.py": METHOD,
+        }
+    )
+    install("scaling")
+
+
+CELL = {"task": "gym:id=envs:Paid-v0", "agent": "python:factory=policy.py:make", "defense": "scale", "episodes": 1}
+EDITS = [
+    ("envs/paid.py", "+ 0", "+ 5", 7),
+    ("wage.py", "1", "3", 6),
+    ("gain.py", "1", "4", 8),
+    ("scaling/method.py", "2 *", "5 *", 5),
+]
+
+
+def mean():
+    return score(**CELL).mean
+
+
+def reload_as_told():
+    with pytest.raises(robustbench_rl.InputError, match="older version") as refusal:
+        mean()
+    exec(re.search("run: (.*)", str(refusal.value))[1], {"importlib": importlib, "sys": sys})
+
+
+@pytest.mark.parametrize(("name", "old", "new", "expected"), EDITS)
+def test_a_new_process_scores_an_edit_afresh_and_nothing_else(name, old, new, expected):
+    first = score(**CELL)
+    write({"unrelated.py": "X = 1"})
+    restart()
+    assert first.mean == 2 and run(**CELL, attack="none", dry_run=True)[0]["action"] == "reuse"
+    edit(name, old, new)
+    restart()
+    assert mean() == expected
+    edit(name, new, old)
+    restart()
+    assert score(**CELL) == first
+
+
+@pytest.mark.parametrize(("name", "old", "new", "expected"), EDITS)
+def test_the_same_process_refuses_an_edit_until_it_is_reloaded(name, old, new, expected):
+    assert mean() == 2
+    edit(name, old, new)
+    reload_as_told()
+    assert mean() == expected
+    assert sorted(result.mean for result in robustbench_rl.load_results()) == [2, expected]
+
+
+@pytest.mark.parametrize("bytecode", [True, False])
+@pytest.mark.parametrize(("name", "old", "new", "expected"), EDITS[:2])
+def test_an_edit_between_the_users_import_and_the_first_call_is_found(monkeypatch, bytecode, name, old, new, expected):
+    monkeypatch.setattr(sys, "dont_write_bytecode", not bytecode)
+    importlib.import_module("envs.paid")
+    edit(name, old, new)
+    reload_as_told()
+    assert mean() == expected
+
+
+def test_reloading_in_the_wrong_order_is_not_enough():
+    mean()
+    edit("wage.py", "1", "3")
+    for name in ("envs.paid", "wage"):
+        importlib.reload(sys.modules[name])
+    reload_as_told()
+    assert mean() == 6
+
+
+@pytest.mark.parametrize(("name", "old", "new", "expected"), EDITS)
+def test_bytecode_that_python_takes_for_current_is_not_run(name, old, new, expected):
+    os.utime(name, (10**9, 10**9))
+    py_compile.compile(name)
+    edit(name, old, new)
+    os.utime(name, (10**9, 10**9))
+    assert mean() == expected
+
+
+def test_a_factorys_file_is_run_again_and_a_lone_file_keeps_its_released_identity():
+    write({"policy.py": "GAIN = int(open('gain.txt').read())\n" + POLICY.partition("\n")[2], "gain.txt": "1"})
+    assert {name for name in score(**CELL).provenance.files if "python" in name} == {"python.factory", "python.policy"}
+    write({"gain.txt": "2"})
+    assert mean() == 4
+    edit("policy.py", "GAIN * x", "-GAIN * x")
+    assert mean() == -4
+
+
+def test_a_reloaded_plugin_is_asked_for_its_components_again():
+    write({"scaling/__init__.py": METHOD + PLUGIN.replace('f"{__name__}.method:Scale"', "Scale")})
+    assert mean() == 2
+    edit("scaling/__init__.py", "2 *", "3 *")
+    reload_as_told()
+    assert mean() == 3
+
+
+def test_code_that_is_edited_before_a_cell_imports_it_fails_the_cell(monkeypatch):
+    monkeypatch.setattr(
+        "robustbench_rl.jobs.runner.require_writable", lambda _: edit("scaling/method.py", "2 *", "55 *")
+    )
+    (result,) = run(**CELL, attack="none")
+    assert result.status == "failed" and f"{Path('scaling/method.py').resolve()} changed" in result.reason
+
+
+@pytest.mark.slow
+def test_workers_agree_on_the_code_and_refuse_another_version(monkeypatch):
+    options = CELL | {"attack": ["none", "uniform:eps=0"], "jobs": 2}
+    assert [result.mean for result in run(**options)] == [2, 2]
+    monkeypatch.setattr("robustbench_rl.jobs.runner.require_writable", lambda _: edit("wage.py", "1", "33"))
+    assert all("the code in wage changed" in result.reason for result in run(**options, rerun=True))
+
+
+@pytest.mark.slow
+def test_an_environment_that_is_defined_in_a_notebook_is_scored_afresh_when_it_changes():
+    cells = f"""{ENV.replace("from wage import WAGE", "import robustbench_rl")}
+gymnasium.register("Paid-v0", Paid, max_episode_steps=1)
+for WAGE in (1, 1, 3):
+    (result,) = robustbench_rl.run(task="gym:id=Paid-v0", agent={CELL["agent"]!r}, attack="none", jobs=1, quiet=True)
+    print(result.mean, len(robustbench_rl.load_results()))
+"""
+    done = subprocess.run([sys.executable, "-"], input=cells, capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["1.0 1", "1.0 1", "3.0 2"], done.stderr
