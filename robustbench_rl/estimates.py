@@ -146,3 +146,10 @@ def within_noise(estimates: Sequence[Estimate]) -> NDArray[np.bool_]:
 
     means = np.array([each.mean for each in estimates])
     return np.abs(means[:, None] - means) <= margins(estimates) + 1e-9
+
+
+def return_interval(
+    returns: Sequence[float], limits: Limits, references: tuple[float, float] | None
+) -> tuple[float, float] | None:
+    """The 95% interval for a cell's mean return. `references` are the returns that score 0 and 100."""
+    return Estimate(returns, limits=limits.holding(returns)).interval

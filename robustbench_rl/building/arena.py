@@ -18,7 +18,7 @@ from robustbench_rl.plugin import Threat
 from robustbench_rl.sim.audit import Audit
 from robustbench_rl.sim.rollout import Adversary, Step, rollout, smoothing_noise
 from robustbench_rl.sim.victim import Victim
-from robustbench_rl.spec.attackers import beside, lies_within
+from robustbench_rl.spec.attackers import beside
 from robustbench_rl.spec.choices import AttackChoice
 from robustbench_rl.store.weights import Weights
 
@@ -58,7 +58,7 @@ class Arena:
     def armed(self, choice: AttackChoice, tensors: dict[str, Tensor] | None) -> Adversary:
         """The same, from an attack's own tensors. It is held to its own threat, which may be a smaller one."""
         threat = choice.plugin.threat(choice.config)
-        if not lies_within(threat, self.threat):
+        if not threat.within(self.threat):
             raise ComponentError(f"{choice.spec} does not keep within the threat that it was to be used in")
         attack = build.attack(self.victim.task, choice, tensors, self.device)
         return Adversary(attack=attack, threat=threat, scale=self.scale, protocol=self.protocol)

@@ -30,7 +30,7 @@ def climb(
             result, climber = runner.stored(cell) if dry_run else found[cell], _climber(cell)
             if result is None or result.mean is None:
                 continue
-            if cell.threat.kind == "none":
+            if cell.threat.harmless:
                 clean[climber] = result
             elif rung and climber in clean and at_floor(result.mean, result, clean[climber].mean or 0):
                 fallen.add(climber)

@@ -16,7 +16,7 @@ from robustbench_rl.plugin.components import (
     TaskPlugin,
     Trainer,
 )
-from robustbench_rl.plugin.config import TEST_TIME, Config, PresetConfig, TrainConfig
+from robustbench_rl.plugin.config import SHORTHAND, TEST_TIME, Config, PresetConfig, TrainConfig
 from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredDataset
 from robustbench_rl.plugin.envs import CopyableEnvs, Envs, GymEnvs
 from robustbench_rl.plugin.hooks import hookimpl
@@ -26,6 +26,7 @@ from robustbench_rl.plugin.threat import Threat
 
 __all__ = [
     "BLIND",
+    "SHORTHAND",
     "TEST_TIME",
     "AgentPlugin",
     "AttackPlugin",

@@ -1,20 +1,24 @@
 """Typed, frozen configs. Their fields are the keys of a spec."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from robustbench_rl.plugin.task import Task
+from robustbench_rl.plugin.threat import Threat
 from robustbench_rl.seeds import SEED_LIMIT
 
 TEST_TIME = "test-time"
 """Marks a key that does not affect training, as in `k: Annotated[int, TEST_TIME] = 4`."""
 
+SHORTHAND = "shorthand"
+"""Marks a key that only fills in other keys, as `preset` does. Results and weights go by those others."""
+
 
 class Config(BaseModel):
-    """A component's keys. Stored specs leave defaults out, so a released default must never change.
+    """A component's keys. Results and weights record every value, so a default may change.
 
     A field is a number, a bool, a string, a `Literal`, or a `Path`, whose file is hashed into results.
     """
@@ -25,6 +29,10 @@ class Config(BaseModel):
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         """Defaults that depend on the task, or on the keys that were given."""
         return {}
+
+    def unused(self, threat: Threat) -> Collection[str]:
+        """The keys that have no effect under this threat. Victims that differ only in these share their attackers."""
+        return ()
 
     def names_code(self) -> bool:
         """Whether building the component may import or run something that a value names.
@@ -55,7 +63,7 @@ class PresetConfig(Config):
 
     paper: ClassVar[Mapping[str, Any]] = {}
 
-    preset: Literal["compact", "full", "paper"] = Field(
+    preset: Annotated[Literal["compact", "full", "paper"], SHORTHAND] = Field(
         default="compact",
         description="compact trains in minutes; full, where offered, in up to an hour; paper is the published setting",
     )

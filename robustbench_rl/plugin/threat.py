@@ -34,3 +34,26 @@ class Threat(BaseModel):
         if self.per == "episode" and self.norm != "l2":
             raise ValueError("per=episode works only with norm=l2")
         return self
+
+    @property
+    def model(self) -> tuple[str, str | None, str, str]:
+        """The threat but for its size. Only within one model do sizes compare."""
+        return self.kind, self.norm, self.per, self.units
+
+    @property
+    def size(self) -> float:
+        return self.eps or self.dims or 0
+
+    @property
+    def certifiable(self) -> bool:
+        """Whether a certificate's radius is a budget of this kind."""
+        return (self.kind, self.per, self.units) == ("bounded", "episode", "raw")
+
+    @property
+    def harmless(self) -> bool:
+        """Whether it allows no change at all."""
+        return self.kind == "none"
+
+    def within(self, outer: "Threat") -> bool:
+        """Whether `outer` is this same threat, at this size or a larger one."""
+        return self.model == outer.model and self.size <= outer.size

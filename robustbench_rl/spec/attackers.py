@@ -45,11 +45,6 @@ def beside(attack: AttackChoice, spec: str) -> AttackChoice:
     return Component.resolve(plugin, shared | next(parsed.sweep()), attack.task)
 
 
-def lies_within(inner: Threat, outer: Threat) -> bool:
-    same = all(getattr(inner, name) == getattr(outer, name) for name in ("kind", "norm", "per", "units"))
-    return same and (inner.eps or 0) <= (outer.eps or 0) and (inner.dims or 0) <= (outer.dims or 0)
-
-
 @dataclass(frozen=True, eq=False)
 class AttackTraining(Trainable):
     """An attack's weights against one victim. Its key is known only once the victim's own weights exist."""
@@ -92,7 +87,7 @@ class AttackTraining(Trainable):
 
     def misfit(self, other: "AttackTraining") -> str | None:
         """Why another attack cannot stand in for this one."""
-        if not lies_within(other.threat, self.threat):
+        if not other.threat.within(self.threat):
             return "it works in another threat"
         return "; ".join(self.victim.unmet_under(other.attack, self.protocol).values()) or None
 

@@ -75,6 +75,7 @@ class Records:
             threat=MeasuredThreat(**dict(cell.threat)),
             provenance=Provenance(
                 env_id=task.env_id,
+                family=task.family,
                 references=task.references,
                 min_return=task.min_return,
                 max_return=task.max_return,

@@ -27,20 +27,6 @@ class MeasuredThreat(Threat):
     max_used: float | None = None
     """The largest size that the runner measured, in the threat's norm (ℓ∞ for `gaussian`) and units."""
 
-    @property
-    def model(self) -> tuple[str, str | None, str, str]:
-        """The threat but for its size. Only within one model do sizes compare."""
-        return self.kind, self.norm, self.per, self.units
-
-    @property
-    def size(self) -> float:
-        return self.eps or self.dims or 0
-
-    @property
-    def certifiable(self) -> bool:
-        """Whether a certificate's radius is a budget of this kind."""
-        return (self.kind, self.per, self.units) == ("bounded", "episode", "raw")
-
 
 class WeightsUsed(_Part):
     """From the card of one set of weights."""
@@ -101,6 +87,8 @@ class TrackLists(_Part):
 
 class Provenance(_Part):
     env_id: str
+    family: str | None = None
+    """The name that tasks share when they differ only in their dataset."""
     references: References | None
     min_return: float | None = None
     max_return: float | None = None
@@ -198,6 +186,11 @@ class Result(Record):
     def label(self) -> str:
         how = f"under {self.attack} ({self.protocol})" if self.kind == "run" else "certified"
         return f"{self.agent} + {self.defense} {how} on {self.task}"
+
+    @property
+    def environment(self) -> str:
+        """The task, but for its dataset."""
+        return self.provenance.family or self.task
 
     @property
     def waived(self) -> bool:
