@@ -1,4 +1,4 @@
-"""Refresh everything in the README and the docs that comes from the code, the zoo or the published results.
+"""Refresh everything in the docs that comes from the code: the methods' keys, and the lists of tasks and flags.
 
 Usage: python docs/tables.py. `generators/pages.py` says which parts of a page are rewritten.
 """
@@ -7,9 +7,5 @@ from generators import pages
 
 if __name__ == "__main__":
     for path, text in pages.outdated():
-        if text is None:
-            path.unlink()
-        else:
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(text, encoding="utf-8")
-        print("Removed" if text is None else "Wrote", path.relative_to(pages.ROOT))
+        path.write_text(text, encoding="utf-8")
+        print("Wrote", path.relative_to(pages.ROOT))

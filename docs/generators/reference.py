@@ -1,10 +1,12 @@
 """Tables that list what the code declares. Each function gives a header and rows."""
 
+from functools import partial
+
 from generators import keys
 from generators.markdown import code
-from generators.published import bundled
 from robustbench_rl.board.tables import MEANINGS
 from robustbench_rl.grouping import grouped
+from robustbench_rl.registry.discovery import OURS, installed
 
 ELSEWHERE = {
     "none": "../glossary.md#components",
@@ -16,22 +18,15 @@ ELSEWHERE = {
 """The components that are no methods, and so have no page in docs/methods: where each is described."""
 
 
-def _index(kind):
+def bundled(*kinds):
+    ours = [plugin for plugin, package in installed().packages.items() if package == OURS and plugin.kind in kinds]
+    return sorted(ours, key=lambda plugin: plugin.name)
+
+
+def index(kind):
     yield [kind.title(), "What it is"]
     for plugin in bundled(kind):
         yield [f"[`{plugin.name}`]({ELSEWHERE.get(plugin.name, f'{plugin.name}.md')})", plugin.summary]
-
-
-def agent_index():
-    return _index("agent")
-
-
-def defense_index():
-    return _index("defense")
-
-
-def attack_index():
-    return _index("attack")
 
 
 def flag_meanings():
@@ -58,3 +53,11 @@ def task_keys():
     ]
     rows = [[code(*(name for name, _ in alike)), *row] for row, alike in grouped(found, lambda pair: pair[1]).items()]
     yield from sorted(rows, key=lambda row: row[0])
+
+
+TABLES = {
+    **{f"{kind}_index": partial(index, kind) for kind in ("agent", "defense", "attack")},
+    "flag_meanings": flag_meanings,
+    "task_rules": task_rules,
+    "task_keys": task_keys,
+}
