@@ -16,7 +16,7 @@ from robustbench_rl.plugin.components import (
     TaskPlugin,
     Trainer,
 )
-from robustbench_rl.plugin.config import SHORTHAND, TEST_TIME, Config, PresetConfig, TrainConfig
+from robustbench_rl.plugin.config import SHORTHAND, TEST_TIME, Before, Config, PresetConfig, TrainConfig
 from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredDataset
 from robustbench_rl.plugin.envs import CopyableEnvs, Envs, GymEnvs
 from robustbench_rl.plugin.hooks import hookimpl
@@ -30,6 +30,7 @@ __all__ = [
     "TEST_TIME",
     "AgentPlugin",
     "AttackPlugin",
+    "Before",
     "BuildContext",
     "Config",
     "CopyableEnvs",

@@ -1,6 +1,7 @@
 """Typed, frozen configs. Their fields are the keys of a spec."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
@@ -15,6 +16,16 @@ TEST_TIME = "test-time"
 
 SHORTHAND = "shorthand"
 """Marks a key that only fills in other keys, as `preset` does. Results and weights go by those others."""
+
+
+@dataclass(frozen=True)
+class Before:
+    """Marks a key that was added later, with the value that gives the earlier behaviour, where its default does not.
+
+    Stored files that lack the key are read as having this value: `shift: Annotated[float, Before(0.0)] = 0.04`.
+    """
+
+    value: Any
 
 
 class Config(BaseModel):

@@ -97,7 +97,9 @@ class Task:
     episodes: int = 20
     certificate_episodes: int = 200
     shard_size: int = 20
-    """Episodes per batch. It keys the random streams, so a change needs a new revision."""
+    """Episodes that share their random streams, so a change needs a new revision. They are played as one batch."""
+    joined_shards: int = 1
+    """How many shards a CPU scores as one batch. More is quicker where environments are cheap, and changes rounding."""
     family: str | None = None
     """Tasks that differ only in their dataset name one family, and share agents that train online."""
     hashes: Mapping[str, str] = field(default_factory=dict)

@@ -76,6 +76,7 @@ class Records:
             provenance=Provenance(
                 env_id=task.env_id,
                 family=task.family,
+                horizon=task.horizon,
                 references=task.references,
                 min_return=task.min_return,
                 max_return=task.max_return,

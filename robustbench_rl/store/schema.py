@@ -89,6 +89,7 @@ class Provenance(_Part):
     env_id: str
     family: str | None = None
     """The name that tasks share when they differ only in their dataset."""
+    horizon: int | None = None
     references: References | None
     min_return: float | None = None
     max_return: float | None = None
