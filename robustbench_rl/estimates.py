@@ -52,6 +52,11 @@ class Limits(NamedTuple):
 UNLIMITED = Limits()
 
 
+def extremes(limits: Limits, references: tuple[float, float] | None) -> Limits:
+    """What a failure and a success return: the task's references, or else its bounds."""
+    return Limits(*references) if references else limits
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     values: Sequence[float]
@@ -61,6 +66,10 @@ class Estimate:
     limits: Limits = UNLIMITED
     sources: Sequence[Estimate] = ()
     """Where the values are not independent: a sample for each source of chance in their mean."""
+    extremes: Limits = UNLIMITED
+    """What an episode too rare to have been seen may return. The interval allows for each end that is known."""
+    episodes: int = 0
+    """How many starts were played, where that is not the number of values."""
 
     @cached_property
     def mean(self) -> float:
@@ -85,10 +94,22 @@ class Estimate:
             return math.hypot(*(source.margin or 0 for source in self.sources))
         return critical(self.freedom) * self.error if self.freedom else None
 
-    @property
+    @cached_property
     def interval(self) -> tuple[float, float] | None:
-        """Student's 95% interval for the mean, within the limits. One value gives none."""
-        return None if (margin := self.margin) is None else self.limits.clip((self.mean - margin, self.mean + margin))
+        """The 95% interval for the mean, within the limits. One value gives none.
+
+        Each side joins two errors in quadrature: Student's margin, and how far the mean would move if the largest
+        share of episodes that a sample misses 5% of the time lay at that side's extreme.
+        """
+        if (margin := self.margin) is None:
+            return None
+        low, high = self.extremes
+        unseen = 1 - LEVEL ** (1 / (self.episodes or len(self.values)))
+        farthest = math.inf if low is None or high is None else high - low
+        fall = 0 if low is None else min(self.mean - min(low, *self.values), farthest)
+        rise = 0 if high is None else min(max(high, *self.values) - self.mean, farthest)
+        down, up = (math.hypot(margin, unseen * distance) for distance in (fall, rise))
+        return self.limits.clip((self.mean - down, self.mean + up))
 
     def is_positive(self, level: float = LEVEL) -> bool:
         """Whether a one-sided t-test finds the mean above zero."""
@@ -152,4 +173,4 @@ def return_interval(
     returns: Sequence[float], limits: Limits, references: tuple[float, float] | None
 ) -> tuple[float, float] | None:
     """The 95% interval for a cell's mean return. `references` are the returns that score 0 and 100."""
-    return Estimate(returns, limits=limits.holding(returns)).interval
+    return Estimate(returns, limits=limits.holding(returns), extremes=extremes(limits, references)).interval
