@@ -9,7 +9,8 @@ from torch import Tensor
 
 from robustbench_rl import seeds
 from robustbench_rl.errors import describe
-from robustbench_rl.kit import Rng, StepContext
+from robustbench_rl.kit import StepContext
+from robustbench_rl.kit.rng import Streams
 from robustbench_rl.sim.rollout import Step, isolated, rollout
 from robustbench_rl.sim.victim import Smoothing, Victim
 
@@ -78,8 +79,5 @@ def _differentiate(victim: Victim, frame: Tensor) -> bool:
 def _context(step: int, last_action: Tensor, seed: int) -> StepContext:
     device, count = last_action.device, len(last_action)
 
-    def generator() -> torch.Generator:
-        return torch.Generator(device).manual_seed(seeds.stream_seed("trial", seed, step))
-
-    rng = Rng(generator, torch.arange(count, device=device), count)
+    rng = Streams(seed, range(1), count).open("trial", step, torch.arange(count, device=device))
     return StepContext(step=step, last_action=last_action, rng=rng)

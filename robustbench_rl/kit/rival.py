@@ -43,7 +43,7 @@ class Rival:
         places = torch.arange(len(rows), device=rows.device)
 
         def rng(seed: int) -> Rng:
-            return Rng(lambda: torch.Generator(rows.device).manual_seed(seed), places, len(rows))
+            return Rng(lambda: [torch.Generator(rows.device).manual_seed(seed)], places, len(rows))
 
         context = AttackContext(
             task=task,

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -14,8 +13,9 @@ from torch import Tensor
 
 from robustbench_rl import seeds
 from robustbench_rl.errors import ComponentError
-from robustbench_rl.kit import Attack, AttackContext, RecurrentPolicy, Rng, State, StepContext
+from robustbench_rl.kit import Attack, AttackContext, RecurrentPolicy, State, StepContext
 from robustbench_rl.kit.frames import push
+from robustbench_rl.kit.rng import Streams
 from robustbench_rl.plugin import Threat
 from robustbench_rl.sim.audit import Audit
 from robustbench_rl.sim.budget import Budget
@@ -61,28 +61,6 @@ class Outcome:
     flags: set[str] = field(default_factory=set)
 
 
-@dataclass(frozen=True)
-class _Streams:
-    """A shard's random streams, one for each step and role."""
-
-    seed: int
-    shard: int
-    size: int
-
-    def open(self, role: str, step: int, rows: Tensor) -> Rng:
-        return Rng(partial(self._generator, role, step, rows.device), rows, self.size)
-
-    def _generator(self, role: str, step: int, device: torch.device) -> torch.Generator:
-        return torch.Generator(device).manual_seed(seeds.stream_seed(self.seed, self.shard, step, role))
-
-    def seed_global(self, role: str, step: int, device: torch.device) -> None:
-        """Give code that calls torch.randn, and not its context's generator, a stream of its own too."""
-        seed = seeds.stream_seed(self.seed, self.shard, step, role, "global")
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-
-
 @contextmanager
 def isolated(device: torch.device, threads: int = 1) -> Iterator[None]:
     """Fix what rounding depends on, and leave the caller's random state and settings as they were."""
@@ -118,13 +96,17 @@ def rollout(
     stragglers: int = 0,
     audit: Audit | None = None,
 ) -> Outcome:
-    """Run the first `episodes` episodes of one shard as a batch, from which each leaves as it ends.
+    """Run `episodes` episodes as one batch, from which each leaves as it ends.
+
+    They begin at the first of `shard`, and run on through the following shards. Each has the start and the random
+    streams that it would have in its own shard, so the width of a batch changes only rounding. Torch's global
+    generator and the noise in forks are the exceptions, because they serve a whole batch.
 
     Training may cut the batch short: after `horizon` steps, or once no more than `stragglers` episodes are left.
     Episodes whose returns will be stored have an `audit`.
     """
     task = victim.task
-    streams = _Streams(seed, shard, task.shard_size)
+    streams = Streams(seed, range(shard, shard - (-episodes // task.shard_size)), task.shard_size)
     outcome, returns = Outcome(), np.zeros(episodes)
     attacker = (
         _Attacker(adversary, victim, streams, outcome, episodes, device)
@@ -202,7 +184,7 @@ def smoothing_noise(victim: Victim, *, seed: int, shard: int, steps: int, device
     if victim.sigma is None:
         raise ComponentError("the victim's first filter is not smoothing, so its frames have no known noise")
     size, frame = victim.task.shard_size, victim.task.observation_space.shape
-    streams, rows = _Streams(seed, shard, size), torch.arange(size, device=device)
+    streams, rows = Streams(seed, range(shard, shard + 1), size), torch.arange(size, device=device)
     return victim.sigma * torch.stack([streams.open("victim", t, rows).normal((size, *frame)) for t in range(steps)])
 
 
@@ -213,7 +195,7 @@ class _Attacker:
         self,
         adversary: Adversary,
         victim: Victim,
-        streams: _Streams,
+        streams: Streams,
         outcome: Outcome,
         episodes: int,
         device: torch.device,

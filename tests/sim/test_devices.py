@@ -56,8 +56,7 @@ class Elsewhere(TorchDispatchMode):
 
 @pytest.fixture
 def elsewhere(monkeypatch):
-    generator = lambda self, *_: torch.Generator()  # noqa: E731
-    monkeypatch.setattr("robustbench_rl.sim.rollout._Streams._generator", generator)
+    monkeypatch.setattr("robustbench_rl.kit.rng.Streams._generators", lambda self, *_: [torch.Generator()])
     return Elsewhere()
 
 

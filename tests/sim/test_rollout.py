@@ -9,8 +9,12 @@ import pytest
 import torch
 
 import toy_plugins
-from helpers import Recorder, run, score, task_of
+from helpers import CPU, Recorder, run, score, task_of
 from robustbench_rl import kit, plugin
+from robustbench_rl.building.arena import Arena
+from robustbench_rl.sim.rollout import rollout
+from robustbench_rl.sim.victim import Smoothing, Victim
+from robustbench_rl.spec.catalog import Catalog
 
 
 def bang_bang(observation):
@@ -118,6 +122,29 @@ def test_an_episodes_draws_do_not_depend_on_which_others_run():
     assert thinned[1::2] == whole[1::2]
     assert thinned[0] != whole[0]
     assert score(task=point, episodes=6, **options).returns == whole[:6]
+
+
+@pytest.mark.parametrize("attack", ["gaussian:eps=0.1", "mad:eps=0.1", "mask:dims=1", "pgd:eps=0.1,steps=2,samples=2"])
+def test_a_wide_batch_plays_each_episode_as_its_own_shard_does(attack):
+    class Falls(toy_plugins.Points):
+        def step(self, slots, actions):
+            observations, rewards, _, truncated = super().step(slots, actions)
+            return observations, rewards, np.abs(observations).sum(1) < 0.1, truncated
+
+    task = dataclasses.replace(task_of("point"), make_envs=Falls, horizon=8)
+    victim = Victim(task, kit.FunctionPolicy(lambda x: (-3 * x).tanh()), [Smoothing(0.2)])
+    (choice,) = Catalog().attacks(attack, task)
+    arena = Arena(victim=victim, threat=choice.plugin.threat(choice.config), protocol="strict", device=CPU)
+
+    def play(shard, episodes, **options):
+        adversary = arena.adversary(choice, None)
+        return rollout(victim, adversary, seed=1, shard=shard, episodes=episodes, device=CPU, **options)
+
+    steps, apart = [], [play(2, 4), play(3, 4), play(4, 3)]
+    wide = play(2, 11, observer=steps.append)
+    assert 0 < len(steps[-1].rows) < 11
+    assert wide.returns == pytest.approx([value for each in apart for value in each.returns], abs=1e-5)
+    assert wide.used == pytest.approx([value for each in apart for value in each.used], abs=1e-5)
 
 
 def test_each_frame_is_attacked_once_and_smoothed_once_before_stacking():
