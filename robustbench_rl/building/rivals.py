@@ -14,7 +14,7 @@ EPISODES = 20
 def rivals(workshop: AttackWorkshop) -> list[Rival]:
     """The attack or an ensemble's members, strongest first. One that plans in copies of the simulator is left out."""
     training, arena, task = workshop.training, workshop.arena, workshop.arena.victim.task
-    if training.threat.kind != "bounded" or training.threat.per != "step":
+    if not training.threat.bounded or training.threat.per != "step":
         raise ComponentError(f"a coach can play only attacks that are bounded at each step, not {training.attack.spec}")
     known: dict[str, float | None] = {training.attack.spec: None}
     if training.ensemble:

@@ -4,6 +4,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from robustbench_rl.plugin.perturbations import KINDS, Bounded, Perturbation, Unchanged
+
 
 class Threat(BaseModel):
     """A threat model. The runner holds every delivered observation to it.
@@ -27,13 +29,24 @@ class Threat(BaseModel):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        required = {"none": (), "gaussian": ("eps",), "bounded": ("eps", "norm"), "mask": ("dims",)}
-        for name in required[self.kind]:
+        for name in KINDS[self.kind].requires:
             if getattr(self, name) is None:
                 raise ValueError(f"a {self.kind} threat needs {name}")
         if self.per == "episode" and self.norm != "l2":
             raise ValueError("per=episode works only with norm=l2")
         return self
+
+    @property
+    def perturbation(self) -> Perturbation:
+        """Its kind at its size, which describes and measures it."""
+        kind = KINDS[self.kind]
+        size = getattr(self, kind.requires[0]) if kind.requires else 0
+        return kind(size=size, norm=self.norm, per=self.per, units=self.units)
+
+    @property
+    def description(self) -> str:
+        """Its model, in a few words."""
+        return ", ".join(filter(None, [self.kind, self.norm, f"per {self.per}", f"{self.units} units"]))
 
     @property
     def model(self) -> tuple[str, str | None, str, str]:
@@ -45,15 +58,28 @@ class Threat(BaseModel):
         return self.eps or self.dims or 0
 
     @property
+    def bounded(self) -> bool:
+        """Whether its size bounds a norm of the change."""
+        return KINDS[self.kind] is Bounded
+
+    @property
     def certifiable(self) -> bool:
         """Whether a certificate's radius is a budget of this kind."""
-        return (self.kind, self.per, self.units) == ("bounded", "episode", "raw")
+        return self.bounded and (self.per, self.units) == ("episode", "raw")
 
     @property
     def harmless(self) -> bool:
         """Whether it allows no change at all."""
-        return self.kind == "none"
+        return KINDS[self.kind] is Unchanged
 
     def within(self, outer: "Threat") -> bool:
         """Whether `outer` is this same threat, at this size or a larger one."""
         return self.model == outer.model and self.size <= outer.size
+
+    def contains(self, inner: "Threat", size: float) -> bool:
+        """Whether this threat, at that size, allows every bounded change that `inner` does.
+
+        An ℓ₂ budget bounds the ℓ∞ norm too, and one for the episode bounds each step.
+        """
+        narrower = inner.norm in (self.norm, "l2") and inner.per in (self.per, "episode")
+        return self.bounded and inner.bounded and narrower and inner.units == self.units and inner.size <= size

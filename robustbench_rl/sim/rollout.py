@@ -268,10 +268,8 @@ class _Attacker:
             raise
 
     def finish(self) -> None:
-        self.settle()
-        self._outcome.used = self._budget.used()
-        if self._budget.noise and self._budget.noise.excessive():
-            self._outcome.flags.add("noise-above-threat")
+        self._outcome.max_used, self._outcome.used, flags = self._budget.close()
+        self._outcome.flags |= flags
 
     def keep(self, rows: Tensor) -> None:
         kept = self._memory, self._true_input, self._unattacked
