@@ -11,7 +11,7 @@ from robustbench_rl.kit.intervals import interval_bounds
 from robustbench_rl.kit.learner import Dataset, Learner, TrainContext
 from robustbench_rl.kit.networks import ActionRange, Standardizer, mlp, polyak
 from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, RecurrentPolicy, State, StepContext, has_critic
-from robustbench_rl.kit.ppo import Ppo, PpoActor, PpoSettings, advantages
+from robustbench_rl.kit.ppo import Ppo, PpoActor, PpoSettings, advantages, generalised_advantages
 from robustbench_rl.kit.practice import Practice
 from robustbench_rl.kit.replay import ReplayBuffer, Transitions, Windows
 from robustbench_rl.kit.rival import Rival
@@ -57,6 +57,7 @@ __all__ = [
     "Transitions",
     "Windows",
     "advantages",
+    "generalised_advantages",
     "has_critic",
     "interval_bounds",
     "mlp",

@@ -1,8 +1,13 @@
-"""Proximal policy optimisation (Schulman et al. 2017), with generalised advantages (Schulman et al. 2016)."""
+"""Proximal policy optimisation (Schulman et al. 2017), with generalised advantages (Schulman et al. 2016).
+
+With ρ the ratio of a choice's density now to its density when it was drawn, the actor maximises
+min(ρA, clip(ρ, 1 ± c)·A). A critic, fitted to the returns, gives the advantages A.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +16,8 @@ from torch import Tensor, nn
 from robustbench_rl.kit.adam import Adam
 from robustbench_rl.kit.networks import mlp
 from robustbench_rl.kit.rng import Rng
+
+MAX_GRADIENT_NORM = 1.0
 
 
 def _linear(layers: nn.Sequential) -> list[nn.Linear]:
@@ -64,21 +71,39 @@ class PpoActor(nn.Module):
         return -distance / 2 - spread, spread + len(self.log_std) / 2
 
 
+def generalised_advantages(
+    rewards: Tensor, values: Tensor, terminated: Tensor, ended: Tensor, gamma: float, lam: float
+) -> Tensor:
+    """With steps on the first axis, of which `values` has one more. Episodes may follow one another in a column.
+
+    Where an episode is cut, the value of its last step stands for that of the state that would have followed.
+    """
+    following = values[:-1].where(ended, values[1:]) * ~terminated
+    errors, decay = rewards + gamma * following - values[:-1], gamma * lam * ~ended
+    found = [torch.zeros_like(errors[0])]
+    for error, share in zip(errors.flip(0), decay.flip(0), strict=True):
+        found.append(error.addcmul(share, found[-1]))
+    return torch.stack(found[1:]).flip(0)
+
+
 def advantages(rewards: Tensor, values: Tensor, lengths: Tensor, finished: Tensor, gamma: float, lam: float) -> Tensor:
     """For episodes in columns. One that is not `finished` ends on the value of its last step, whose advantage is 0."""
-    steps = torch.arange(len(rewards), device=rewards.device)[:, None]
-    values = values * (steps < lengths)
-    following = torch.cat([values[1:], torch.zeros_like(values[:1])])
-    errors = (rewards + gamma * following - values) * (steps < lengths - (~finished).long())
-    found = [errors[-1]]
-    for error in errors[:-1].flip(0):
-        found.append(error.add(found[-1], alpha=gamma * lam))
-    return torch.stack(found).flip(0)
+    steps = torch.arange(len(rewards) + 1, device=rewards.device)[:, None]
+    values = nn.functional.pad(values, (0, 0, 0, 1)) * (steps < lengths)
+    over = steps[:-1] >= lengths - (~finished).long()  # these steps are paid their own value, and so have no error
+    return generalised_advantages(values[:-1].where(over, rewards), values, over, over, gamma, lam)
+
+
+def clipped_surrogate(log_density: Tensor, before: Tensor, gains: Tensor, clip: float) -> Tensor:
+    ratio = (log_density - before).exp()
+    return -torch.minimum(ratio * gains, ratio.clamp(1 - clip, 1 + clip) * gains).mean()
 
 
 @dataclass(frozen=True, kw_only=True)
 class PpoSettings:
     lr: float = 3e-4
+    critic_lr: float | None = None
+    """The default is `lr`."""
     final_lr: float = 1.0
     """The share of the rate that is left at the end."""
     gamma: float = 0.99
@@ -91,17 +116,23 @@ class PpoSettings:
 
 
 class Ppo:
-    """Improves an actor, with a critic of its own. Keep it as an attribute of a learner, and checkpoints hold it."""
+    """Improves an actor and a critic. Keep it as an attribute of a learner, and checkpoints hold it.
 
-    def __init__(self, actor: PpoActor, settings: PpoSettings) -> None:
-        """Move the actor to its device first."""
+    `update` learns from whole episodes. A learner that makes its own batches calls `descend` on each.
+    """
+
+    def __init__(
+        self, actor: PpoActor, settings: PpoSettings, *, critic: nn.Module | None = None, memory: Iterable[Tensor] = ()
+    ) -> None:
+        """Move the networks to their device first. `memory` is more parameters, which train along with the actor."""
         self.actor, self.settings = actor, settings
         linear = _linear(actor.layers)
         device = linear[0].weight.device
-        self.critic = _network([*(layer.in_features for layer in linear), 1], 1.0).to(device)
+        self.critic = critic or _network([*(layer.in_features for layer in linear), 1], 1.0).to(device)
         self._unit = torch.tensor([0.0, 0.0], device=device)  # the mean and std of the first batch's returns
         self._optimizers = [
-            Adam(n.parameters(), settings.lr, final_share=settings.final_lr) for n in (actor, self.critic)
+            Adam([*actor.parameters(), *memory], settings.lr, final_share=settings.final_lr),
+            Adam(self.critic.parameters(), settings.critic_lr or settings.lr, final_share=settings.final_lr),
         ]
         self._first = True
 
@@ -133,28 +164,43 @@ class Ppo:
             features, choices, targets = features[used], choices[used], (gains + values[used] - mean) / std
             if not len(gains):
                 return {}
-            gains = (gains - gains.mean()) / (gains.std(correction=0) + 1e-8)
-            before = self.actor.judge(features, choices)[0]
-        for optimizer in self._optimizers:
-            optimizer.decay(progress)
+            gains, before = self.standardised(gains), self.actor.judge(features, choices)[0]
+        self.decay(progress)
         for _ in range(settings.epochs):
             for rows in torch.randperm(len(gains), device=gains.device).chunk(settings.minibatches):
-                losses = self._descend(features[rows], choices[rows], before[rows], gains[rows], targets[rows])
+                batch, surrogate = features[rows], self.surrogate(before[rows], gains[rows])
+                losses = self.descend(self.actor(batch), choices[rows], surrogate, batch, targets[rows])
         return losses
 
-    def _descend(
-        self, features: Tensor, choices: Tensor, before: Tensor, gains: Tensor, targets: Tensor
+    @staticmethod
+    def standardised(gains: Tensor) -> Tensor:
+        return (gains - gains.mean()) / (gains.std(correction=0) + 1e-8)
+
+    def decay(self, progress: float) -> None:
+        for optimizer in self._optimizers:
+            optimizer.decay(progress)
+
+    def surrogate(self, before: Tensor, gains: Tensor) -> Callable[[Tensor], Tensor]:
+        """The actor's loss as a function of the log densities of choices, which were `before` when they were drawn."""
+        return partial(clipped_surrogate, before=before, gains=gains, clip=self.settings.clip)
+
+    def descend(
+        self,
+        output: Tensor,
+        choices: Tensor,
+        surrogate: Callable[[Tensor], Tensor],
+        situations: Tensor,
+        targets: Tensor,
+        penalty: Tensor | float = 0.0,
     ) -> dict[str, Tensor]:
-        clip = self.settings.clip
-        now, entropy = self.actor.judge(features, choices)
-        ratio = (now - before).exp()
-        surrogate = torch.minimum(ratio * gains, ratio.clamp(1 - clip, 1 + clip) * gains).mean()
-        losses = {
-            "actor": -surrogate - self.settings.entropy * entropy,
-            "critic": nn.functional.mse_loss(self.critic(features)[:, 0], targets),
-        }
+        """One gradient step for the actor, which gave `output`, and one for the critic, which reads `situations`."""
+        log_density, entropy = self.actor.judge_output(output, choices)
+        loss = surrogate(log_density)
+        if self.settings.entropy:
+            loss = loss - self.settings.entropy * entropy
+        losses = {"actor": loss + penalty, "critic": nn.functional.mse_loss(self.critic(situations)[:, 0], targets)}
         for optimizer, loss in zip(self._optimizers, losses.values(), strict=True):
-            optimizer.descend(loss, max_norm=1.0)
+            optimizer.descend(loss, MAX_GRADIENT_NORM)
         return losses
 
     def state_dict(self) -> dict[str, Any]:

@@ -7,6 +7,22 @@ from hypothesis import strategies as st
 
 from helpers import rng
 from robustbench_rl import kit
+from robustbench_rl.kit.ppo import clipped_surrogate
+
+
+def test_the_surrogate_by_hand():
+    """A gain is clipped, and a loss never is."""
+    ratios, advantage = torch.tensor([1.5, 1.5, 0.5, 0.5]), torch.tensor([2.0, -2.0, 1.0, -1.0])
+    loss = clipped_surrogate(ratios.log() - 3, torch.full((4,), -3.0), advantage, 0.2)
+    assert float(loss) == pytest.approx(-(2.4 - 3 + 0.5 - 0.8) / 4)
+
+
+def test_advantages_by_hand():
+    """One episode runs on, one terminates at its first step, and one is cut there."""
+    values, ended = torch.tensor([2.0, 4.0, 8.0])[:, None].expand(3, 3), torch.tensor([[0, 1, 1], [0, 0, 0]]).bool()
+    terminated = ended & torch.tensor([False, True, False])
+    found = kit.generalised_advantages(torch.full((2, 3), 3.0), values, terminated, ended, 0.5, 0.5)
+    assert found.tolist() == [[(3 + 2 - 2) + 0.25 * 3, 3 - 2, 3 + 1 - 2], [3 + 4 - 4] * 3]
 
 
 @given(st.integers(0, 999), st.floats(0, 1), st.floats(0, 1))

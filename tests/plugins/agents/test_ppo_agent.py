@@ -12,25 +12,10 @@ import robustbench_rl
 import toy_plugins
 from helpers import score, task_of
 from robustbench_rl import kit, testing
-from robustbench_rl_plugins.agents.ppo.method import PpoLearner, clipped_surrogate
-from robustbench_rl_plugins.agents.ppo.returns import RunningMoments, generalised_advantages
+from robustbench_rl_plugins.agents.ppo.method import PpoLearner
+from robustbench_rl_plugins.agents.ppo.moments import RunningMoments
 
 SMALL = "ppo:hidden=16,envs=32,gather=20,batch=160,epochs=3,lr=0.01,gamma=0.8,validations=1"
-
-
-def test_the_surrogate_by_hand():
-    """A gain is clipped, and a loss never is."""
-    ratios, advantage = torch.tensor([1.5, 1.5, 0.5, 0.5]), torch.tensor([2.0, -2.0, 1.0, -1.0])
-    loss = clipped_surrogate(ratios.log() - 3, torch.full((4,), -3.0), advantage, 0.2)
-    assert float(loss) == pytest.approx(-(2.4 - 3 + 0.5 - 0.8) / 4)
-
-
-def test_advantages_by_hand():
-    """One episode runs on, one terminates at its first step, and one is cut there."""
-    values, ended = torch.tensor([2.0, 4.0, 8.0])[:, None].expand(3, 3), torch.tensor([[0, 1, 1], [0, 0, 0]]).bool()
-    terminated = ended & torch.tensor([False, True, False])
-    found = generalised_advantages(torch.full((2, 3), 3.0), values, terminated, ended, 0.5, 0.5)
-    assert found.tolist() == [[(3 + 2 - 2) + 0.25 * 3, 3 - 2, 3 + 1 - 2], [3 + 4 - 4] * 3]
 
 
 def test_running_moments_are_those_of_all_the_rows():

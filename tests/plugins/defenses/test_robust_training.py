@@ -13,8 +13,8 @@ import robustbench_rl
 import toy_plugins
 from helpers import CPU, rng, score, spaces_task, task_of
 from robustbench_rl import kit, testing
+from robustbench_rl.kit.ppo import clipped_surrogate
 from robustbench_rl.spec.catalog import Catalog
-from robustbench_rl_plugins.agents.ppo.method import clipped_surrogate
 from robustbench_rl_plugins.defenses.atla.method import Atla, pushed
 from robustbench_rl_plugins.defenses.radial.method import Radial, log_density_bounds
 from robustbench_rl_plugins.defenses.ramp import bounded_divergence, divergence, searched_divergence
@@ -88,7 +88,7 @@ def test_radial_for_ppo_by_hand():
     """The mean is 0 ± 0.5. A good action at 1 is 1.5 away at worst, a bad one 0.5, and a bad one at 0.2 is hit."""
     action, advantage = torch.tensor([[1.0], [1.0], [0.2]]), torch.tensor([2.0, -1.0, -3.0])
     before = distributions.Normal(0, 1).log_prob(action[:, 0])
-    surrogate = partial(clipped_surrogate, before=before, advantage=advantage, clip=0.2)
+    surrogate = partial(clipped_surrogate, before=before, gains=advantage, clip=0.2)
     batch = lesson(
         [[1.0, 0.0]], [[0, 0]] * 3, std=torch.ones(1), action=action, advantage=advantage, surrogate=surrogate
     )

@@ -1,8 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017, arXiv:1707.06347).
 
-With ρ the ratio of an action's density now to its density when it was drawn, the policy maximises
-min(ρA, clip(ρ, 1 ± c)·A). A value network, which reads the true state, gives the advantages A. A second critic
-Q(s, a) is fitted to the same returns. It has no part in training, and is there for attacks to use.
+The loss is `kit.Ppo`'s, whose critic here reads the true state. A second critic Q(s, a) is fitted to the same
+returns. It has no part in training, and is there for attacks to use.
 """
 
 from collections.abc import Mapping
@@ -14,19 +13,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from robustbench_rl.kit import Adam, Graphed, Learner, Lesson, Practice, Segment, TrainContext, mlp
+from robustbench_rl.kit import (
+    Adam,
+    Graphed,
+    Learner,
+    Lesson,
+    Ppo,
+    PpoSettings,
+    Practice,
+    Segment,
+    TrainContext,
+    generalised_advantages,
+    mlp,
+)
 from robustbench_rl_plugins.agents.ppo import PpoAgentConfig
+from robustbench_rl_plugins.agents.ppo.moments import RunningMoments
 from robustbench_rl_plugins.agents.ppo.policy import PpoPolicy, build
-from robustbench_rl_plugins.agents.ppo.returns import RunningMoments, generalised_advantages
 
-MAX_GRADIENT_NORM = 1.0
 CARRYING_ON = 0.1  # of lr. A trained policy explores so little that a full step ruins it.
 PENALTY_RISES = (0.2, 0.6)  # shares of training. An agent that fears a fall from the start learns only to stand.
-
-
-def clipped_surrogate(log_density: Tensor, before: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    ratio = (log_density - before).exp()
-    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,11 +75,11 @@ class PpoLearner(Learner):
         self.observed = RunningMoments(*context.task.input_shape).to(self.device)
         self.earned = RunningMoments().to(self.device)
         inputs = sum(part.shape[1] for part in self._situation())
-        self.value = mlp([inputs, *[config.hidden] * config.layers, 1], nn.Tanh).to(self.device)
-        adam, lr = partial(Adam, final_share=config.final_lr), config.lr
-        acting = [*model.actor.parameters(), *model.memory.parameters()]
-        self.policy_optimizer = adam(acting, lr if self._fresh else CARRYING_ON * lr)
-        self.value_optimizer, self.critic_optimizer = (adam(net.parameters(), lr) for net in (self.value, model.critic))
+        value = mlp([inputs, *[config.hidden] * config.layers, 1], nn.Tanh).to(self.device)
+        lr = config.lr if self._fresh else CARRYING_ON * config.lr
+        settings = PpoSettings(lr=lr, critic_lr=config.lr, **config.model_dump(include={"final_lr", "clip", "entropy"}))
+        self.ppo = Ppo(model.actor, settings, critic=value, memory=model.memory.parameters())
+        self.q_optimizer = Adam(model.critic.parameters(), config.lr, final_share=config.final_lr)
         self._descend = Graphed(self.descend, self.device)
 
     def update(self, step: int) -> Mapping[str, Tensor]:
@@ -82,7 +87,7 @@ class PpoLearner(Learner):
         if step and self._fresh:  # the statistics then hold still from playing to learning
             model.standardize.mean.copy_(self.observed.mean)
             model.standardize.std.copy_(self.observed.std.hypot(self.observed.std.new_tensor(config.least_scale)))
-        for optimizer in (self.policy_optimizer, self.value_optimizer, self.critic_optimizer):
+        for optimizer in (self.ppo, self.q_optimizer):
             optimizer.decay(max(0, (step / config.steps - config.hold) / (1 - config.hold)))
         length = min(model.memory.unroll, config.gather)
         risen = float(np.interp(step / config.steps, PENALTY_RISES, (0, 1))) if self._fresh else 1
@@ -101,7 +106,7 @@ class PpoLearner(Learner):
             self.observed.add(true[:-1].flatten(0, 1))
             reward = self._scaled(reward - end_penalty * terminated, first)
             situation = torch.cat([model.inputs(true), memory, privileged], 2)
-            values = self.value(situation)[..., 0]
+            values = self.ppo.critic(situation)[..., 0]
             advantage = generalised_advantages(reward, values, terminated, ended, config.gamma, config.lam)
             target, log_density = advantage + values[:-1], model.actor.judge(features, choice)[0]
         if self.coach:
@@ -122,13 +127,13 @@ class PpoLearner(Learner):
             state=state,
             choice=choice,
             log_density=log_density,
-            advantage=(advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8),
+            advantage=self.ppo.standardised(advantage),
             situation=situation[:-1],
             target=target,
         )
 
-    def descend(self, runs: PlayedSteps, with_critic: bool) -> dict[str, Tensor]:
-        config, model, actor = self.config, self.model, self.model.actor
+    def descend(self, runs: PlayedSteps, with_q: bool) -> dict[str, Tensor]:
+        model, actor = self.model, self.model.actor
         x, states, following = model.inputs(runs.seen), [runs.state[0]], []
         for step in range(len(x)):
             following.append(model.memory(x[step], states[-1]))
@@ -136,9 +141,8 @@ class PpoLearner(Learner):
                 states.append(following[-1] * ~runs.first[step + 1, :, None])
         output = actor(model.features(x.flatten(0, 1), torch.cat(following)))
         choice, advantage, target = runs.choice.flatten(0, 1), runs.advantage.flatten(), runs.target.flatten()
-        surrogate = partial(clipped_surrogate, before=runs.log_density.flatten(), advantage=advantage, clip=config.clip)
-        log_density, entropy = actor.judge_output(output, choice)
-        loss = surrogate(log_density) - config.entropy * entropy
+        surrogate, situation = self.ppo.surrogate(runs.log_density.flatten(), advantage), runs.situation.flatten(0, 1)
+        penalty: Tensor | float = 0.0
         if self.coach:
             lesson = Lesson(
                 **vars(model.scene(runs.seen.flatten(0, 1), torch.cat(states))),
@@ -148,15 +152,11 @@ class PpoLearner(Learner):
                 advantage=advantage,
                 surrogate=surrogate,
             )
-            loss = loss + self.coach.penalty(lesson)
-        self.policy_optimizer.descend(loss, MAX_GRADIENT_NORM)
-
-        situation = runs.situation.flatten(0, 1)
-        losses = {"policy": loss, "value": F.mse_loss(self.value(situation)[:, 0], target)}
-        self.value_optimizer.descend(losses["value"], MAX_GRADIENT_NORM)
-        if with_critic:
-            losses["critic"] = F.mse_loss(model.worth(situation[:, : x.shape[2]], choice)[:, 0], target)
-            self.critic_optimizer.descend(losses["critic"], MAX_GRADIENT_NORM)
+            penalty = self.coach.penalty(lesson)
+        losses = self.ppo.descend(output, choice, surrogate, situation, target, penalty)
+        if with_q:
+            losses["q"] = F.mse_loss(model.worth(situation[:, : x.shape[2]], choice)[:, 0], target)
+            self.q_optimizer.descend(losses["q"], max_norm=1.0)
         return losses
 
     def budget(self) -> Mapping[str, int]:
