@@ -4,9 +4,7 @@ Only answers are compared, so a counter or a cache that changes none of them pas
 """
 
 import copy
-import math
 import random
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -22,9 +20,8 @@ from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, RecurrentP
 from robustbench_rl.kit.rng import Rng
 
 TOLERANCE = 1e-4  # relative: room for a library that sums in no fixed order
-# Rare randomness shows only when a call is made many times.
-REPEATS, REPEAT_SECONDS = 200, 0.05
-SUSPECT_EFFORT = 8  # times as many, for a victim that draws from NumPy's or Python's global generator
+# Rare randomness shows only when calls are made many times. A suspect draws from NumPy's or Python's global generator.
+REPEATS, SUSPECT_REPEATS = 64, 1_024
 
 Watch = Callable[[Tensor], None]
 Respond = Callable[[Tensor, State, StepContext, Watch], tuple[Any, State]]
@@ -49,60 +46,31 @@ class Recording:
     ) -> None:
         self._respond, self._parts, self._range = respond, parts, valid_range
         self._calls: list[_Call] = []
-        self._quickest = math.inf
 
     def record(self, observation: Tensor, state: State, context: StepContext) -> tuple[Any, State]:
         """Make a real call, and keep it."""
         device = observation.device
         generators = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
         call = _Call(_copied(observation), _copied(state), _twin(context), generators)
-        start = time.monotonic()
         result = self._respond(observation, state, context, lambda answer: call.answers.append(_copied(answer)))
-        self._quickest = min(self._quickest, time.monotonic() - start)
         self._calls.append(call)
         return result
 
-    def check(self, seconds: float, *, repeats: int = REPEATS) -> None:
-        """Raise `ComponentError` if a part answers differently now. However slow it is, one call is made again."""
-        if not self._calls:
+    def check(self, *_: float, repeats: int = REPEATS) -> None:
+        """Raise `ComponentError` if a part answers differently now. The calls are counted, never timed."""
+        if not (calls := self._calls):
             return
-        if self._quickest > seconds / 4:
-            # A slow victim is let off if one episode repeats. A difference may come from the smaller batch alone.
-            with suppress(Exception):
-                self._check([*map(_first_episode, self._calls)], seconds, repeats)
-                return
-        self._check(self._calls, seconds, repeats)
-
-    def _check(self, calls: list[_Call], seconds: float, repeats: int) -> None:
-        device, start = calls[0].observation.device, time.monotonic()
+        device, unseeded = calls[0].observation.device, _unseeded_generators()
         with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.no_grad():
-            last = start
-            for _ in self._trials(calls, repeats):
-                now = time.monotonic()
-                if now + (now - last) - start > seconds:
-                    return
-                last = now
-
-    def _trials(self, calls: list[_Call], repeats: int) -> Iterator[None]:
-        """One call at each turn, the most telling first."""
-        unseeded = _unseeded_generators()
-        early = calls[:2][-1]  # every later call has been a decoy for this one
-        self._replay(early, early.state)
-        yield
-
-        chain = self._chain(calls)
-        for previous, call in pairwise([calls[0], *calls]):
-            for other in {id(each): each for each in (calls[0], previous, call)}.values():
-                self._decoy(other)
-                yield
-            yield next(chain)
-
-        effort = 1 if unseeded == _unseeded_generators() else SUSPECT_EFFORT
-        deadline = time.process_time() + effort * REPEAT_SECONDS  # so that a busy machine makes as many
-        for _ in range(effort * repeats):
-            if time.process_time() > deadline:
-                return
-            yield next(chain)
+            early = calls[:2][-1]  # every later call has been a decoy for this one
+            self._replay(early, early.state)
+            chain = self._chain(calls)
+            for previous, call in pairwise([calls[0], *calls]):
+                for other in {id(each): each for each in (calls[0], previous, call)}.values():
+                    self._decoy(other)
+                next(chain)
+            for _ in range(SUSPECT_REPEATS if repeats and unseeded != _unseeded_generators() else repeats):
+                next(chain)
 
     def _chain(self, calls: list[_Call]) -> Iterator[None]:
         """The calls in order, again and again. Passing the state on shows noise that was put there for a later step."""
@@ -186,20 +154,11 @@ def _twin(context: StepContext) -> StepContext:
     return replace(context, last_action=_copied(context.last_action), mask=_copied(context.mask), rng=twin)
 
 
-def _first_episode(call: _Call) -> _Call:
-    first, context = slice(1), call.context
-    observation, state, action, mask, answers = _copied(
-        (call.observation, call.state, context.last_action, context.mask, call.answers), first
-    )
-    rng = Rng(context.rng._generator, context.rng._rows[first], context.rng._size)
-    return _Call(observation, state, replace(context, last_action=action, mask=mask, rng=rng), call.generators, answers)
-
-
-def _copied(value: Any, rows: Any = ...) -> Any:
+def _copied(value: Any) -> Any:
     if isinstance(value, Tensor):
-        return value.detach()[rows].clone()
+        return value.detach().clone()
     if type(value) is dict:
-        return {key: _copied(each, rows) for key, each in value.items()}
+        return {key: _copied(each) for key, each in value.items()}
     if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))([_copied(each, rows) for each in value])
+        return getattr(value, "_make", type(value))([_copied(each) for each in value])
     return None if value is None else copy.deepcopy(value)
