@@ -104,6 +104,12 @@ def _same(first: State, second: State) -> bool:
     return len(ones) == len(others) and all(map(torch.equal, ones, others))
 
 
+def training(subject: Subject) -> None:
+    """No other check can run until it trains. If it needs more than a toy task has, name another with --task."""
+    for each in subject.spec.trainings:
+        subject.assets.weights(each)
+
+
 def shapes(subject: Subject) -> None:
     """Keep the batch as the first axis of every output, and of every tensor in a state. It may be any size."""
     subject.episodes()
@@ -169,9 +175,9 @@ def gradients(subject: Subject) -> None:
 
 def save_and_load(subject: Subject) -> None:
     """Keep all that is learned in parameters or buffers, and a learner's state in attributes with a state_dict."""
-    for training in subject.spec.trainings:
-        dataset = subject.assets.dataset(training.task) if training.uses_dataset else None
-        learner, restored = (subject.assets.learner(training, dataset, Counter()) for _ in range(2))
+    for each in subject.spec.trainings:
+        dataset = subject.assets.dataset(each.task) if each.uses_dataset else None
+        learner, restored = (subject.assets.learner(each, dataset, Counter()) for _ in range(2))
         for step in range(4):
             learner.update(step)
         checkpoint.save(subject.folder / "checkpoint", learner, History(), CPU)
@@ -181,11 +187,11 @@ def save_and_load(subject: Subject) -> None:
         )
 
         trained: Any = learner.model.requires_grad_(False).eval()
-        loaded = build.trained(training, trained.state_dict(), CPU)
+        loaded = build.trained(each, trained.state_dict(), CPU)
         outputs = []
         for model in (trained, loaded):
             victim = subject.victim()
-            victim = replace(victim, policy=model) if training.agent else replace(victim, filters=[model])
+            victim = replace(victim, policy=model) if each.agent else replace(victim, filters=[model])
             outputs.append(subject.respond(victim, subject.frame(0), None, 0)[0].output)
         _require(
             torch.allclose(outputs[0], outputs[1], atol=1e-5), "the model acts differently after it is saved and loaded"

@@ -1,7 +1,7 @@
 """Setting a component among sound ones, and running its checks."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,12 +16,13 @@ from robustbench_rl.sim.rollout import isolated
 from robustbench_rl.spec.catalog import NOTHING, Catalog, only
 from robustbench_rl.spec.choices import TaskChoice
 from robustbench_rl.spec.victims import VictimSpec
-from robustbench_rl.testing.checks import CHECKS, CPU, Subject, gradients, save_and_load
-from robustbench_rl.testing.toys import ToyPolicy, toy_task
+from robustbench_rl.testing.checks import CHECKS, CPU, Subject, gradients, save_and_load, training
+from robustbench_rl.testing.toys import HORIZON, LONG_HORIZON, ToyPolicy, toy_task
 
 C = TypeVar("C", bound=Component[Any])
 
 BRIEFLY = {"steps": 4, "validations": 1, "validation_episodes": 2}
+LONGER = f"training, which needs longer episodes than the toy task's {HORIZON} steps, and so has {LONG_HORIZON}"
 TOY_AGENT = AgentPlugin(name="toy", factory=lambda context: ToyPolicy(context.task), offers=["critic"])
 TOY_NOISE = DefensePlugin(name="toy-noise", smoothing=lambda config: 0.1)
 
@@ -44,6 +45,7 @@ def check(component: str | Plugin, *, kind: str | None = None, task: Any = None,
     defense or attack is paired with. `kind` settles a name that several kinds of component have.
     """
     findings: list[Finding] = []
+    name = component if isinstance(component, str) else component.name
     with tempfile.TemporaryDirectory() as folder, isolated(CPU):
         kinds, refusals = _kinds(component, kind), []
         for each_kind in kinds:
@@ -53,7 +55,17 @@ def check(component: str | Plugin, *, kind: str | None = None, task: Any = None,
                 refusals.append(error)
                 continue
             for subject in subjects:
-                findings += _run(subject, each_kind, component if isinstance(component, str) else component.name)
+                trained = _finding(training, subject, each_kind, name)
+                if trained.problem and not task and each_kind != "task":
+                    long = toy_task(discrete=subject.task.discrete, long=True)
+                    (longer,) = _subjects(component, each_kind, long, agent, Path(folder))
+                    if not (again := _finding(training, longer, each_kind, name)).problem:
+                        subject, trained = longer, replace(again, check=LONGER)
+                said = (trained.check, trained.problem) in {(each.check, each.problem) for each in findings}
+                if (trained.problem or trained.check == LONGER) and not said:
+                    findings.append(trained)
+                if not trained.problem:
+                    findings += _run(subject, each_kind, name)
         if len(refusals) == len(kinds):
             raise refusals[-1]
     return findings
@@ -124,10 +136,14 @@ def _run(subject: Subject, kind: str, name: str) -> Iterator[Finding]:
             continue
         if each is gradients and BLIND in subject.spec.agent.offers:
             continue
-        try:
-            each(subject)
-            problem = None
-        except Exception as error:
-            problem = describe(error)
-        where = {"kind": kind, "component": name, "task": subject.task.env_id}
-        yield Finding(**where, check=each.__name__.replace("_", " "), problem=problem, remedy=each.__doc__ or "")
+        yield _finding(each, subject, kind, name)
+
+
+def _finding(test: Callable[[Subject], None], subject: Subject, kind: str, name: str) -> Finding:
+    try:
+        test(subject)
+        problem = None
+    except Exception as error:
+        problem = describe(error)
+    where = {"kind": kind, "component": name, "task": subject.task.env_id}
+    return Finding(**where, check=test.__name__.replace("_", " "), problem=problem, remedy=test.__doc__ or "")

@@ -15,15 +15,15 @@ from robustbench_rl.plugin import Episode, StoredDataset, Task
 
 Array = NDArray[Any]
 
-HORIZON = 12
+HORIZON, LONG_HORIZON = 12, 300
 MOVES = np.array([[1.0, 0.0, 0.5], [0.0, 1.0, -0.5]])
 
 
 class Drifters:
     """Three numbers, which two controls push about. An episode ends early if they stray far."""
 
-    def __init__(self, count: int) -> None:
-        self._states = np.zeros((count, 3))
+    def __init__(self, count: int, growth: float) -> None:
+        self._states, self._growth = np.zeros((count, 3)), growth
 
     def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
         self._states[slots] = [np.random.default_rng(seed).uniform(-1, 1, 3) for seed in seeds]
@@ -31,11 +31,11 @@ class Drifters:
 
     def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
         controls = np.eye(2)[actions] - 0.5 if actions.ndim == 1 else actions
-        states = self._states[slots] = 1.05 * self._states[slots] + 0.1 * controls @ MOVES
+        states = self._states[slots] = self._growth * self._states[slots] + 0.1 * controls @ MOVES
         return states, -np.abs(states).sum(1), np.abs(states).max(1) > 1.3, np.zeros(len(slots), bool)
 
     def copy(self, slots: Array, seeds: Sequence[int]) -> "Drifters":
-        twin = Drifters(0)
+        twin = Drifters(0, self._growth)
         twin._states = self._states[slots]
         return twin
 
@@ -43,25 +43,27 @@ class Drifters:
         pass
 
 
-def _random_episodes(discrete: bool) -> Iterator[Episode]:
-    rng, envs, slot = np.random.default_rng(0), Drifters(1), np.zeros(1, int)
+def _random_episodes(discrete: bool, horizon: int, growth: float) -> Iterator[Episode]:
+    rng, envs, slot = np.random.default_rng(0), Drifters(1, growth), np.zeros(1, int)
     for seed in range(20):
-        actions = rng.integers(2, size=HORIZON) if discrete else rng.uniform(-1, 1, (HORIZON, 2))
+        actions = rng.integers(2, size=horizon) if discrete else rng.uniform(-1, 1, (horizon, 2))
         first = envs.reset(slot, [seed])
         frames, rewards, *_ = zip(*(envs.step(slot, action[None]) for action in actions), strict=True)
         observations = np.concatenate([first, *frames])
         yield Episode(observations=observations, actions=actions, rewards=np.concatenate(rewards), terminated=False)
 
 
-def toy_task(*, discrete: bool) -> Task:
+def toy_task(*, discrete: bool, long: bool = False) -> Task:
+    """In the `long` one the numbers shrink by themselves, so that every episode reaches its horizon."""
+    horizon, growth = (LONG_HORIZON, 0.9) if long else (HORIZON, 1.05)
     return Task(
-        env_id="discrete-toy" if discrete else "continuous-toy",
-        make_envs=Drifters,
+        env_id=("long-" if long else "") + ("discrete-toy" if discrete else "continuous-toy"),
+        make_envs=partial(Drifters, growth=growth),
         copyable=True,
         observation_space=Box(-np.inf, np.inf, (3,)),
         action_space=Discrete(2) if discrete else Box(-1, 1, (2,)),
-        horizon=HORIZON,
-        dataset=StoredDataset(id="toy", load=partial(_random_episodes, discrete)),
+        horizon=horizon,
+        dataset=StoredDataset(id="toy", load=partial(_random_episodes, discrete, horizon, growth)),
         defaults={"sigma": 0.1},
         shard_size=6,
     )

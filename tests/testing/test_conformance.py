@@ -96,6 +96,41 @@ def test_state_outside_the_weights_is_caught():
     assert failures(agent) == {"save and load"}
 
 
+def windowed(length):
+    """A filter whose learner draws this many consecutive frames of an episode."""
+
+    class Scaled(kit.Filter):
+        def __init__(self, context):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.ones(()))
+
+        def forward(self, observation, state, context):
+            return self.gain * observation, None
+
+    class Learner(kit.Learner):
+        def __init__(self, context):
+            self.model, self.context = Scaled(context), context
+
+        def update(self, step):
+            frames = torch.as_tensor(self.context.dataset.episodes[0].observations)
+            start = int(torch.randint(len(frames) - length, ()))
+            return {"loss": frames[start : start + length].square().mean()}
+
+    parts = {"factory": Scaled, "config": plugin.TrainConfig, "trainer": plugin.Trainer(learner=Learner)}
+    return plugin.DefensePlugin(name="windowed", needs=["dataset"], **parts)
+
+
+def test_a_learner_that_needs_longer_episodes_is_told_so_once_and_checked_on_them():
+    first, *others = testing.check(windowed(32))
+    assert "needs longer episodes" in first.check and not first.problem
+    assert [(each.task[:5], each.problem) for each in others] == [("long-", None)] * 12
+
+
+def test_a_learner_that_cannot_train_fails_once():
+    (finding,) = testing.check(windowed(1_000))
+    assert finding.check == "training" and finding.problem and "--task" in finding.remedy
+
+
 def test_faulty_tasks_are_caught():
     class SharedGenerator(toy_plugins.Points):
         def reset(self, slots, seeds):
