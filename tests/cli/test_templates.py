@@ -1,5 +1,6 @@
 import importlib
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,12 @@ def forget_modules():
 @pytest.mark.parametrize("example", TEMPLATES)
 def test_each_template_conforms(example):
     testing.assert_conforms(written(example))
+
+
+def test_installing_a_template_asks_the_index_for_pytest_alone():
+    written("defense")
+    project = tomllib.loads(Path("my-defense/pyproject.toml").read_text())["project"]
+    assert project["dependencies"] + project["optional-dependencies"]["test"] == ["pytest"]
 
 
 def test_the_trained_attack_is_short_and_does_more_harm_than_noise():
