@@ -83,11 +83,12 @@ class Recording:
 
     def _decoy(self, call: _Call) -> None:
         """The call with other observations and other noise, as an attack's probe would make it."""
-        seen, rng = call.observation, call.context.rng
+        seen = call.observation
         generator = torch.Generator(seen.device).manual_seed(call.context.step)
         noise = torch.randn(seen.shape, generator=generator, device=seen.device)
         other = seen.roll(1, 0) + noise * (seen.abs() + 1) / 2
-        context = replace(_twin(call.context), rng=Rng(generator, rng._rows, rng._size))
+        rng = Rng(generator, torch.arange(len(seen), device=seen.device), len(seen))
+        context = replace(_twin(call.context), rng=rng)
         with suppress(Exception):  # a victim may refuse an observation that cannot occur
             self._respond(other.clamp(*self._range) if self._range else other, _copied(call.state), context, _ignore)
 
@@ -148,10 +149,8 @@ def _unseeded_generators() -> object:
 
 def _twin(context: StepContext) -> StepContext:
     """A context that will make the same draws, and that shares nothing which a victim could change."""
-    rng = context.rng
-    generator = torch.Generator(rng._generator.device).set_state(rng._generator.get_state())
-    twin = Rng(generator, rng._rows, rng._size)
-    return replace(context, last_action=_copied(context.last_action), mask=_copied(context.mask), rng=twin)
+    action, mask = _copied((context.last_action, context.mask))
+    return replace(context, last_action=action, mask=mask, rng=context.rng.copy())
 
 
 def _copied(value: Any) -> Any:
