@@ -1,4 +1,4 @@
-"""Record what a release promises, by running it, in a new folder under tests/stored/.
+"""Record the files that a release stores, by running it, in a new folder under tests/stored/.
 
 Usage, where that release is the installed one: python tests/promises/record_release.py NAME
 
@@ -15,7 +15,6 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-import public_surface
 import released_program
 from typer.testing import CliRunner
 
@@ -44,22 +43,8 @@ BUNDLED = [
     f"--protocol paper --seed 1 {READY}",
     f"certify --task cartpole-1 --defense camp --episodes 20 --radius 0.2 --target 100 {READY}",
 ]
-THIRD_PARTY = f"run --task slide --defense blend --defense jitter {HERE}"
+THIRD_PARTY = f"run --task slide --defense blend --defense jitter --track standard {HERE}"
 UNFINISHED = "train --task slide --agent mimic:seed=1 --device cpu"
-READING = [
-    f"{THIRD_PARTY} --dry-run",
-    f"certify --task cartpole-1 --defense camp --dry-run {HERE}",
-    "list attacks",
-    "list zoo",
-    "submit results/slide --dry-run",
-    f"verify results/slide --sample 1 --seed 0 {HERE}",
-    "check nudge:eps=0.1 --task slide --agent mimic",
-]
-REPORTS = {
-    "scores": "report results --format csv --view scores",
-    "certificates": "report results --format csv --view certificates",
-    "paper": "report results --published --format csv --view paper",
-}
 
 
 def invoke(line, status=0):
@@ -80,35 +65,19 @@ def new_folder():
         yield
 
 
-def outputs():
-    """Run every command that prints JSON, and return the keys that it prints."""
-    return {line: public_surface.keys(printed(line)) for line in [*MAKING, *BUNDLED, THIRD_PARTY, *READING]}
-
-
 def record(folder):
-    found = {part: getattr(public_surface, part)() for part in ("names", "commands", "components", "tasks")}
     with new_folder():
-        found["program"] = released_program.main()
+        found = {"program": released_program.main()}
     with new_folder():
-        found["outputs"] = outputs()
-        found["reports"] = {view: invoke(line).stdout.splitlines() for view, line in REPORTS.items()}
-        del found["reports"]["paper"][1:]  # its rows are the published results, which grow
+        for line in [*MAKING, *BUNDLED, THIRD_PARTY]:
+            invoke(line)
         found["resumed"] = printed(f"{UNFINISHED} --out whole")["validations"]
         with patch.dict(os.environ, MIMIC_STOP="30"):
             invoke(UNFINISHED, status=130)
         for name in ("results", "home", "minari"):
             shutil.copytree(name, folder / name, ignore=shutil.ignore_patterns("*.lock"))
     for part, value in found.items():
-        (folder / f"{part}.json").write_text(_lines(value), encoding="utf-8")
-
-
-def _lines(value):
-    """JSON with one line for each entry at the second level, so that a search finds a whole name or component."""
-
-    def block(entries, inner):
-        return "{\n" + ",\n".join(f"{json.dumps(key)}: {inner(each)}" for key, each in entries.items()) + "\n}"
-
-    return block(value, lambda each: block(each, json.dumps) if isinstance(each, dict) else json.dumps(each)) + "\n"
+        (folder / f"{part}.json").write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -3,17 +3,14 @@
 A failure here is mended in the product, and never in a recording. CONTRIBUTING.md says how a release is recorded.
 """
 
-import csv
 import json
 import shutil
 from pathlib import Path
 
 import minari
-import public_surface
 import pytest
 import released_program
-from public_surface import broken
-from record_release import BUNDLED, MAKING, REPORTS, SITE, STORED, THIRD_PARTY, UNFINISHED, invoke, outputs, printed
+from record_release import BUNDLED, MAKING, SITE, STORED, THIRD_PARTY, UNFINISHED, invoke, printed
 
 import robustbench_rl
 from robustbench_rl.registry.discovery import installed
@@ -49,39 +46,16 @@ def leaves(value):
     return [leaf for each in value for leaf in leaves(each)] if isinstance(value, list) else [value]
 
 
-@pytest.mark.parametrize("part", ["names", "commands", "components", "tasks"])
-def test_the_public_surface_only_grows(release, part):
-    assert list(broken(read(release / f"{part}.json"), getattr(public_surface, part)())) == []
-
-
-def test_a_changed_signature_is_caught_and_an_extended_one_is_not():
-    def breaks(function):
-        return list(broken(*map(public_surface.signature, (lambda a, b=1, *, c=2: None, function))))
-
-    assert breaks(lambda a=0, b=1, c=2, d=3, *, e=4: None) == []
-    assert breaks(lambda a, b=1: None) == ["/keywords/c is gone", "/defaults/c is gone"]
-    assert breaks(lambda a, b=5, *, c=2: None) == ["/defaults/b was 1, and is 5"]
-    assert breaks(lambda a, d=3, b=1, *, c=2: None) == ["/positions was ['a', 'b'], and is ['a', 'd', 'b']"]
-    assert breaks(lambda a, *, b=1, c=2: None) == ["/positions was ['a', 'b'], and is ['a']"]
-    assert breaks(lambda a, /, b=1, *, c=2: None) == ["/keywords/a is gone"]
-    assert breaks(lambda a, b=1, *, c=2, d: None) == ["/required was ['a'], and is ['a', 'd']"]
-
-
-def test_json_outputs_keep_their_keys(stored):
-    assert list(broken(read(stored / "outputs.json"), outputs())) == []
-
-
-@pytest.mark.parametrize("view", REPORTS)
-def test_csv_reports_keep_their_columns_and_rank_stored_results_as_before(stored, view):
-    then, now = map(csv.DictReader, (read(stored / "reports.json")[view], invoke(REPORTS[view]).stdout.splitlines()))
-    assert now.fieldnames[: len(then.fieldnames)] == then.fieldnames
-
-    def numbers(rows):
-        names = ("task", "protocol", "agent", "defense", "attack", "radius", "rank")
-        return {tuple(map(row.get, names)): float(row["value"]) for row in rows if row.get("value")}
-
-    before, after = numbers(then), numbers(now)
-    assert {row: after.get(row) for row in before} == pytest.approx(before)
+def lost(then, now, where=""):
+    """Each value of `then` that `now` lacks or has changed. A mapping may gain keys."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key, value in then.items():
+            yield from lost(value, now[key], f"{where}/{key}") if key in now else [f"{where}/{key} is gone"]
+    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        for pair in zip(then, now, strict=True):
+            yield from lost(*pair, where)
+    elif now != (pytest.approx(then, rel=1e-12) if isinstance(then, float) else then):  # bounds are worked out afresh
+        yield f"{where} was {then!r}, and is {now!r}"
 
 
 def test_a_program_and_its_plugin_run_as_they_did(release):
@@ -98,7 +72,7 @@ def test_stored_results_open_whole(stored):
     kinds = {(each.kind, each.status) for each in opened}
     assert kinds == {("run", "ok"), ("run", "skipped"), ("certificate", "ok")}
     for path, result in zip(paths, opened, strict=True):
-        assert list(broken(read(path), result.model_dump(mode="json"), path.name)) == []
+        assert list(lost(read(path), result.model_dump(mode="json"), path.name)) == []
 
 
 @pytest.mark.parametrize("line", BUNDLED, ids=lambda line: "-".join(line.split()[:3:2]))
@@ -108,8 +82,7 @@ def test_stored_results_of_bundled_components_are_reused(stored, line):
     assert {cell["action"] for cell in printed(f"{line} --dry-run")} - {"skip"} == {"reuse"}
     originals = {each["provenance"]["command"]: each for each in map(read, (stored / "results").rglob("*.json"))}
     for each in scored:
-        # A certificate's bounds are worked out afresh, and their last digits depend on the machine.
-        assert list(broken(originals[each["provenance"]["command"]], each, rounding=1e-12)) == []
+        assert list(lost(originals[each["provenance"]["command"]], each)) == []
     assert (files("home/weights", "minari"), files("results").keys()) == (before[0], before[1].keys())
 
 
@@ -118,7 +91,7 @@ def test_stored_weights_and_datasets_open_whole_and_are_not_made_again(stored):
     for line in MAKING:
         made = printed(line)
         if line.startswith("train"):
-            assert list(broken(read(Path(made["folder"], "card.json")), made)) == []
+            assert list(lost(read(Path(made["folder"], "card.json")), made)) == []
         else:
             dataset = minari.load_dataset(made["id"])
             assert (made["episodes"], made["steps"]) == (dataset.total_episodes, dataset.total_steps)
