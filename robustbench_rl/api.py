@@ -5,7 +5,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from robustbench_rl.building.leftovers import make_room
 from robustbench_rl.errors import InputError
 from robustbench_rl.jobs.climbing import climb
 from robustbench_rl.jobs.resources import Resources
@@ -207,8 +206,7 @@ def train(
         weights = attacker.find(zoo) or resources.suiting(victim, reporter).assets(reporter).weights(attacker)
         if zoo is None:
             return weights
-        make_room(attacker, zoo, reporter.warn)
-        return Weights.receive(zoo / attacker.place, weights.contents())
+        return Weights.receive(zoo / attacker.stem.parent / weights.folder.name, weights.contents())
     if protocol is not None:
         raise InputError("only an attack is trained under a protocol")
     defended = victim.defense_spec != "none"

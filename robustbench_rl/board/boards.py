@@ -12,7 +12,7 @@ from robustbench_rl.files import digest
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.identity import TASK_FILES
-from robustbench_rl.store.limits import ENOUGH_EPISODES, unrecorded_lists
+from robustbench_rl.store.limits import ENOUGH_EPISODES
 from robustbench_rl.store.naming import with_labels_shared
 from robustbench_rl.store.schema import Result, TrackLists
 
@@ -69,7 +69,9 @@ class Board:
         """The tracks' cells, as the newest result has them. Published results have the say, so that no rank moves."""
         recorded = [(not source, r.provenance.created, r.provenance.tracks) for source, r in self.results]
         newest = max((each for each in recorded if each[2]), key=lambda each: each[:2], default=None)
-        return newest[2] if newest and newest[2] else unrecorded_lists(self.example)
+        return (
+            newest[2] if newest and newest[2] else TrackLists(noise=[], ladder={}, radii=[0], episodes=ENOUGH_EPISODES)
+        )
 
     def is_short(self, results: Sequence[Result]) -> bool:
         """Whether any of these has too few episodes to be trusted."""

@@ -61,21 +61,20 @@ class Assets:
         assert isinstance(training, Training | AttackTraining)
         out = out or self.home
         if found := training.find(out):
-            if caveat := training.caveat(found):
-                self.reporter.warn(f"{caveat}.")
             return found
         if not self.may_train:
             raise training.refusal()
         if self.delegate:
             return self.delegate(training, out)
+        if reason := training.why_again(out):
+            self.reporter.warn(f"the stored weights for {training.label} are kept but not used, because {reason}.")
         self.reporter.note(f"Training {training.label}: {training.cost}.")
         dataset = self.dataset(training.task) if training.uses_dataset else None
         root = out or store.cache()
         require_writable(root)
-        with self._exclusive(training.key, f"training {training.label}") as checkpoint:
+        with self._exclusive(leftovers.checkpoint_name(training), f"training {training.label}") as checkpoint:
             if found := training.find(out):
                 return found
-            leftovers.make_room(training, out, self.reporter.warn)
             label = leftovers.claim_checkpoint(training, checkpoint, self.reporter.warn)
             with isolated(self.device, self.threads), self._stepping(training):
                 if isinstance(training, AttackTraining):

@@ -20,17 +20,17 @@ from robustbench_rl.version import versions
 def about(training: Training | AttackTraining, dataset: Dataset | None, device: torch.device) -> dict[str, Any]:
     """The card's fields that say what was trained."""
     task, roles = training.task, training.roles
-    specs: dict[str, Any] = {kind: roles[kind].spec if kind in roles else None for kind in ("agent", "defense")}
+    specs: dict[str, Any] = {**training.specs}
     if isinstance(training, AttackTraining):
         eps = training.threat.eps
         target = Target(weights=training.weight_hashes, protocol=training.protocol, eps=eps, series=training.series)
-        specs = {**training.victim.specs, "attack": training.attack.as_trained.spec, "target": target}
+        specs["target"] = target
     return specs | {
         "key": training.key,
-        "task": task.spec,
+        "seal": training.seal(training.specs),
         "configs": training.origin.configs | {role: part.values for role, part in roles.items()},
         "revisions": {role: part.plugin.revision for role, part in roles.items()} | training.origin.revisions,
-        "code": training.code,
+        "code": training.origin.code,
         "data": dataset and {name: getattr(dataset, name) for name in ("id", "sha256", "steps", "description")},
         "command": training.command,
         "device": device.type,

@@ -1,9 +1,9 @@
 """Stored work that no longer fits. It is set aside with a warning, and never deleted."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
+from robustbench_rl.files import digest
 from robustbench_rl.spec.datasets import outdated
 from robustbench_rl.spec.trainings import Trainable
 from robustbench_rl.store import weights as store
@@ -12,22 +12,16 @@ from robustbench_rl.store.origin import Origin
 Warn = Callable[[str], None]
 
 
-def make_room(training: Trainable, out: Path | None, warn: Warn) -> None:
-    """Clear the place for new weights, under `out` or in the cache. Other zoo folders are not touched."""
-    root = out or store.cache()
-    for weights, reason in training.stored(out):
-        stale = f"the weights for {training.label} are stale, because {reason}"
-        if reason and weights.folder != root / training.place:
-            warn(f"{stale}. Those in {weights.folder} are passed over.")
-        elif reason:
-            with suppress(FileNotFoundError):  # another run got there first
-                warn(f"{stale}. They are kept as {store.set_aside(root, training.place)}.")
+def checkpoint_name(training: Trainable) -> str:
+    """It goes by the specs, so that a training under other defaults or code meets it, and says why it starts afresh."""
+    seal = training.seal(training.specs)
+    return digest([seal, *training.budget]) if training.budget else seal
 
 
 def claim_checkpoint(training: Trainable, checkpoint: Path, warn: Warn) -> Path:
     """Let this training resume only its own progress. Return the file that says whose the checkpoint is."""
     label = checkpoint.with_suffix(".json")
-    now = training.origin.model_copy(update={"code": training.code})
+    now = training.origin
     if checkpoint.exists() and label.exists() and (reason := now.change_since(Origin.read(label))):
         kept = checkpoint.rename(checkpoint.with_suffix(f".stale-{store.stamp()}"))
         warn(f"the unfinished training of {training.label} is not resumed, because {reason}. It is kept as {kept}.")

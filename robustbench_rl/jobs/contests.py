@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from robustbench_rl import files
-from robustbench_rl.building.leftovers import claim_checkpoint, make_room
+from robustbench_rl.building.leftovers import checkpoint_name, claim_checkpoint
 from robustbench_rl.building.standings import Bout, Standings, Trial
 from robustbench_rl.errors import DamagedFileError
 from robustbench_rl.jobs.jobs import Executor, JobResult
@@ -147,7 +147,7 @@ class ContestJob(TrainingJob):
 
 
 def _progress(training: AttackTraining) -> Path:
-    return files.home() / "unfinished" / training.key
+    return files.home() / "unfinished" / checkpoint_name(training)
 
 
 def _standings(training: AttackTraining, warn: Warn) -> Standings:
@@ -158,6 +158,5 @@ def _standings(training: AttackTraining, warn: Warn) -> Standings:
 def _keep(member: AttackTraining, contents: Mapping[str, bytes], warn: Warn) -> None:
     """Put a member's weights in this machine's cache, unless it has them."""
     if not member.find():
-        make_room(member, None, warn)
         with suppress(OSError):  # another worker got there first
             Weights.receive(store.cache() / member.place, contents)

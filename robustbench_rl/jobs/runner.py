@@ -9,7 +9,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from robustbench_rl.building.leftovers import make_room
 from robustbench_rl.building.session import Session
 from robustbench_rl.errors import InputError, NewerFormatError, describe
 from robustbench_rl.files import require_writable
@@ -32,6 +31,7 @@ from robustbench_rl.spec.live import is_live
 from robustbench_rl.spec.plan import Obstacle, Plan
 from robustbench_rl.spec.preview import preparations
 from robustbench_rl.spec.records import Records
+from robustbench_rl.spec.reuse import StoredCells, other_conditions
 from robustbench_rl.spec.trainings import Trainable
 from robustbench_rl.spec.victims import VictimSpec
 from robustbench_rl.store import weights as store
@@ -59,6 +59,7 @@ class Runner:
         self._store, self._session = ResultStore(out, reporter.warn), Session()
         self._placement, self._pool = Placement(resources.device, self._session, reporter), WorkerPool(resources.jobs)
         self._results: dict[Cell, Result] = {}
+        self._shelf = StoredCells(self._store)
         self._rerun, self._for_track, self._stored = rerun, for_track, dict[Cell, Result]()
         self._running: dict[Cell, Tally] = {}
         self._stds: dict[TaskChoice, list[Any]] = {}
@@ -81,7 +82,7 @@ class Runner:
             if obstacle := self._plan.obstacle(cell):
                 action, detail = "skip" if obstacle.status == "skipped" else "fail", obstacle.reason
             elif (stored := self._peek(cell, records)) and self._serves(stored, cell):
-                action, detail = "reuse", records.other_conditions(cell, stored, self._known_device(cell))
+                action, detail = "reuse", other_conditions(stored, self._known_device(cell))
                 detail = detail and f"{detail}. --rerun scores afresh"
             else:
                 action = "train" if self._plan.missing_for(cell) else "run"
@@ -100,8 +101,6 @@ class Runner:
             while trainings := self._plan.next_trainings():
                 self._plan = self._plan.after(self._train(trainings))
             records = Records(self._plan)
-            for caveat in dict.fromkeys(text for cell in self._plan.cells for text in self._plan.caveats(cell)):
-                self._reporter.warn(f"{caveat}.")
             for cell in self._plan.cells:
                 self._prepare(cell, records)
             if reused := [cell for cell, result in self._results.items() if result.status == "ok"]:
@@ -144,7 +143,7 @@ class Runner:
         return replaces_one or (self._trace and "vector-observations" in cell.victim.task.built.offers)
 
     def _peek(self, cell: Cell, records: Records) -> Result | None:
-        return None if self._plan.missing_for(cell) else self._store.peek(records.identity(cell))
+        return None if self._plan.missing_for(cell) else self._shelf.scored(cell, records.unscored(cell))
 
     def _serves(self, stored: Result, cell: Cell) -> bool:
         return not self._rerun and (stored.trace is not None or not self._traces(cell))
@@ -156,7 +155,7 @@ class Runner:
     def _disclose(self, reused: list[Cell], records: Records) -> None:
         """Say which reused cells were scored under other conditions than today's, or than each other's."""
         total, devices = len(self._plan.cells), Counter(self._results[cell].provenance.device for cell in reused)
-        found = Counter(records.other_conditions(c, self._results[c], self._known_device(c)) for c in reused)
+        found = Counter(other_conditions(self._results[c], self._known_device(c)) for c in reused)
         if self._placement.device == "auto" and len(devices) > 1:
             found.update({f"scored with the device {name}": count for name, count in devices.items()})
         for conditions, count in found.items():
@@ -202,7 +201,6 @@ class Runner:
     def _train_on(self, workers: int, trainings: list[Trainable]) -> dict[str, Weights | Obstacle]:
         require_writable(store.cache())
         for each in trainings:
-            make_room(each, None, self._reporter.warn)
             if self._cluster or has_members(each):
                 self._reporter.note(f"Training {each.label}{' on the cluster' if self._cluster else ''}: {each.cost}.")
         job_for = partial(TrainingJob, session=self._session, cores=self._share(workers), quiet=self._reporter.quiet)
@@ -228,12 +226,10 @@ class Runner:
             self._record(cell, records.unscored(cell, obstacle))
             return
         try:
-            if stored := self._store.reusable(records.identity(cell), records.bounds(cell)):
+            if stored := self._shelf.scored(cell, records.unscored(cell)):
                 self._stored[cell] = stored
             if stored and self._serves(stored, cell):
-                self._results[cell] = self._stored[cell] = records.restated(cell, stored, for_track=self._for_track)
-                if self._results[cell] is not stored:
-                    self._store.save(self._results[cell])
+                self._results[cell] = stored
             else:
                 self._running[cell] = Tally(self._std(cell.victim.task) if cell.threat.units == "std" else None)
         except NewerFormatError as error:
@@ -299,7 +295,10 @@ class Runner:
     def _record(self, cell: Cell, result: Result) -> None:
         self._results[cell] = result = self._labelled(cell, result)
         if result.status == "ok" or cell not in self._stored:
-            self._store.save(result)
+            try:
+                self._shelf.save(cell, result)
+            except NewerFormatError as error:
+                self._results[cell] = Records(self._plan).unscored(cell, Obstacle("failed", str(error)))
         else:
             self._reporter.warn(f"{cell.label} could not be scored again, so its stored result is kept.")
 

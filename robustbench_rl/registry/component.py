@@ -11,9 +11,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from robustbench_rl.errors import InputError, describe, hint
 from robustbench_rl.files import file_sha256
-from robustbench_rl.plugin import TEST_TIME, Config, Task
+from robustbench_rl.plugin import SHORTHAND, TEST_TIME, Before, Config, Task
 from robustbench_rl.plugin.components import COACHING, Capabilities, Factory, Plugin
-from robustbench_rl.registry.specs import spell
+from robustbench_rl.registry.specs import Spec, parse, spell, without
 
 P = TypeVar("P", bound=Plugin, covariant=True)
 
@@ -45,6 +45,22 @@ class Component(Generic[P]):
                 raise InputError(f"{label} needs a value for {key}: {plugin.name}:{key}=...") from None
             raise InputError(f"{label}: {describe(error)}") from None
 
+    @classmethod
+    def recorded(cls, plugin: Any, values: Mapping[str, Any], task: Task | None) -> Self:
+        """The component that a stored file's values stand for. Its plugin may have gained or lost keys since."""
+        known = {key: value for key, value in values.items() if key in plugin.config.model_fields}
+        return cls.resolve(plugin, _before(plugin.config) | known, task)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """The values that results and weights go by, however they were spelled."""
+        return {key: value for key, value in self.values.items() if key not in self.shorthand_keys}
+
+    @cached_property
+    def unrecorded(self) -> dict[str, Any]:
+        """What each key was in a stored file that lacks it, as far as this component can tell."""
+        return dict.fromkeys(self.chosen, "its default") | _before(self.plugin.config)
+
     @cached_property
     def values(self) -> dict[str, Any]:
         """Every key, as JSON."""
@@ -57,11 +73,11 @@ class Component(Generic[P]):
         A default can depend on other keys, so each key is dropped only if the rest still give this config.
         """
         kept = dict(self.config)
-        for key in sorted(kept.keys() - self.pinned, key=lambda key: (key == "preset", key)):
-            without = {other: value for other, value in kept.items() if other != key}
+        for key in sorted(kept.keys() - self.pinned, key=lambda key: (key in self.shorthand_keys, key)):
+            rest = {other: value for other, value in kept.items() if other != key}
             try:
-                if _complete(self.plugin.config, without, self.task) == self.config:
-                    kept = without
+                if _complete(self.plugin.config, rest, self.task) == self.config:
+                    kept = rest
             except ValidationError:
                 continue
         return {key: self.values[key] for key in kept}
@@ -85,7 +101,7 @@ class Component(Generic[P]):
     @cached_property
     def pathless(self) -> str:
         """The spec without its files' names, which their hashes can stand for."""
-        return spell(self.plugin.name, {key: value for key, value in self.chosen.items() if key not in self.paths})
+        return without(self.spec, *self.paths)
 
     @cached_property
     def paths(self) -> dict[str, Path]:
@@ -95,10 +111,14 @@ class Component(Generic[P]):
     def test_time_keys(self) -> set[str]:
         return {key for key, field in self.plugin.config.model_fields.items() if TEST_TIME in field.metadata}
 
+    @cached_property
+    def shorthand_keys(self) -> set[str]:
+        return {key for key, field in self.plugin.config.model_fields.items() if SHORTHAND in field.metadata}
+
     @property
     def training_values(self) -> dict[str, Any]:
         """The keys that affect training, but for the names of files."""
-        return {key: value for key, value in self.values.items() if key not in {*self.paths, *self.test_time_keys}}
+        return {key: value for key, value in self.identity.items() if key not in {*self.paths, *self.test_time_keys}}
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -127,6 +147,18 @@ class Component(Generic[P]):
 
 def load(factory: Factory) -> Callable[[Any], Any]:
     return pkgutil.resolve_name(factory) if isinstance(factory, str) else factory
+
+
+def attack_specs(plugin: Plugin, spec: Spec, task: Task) -> list[Spec]:
+    """An attack that is given without a required key, such as its size, takes the task's standard values."""
+    required = {key for key, field in plugin.config.model_fields.items() if field.is_required()}
+    standard = [parse(text)[0] for text in task.standard_attacks] if required - {*spec.values} else []
+    return [Spec(spec.name, {**each.values, **spec.values}) for each in standard if each.name == spec.name] or [spec]
+
+
+def _before(config: type[Config]) -> dict[str, Any]:
+    marks = ((key, mark) for key, field in config.model_fields.items() for mark in field.metadata)
+    return {key: mark.value for key, mark in marks if isinstance(mark, Before)}
 
 
 def _complete(config: type[Config], given: Mapping[str, Any], task: Task | None) -> Config:

@@ -26,6 +26,10 @@ class Spec:
     name: str
     values: Mapping[str, tuple[str, ...]]
 
+    def __str__(self) -> str:
+        """With the first value of each key."""
+        return spell(self.name, {key: values[0] for key, values in self.values.items()})
+
     @property
     def size(self) -> int:
         return math.prod(map(len, self.values.values()))
@@ -67,6 +71,15 @@ def without(text: str, *keys: str) -> str:
     except InputError:
         return text
     return "+".join(spell(link.name, {k: v[0] for k, v in link.values.items() if k not in keys}) for link in links)
+
+
+@lru_cache(maxsize=2**12)
+def names(text: str) -> tuple[str, ...]:
+    """Of the components in a stored spec, or chain. Text that is no spec is its own name."""
+    try:
+        return tuple(link.name for link in parse(text, chain=True))
+    except InputError:
+        return (text,)
 
 
 def _spell_value(value: object) -> str:

@@ -1,13 +1,12 @@
 """Attacks that are trained, or chosen, for one victim."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from robustbench_rl.errors import DamagedFileError, InputError
+from robustbench_rl.errors import InputError
 from robustbench_rl.files import digest, slug
 from robustbench_rl.plugin import AttackPlugin, BuildContext, Ensemble, Threat, TrainConfig
 from robustbench_rl.progress import roughly
@@ -21,7 +20,6 @@ from robustbench_rl.spec.live import live_token
 from robustbench_rl.spec.teachers import Teachers
 from robustbench_rl.spec.trainings import Trainable, cost_of
 from robustbench_rl.spec.victims import VictimSpec
-from robustbench_rl.store import weights as store
 from robustbench_rl.store.card import Card
 from robustbench_rl.store.commands import command
 from robustbench_rl.store.origin import Origin
@@ -92,13 +90,17 @@ class AttackTraining(Trainable):
         return "; ".join(self.victim.unmet_under(other.attack, self.protocol).values()) or None
 
     @cached_property
-    def series(self) -> str:
-        """A hash of all that the weights depend on, but for the budget."""
+    def specs(self) -> dict[str, str | None]:
+        return {**self.victim.specs, "attack": self.attack.as_trained.spec}
+
+    def seal(self, specs: Mapping[str, str | None]) -> str:
         victim = self.victim
+        links = [str(link) for role in victim.specs for link in parse(specs[role] or "", chain=True)]
         return digest(
             {
                 "victim": [
-                    [p.pathless, p.plugin.revision, fingerprint(p).hashes, live_token(p.plugin)] for p in victim.parts
+                    [without(link, *p.paths), p.plugin.revision, fingerprint(p).hashes, live_token(p.plugin)]
+                    for link, p in zip(links, victim.parts, strict=True)
                 ],
                 "weights": self.weight_hashes,
                 "dataset": victim.task.dataset_identity if self.uses_dataset else None,
@@ -109,8 +111,16 @@ class AttackTraining(Trainable):
         )
 
     @cached_property
-    def key(self) -> str:
-        return digest([self.series, self.threat.eps, self.attack.as_trained.values.get("eps")])
+    def series(self) -> str:
+        """The same for all budgets of this attack on this victim."""
+        return self.seal(self.specs)
+
+    @property
+    def budget(self) -> list[float | None]:
+        return [self.threat.eps, self.attack.as_trained.values.get("eps")]
+
+    def has_budget(self, card: Card) -> bool:
+        return card.target is not None and [card.target.eps, card.configs.get("attack", {}).get("eps")] == self.budget
 
     @property
     def task(self) -> TaskChoice:
@@ -132,13 +142,13 @@ class AttackTraining(Trainable):
 
     @cached_property
     def origin(self) -> Origin:
-        """The victim's test-time keys count too. The code of the victim and of the attack is in the key."""
+        """The victim's test-time keys count too. The code of the victim and of the attack is in the seal."""
         made = dataset_origin(self.task, collector(self.task) if self.uses_dataset else None)
         configs = made.configs | self.teachers.configs
         for role, part in self.roles.items():
-            # The budget is in the key, and an ensemble builds on other budgets.
-            ignored = {"eps", *part.test_time_keys} if isinstance(part.plugin, AttackPlugin) else set()
-            configs[role] = {key: value for key, value in part.values.items() if key not in {*ignored, *part.paths}}
+            attacks = isinstance(part.plugin, AttackPlugin)
+            ignored = {"eps", *part.test_time_keys} if attacks else {*part.config.unused(self.threat)}
+            configs[role] = {key: value for key, value in part.identity.items() if key not in {*ignored, *part.paths}}
         return made.model_copy(update={"configs": configs})
 
     @property
@@ -150,8 +160,8 @@ class AttackTraining(Trainable):
         return self.threat.units == "std" or "dataset" in self.attack.needs
 
     @property
-    def place(self) -> Path:
-        return Path(slug(self.victim.task.pathless), f"{slug(self.attack.as_trained.pathless)}-{self.key}")
+    def stem(self) -> Path:
+        return Path(slug(self.task.pathless), slug(self.attack.as_trained.pathless))
 
     @property
     def label(self) -> str:
@@ -175,19 +185,11 @@ class AttackTraining(Trainable):
         """An ensemble with the largest of the smaller budgets that is stored for this victim."""
         if not self.ensemble:
             return self
-        found = max(self._smaller_budgets(), key=lambda pair: pair[0], default=None)
-        return replace(self, smaller=found[1]) if found else self
+        fitting = {card.target.eps: folder for folder, card in self.cards() if card.target and not self.staleness(card)}
+        eps = max((each for each in fitting if each and each < (self.threat.eps or 0)), default=None)
+        return replace(self, smaller=Weights.open(fitting[eps])) if eps else self
 
-    def _smaller_budgets(self) -> Iterator[tuple[float, Weights]]:
-        pattern = f"{self.place.parent}/{slug(self.attack.plugin.name)}-*"
-        for folder in (folder for root in (*installed().zoos, store.cache()) for folder in sorted(root.glob(pattern))):
-            with suppress(DamagedFileError):  # a command that needs those weights names the damage
-                target = (card := Card.read(folder / store.CARD)).target
-                fits = target and target.series == self.series and not self.staleness(card)
-                if target and fits and 0 < (target.eps or 0) < (self.threat.eps or 0):
-                    yield target.eps or 0, Weights.open(folder)
-
-    @property
+    @cached_property
     def _method(self) -> list[Any]:
         attack, plugin = self.attack.as_trained, self.attack.plugin
         teachers = {**self.teachers.raised, **self.teachers.code}

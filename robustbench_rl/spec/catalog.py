@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from robustbench_rl.errors import InputError
 from robustbench_rl.plugin import AgentPlugin, AttackPlugin, DefensePlugin, Task, TaskPlugin
 from robustbench_rl.plugin.components import Plugin
-from robustbench_rl.registry.component import Component
+from robustbench_rl.registry.component import Component, attack_specs
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.specs import Spec, parse
 from robustbench_rl.spec import live
@@ -58,12 +58,8 @@ class Catalog:
         return list(itertools.product(*(self._resolve(*link, task) for link in active or links[:1])))
 
     def attacks(self, choice: Any, task: Task) -> list[AttackChoice]:
-        """An attack that is given without a required key, such as its size, takes the task's standard values."""
         plugin, spec = self._lookup(AttackPlugin, choice)
-        required = {key for key, field in plugin.config.model_fields.items() if field.is_required()}
-        standard = [parse(text)[0] for text in task.standard_attacks] if required - {*spec.values} else []
-        completed = [Spec(spec.name, {**each.values, **spec.values}) for each in standard if each.name == spec.name]
-        return [attack for each in completed or [spec] for attack in self._resolve(plugin, each, task)]
+        return [attack for each in attack_specs(plugin, spec, task) for attack in self._resolve(plugin, each, task)]
 
     def victim(self, task: TaskChoice, agent: Any, defense: Any = NOTHING) -> VictimSpec:
         agents, chains = self.agents(agent, task.built), self.defenses(defense, task.built)

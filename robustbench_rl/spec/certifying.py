@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from robustbench_rl.errors import InputError, Unsupported
-from robustbench_rl.estimates import Estimate
+from robustbench_rl.estimates import Limits, return_interval
 from robustbench_rl.spec.cells import Cell
 from robustbench_rl.spec.grid import AnyCase, Checked, Grid, several
 from robustbench_rl.store.certificate import Band, Bounds, SampleCertificate
@@ -101,6 +101,6 @@ class Sample(Checked):
             source=str(source) if source else None,
             episodes=len(returns),
             mean=fmean(returns),
-            ci95=Estimate(returns).interval,
+            ci95=return_interval(returns, Limits(low, high), None),
             returns=returns,
         )

@@ -77,11 +77,6 @@ class Plan:
         found = self.settled.get(self._attackers[cell].key) if cell in self._attackers else None
         return found if isinstance(found, Weights) else None
 
-    def caveats(self, cell: Cell) -> list[str]:
-        """Warnings about the victim's weights."""
-        found, trainings = self.weights_of(cell), cell.victim.trainings
-        return [text for each in trainings if each.key in found and (text := each.caveat(found[each.key]))]
-
     def obstacle(self, cell: Cell) -> Obstacle | None:
         if unmet := self._unmet(cell):
             return Obstacle("skipped", "; ".join(unmet.values()), tuple(unmet))

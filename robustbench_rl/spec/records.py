@@ -1,28 +1,22 @@
 """What a result says about its cell, apart from the scores."""
 
 import uuid
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
 from robustbench_rl.plugin import BLIND
-from robustbench_rl.spec import tracks
-from robustbench_rl.spec.catalog import Catalog
 from robustbench_rl.spec.cells import Cell
-from robustbench_rl.spec.choices import TaskChoice
 from robustbench_rl.spec.live import is_live
 from robustbench_rl.spec.packages import outside_plugins
 from robustbench_rl.spec.plan import Obstacle, Plan
 from robustbench_rl.store.certificate import Bounds, Certificate
 from robustbench_rl.store.commands import repeating
-from robustbench_rl.store.conditions import other_conditions
-from robustbench_rl.store.identity import CellIdentity
+from robustbench_rl.store.lists import canonical, track_lists
 from robustbench_rl.store.schema import AttackerUsed, MeasuredThreat, Provenance, Result, WeightsUsed
 from robustbench_rl.store.weights import Weights
 from robustbench_rl.version import versions
 
-OLDER_WEIGHTS = "weights-predate-code"
 NOT_RUN = Obstacle("failed", "it has not been run")
 
 
@@ -30,35 +24,10 @@ class Records:
     """For the cells of one plan."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._catalog = plan, Catalog()
+        self._plan = plan
         self._versions = cache(versions)
-        self._standard = cache(lambda task: [*self._standard_attacks(task)])
-        self._lists = cache(lambda task: tracks.lists(task.built, self._catalog))
+        self._standard = cache(lambda task: canonical(task.standard_attacks, task))
         self._token = cache(lambda cell: uuid.uuid4().hex)
-
-    def identity(self, cell: Cell) -> CellIdentity:
-        """What to look for among stored results."""
-        question, attacker = self._plan.question, self._attacker(cell)
-        return CellIdentity(
-            kind="certificate" if question else "run",
-            **self._asked(cell),
-            live=self._live(cell),
-            band=(question.band, question.confidence) if question else None,
-            weights=tuple(weights.sha256 for weights in self._plan.weights_of(cell).values()),
-            files=cell.files,
-            attacker=attacker.identity if attacker else None,
-        )
-
-    def other_conditions(self, cell: Cell, stored: Result, device: str | None) -> str | None:
-        return other_conditions(stored, self._versions(cell.victim.task.built.libraries), device)
-
-    def restated(self, cell: Cell, stored: Result, *, for_track: bool) -> Result:
-        """With the task's lists of attacks as they are today, or the result would be ranked by older rules."""
-        today: dict[str, Any] = {"standard_attacks": self._standard(cell.victim.task)}
-        today |= {"tracks": self._lists(cell.victim.task)} if for_track else {}
-        if all(getattr(stored.provenance, name) == value for name, value in today.items()):
-            return stored
-        return stored.updated(provenance=stored.provenance.model_copy(update=today))
 
     def bounds(self, cell: Cell) -> Bounds | None:
         return self._plan.question.about_cell(cell) if self._plan.question else None
@@ -71,7 +40,6 @@ class Records:
             status=obstacle.status,
             reason=obstacle.reason,
             unmet=[*obstacle.unmet],
-            flags=[OLDER_WEIGHTS] if self._plan.caveats(cell) else [],
             threat=MeasuredThreat(**dict(cell.threat)),
             provenance=Provenance(
                 env_id=task.env_id,
@@ -80,8 +48,8 @@ class Records:
                 references=task.references,
                 min_return=task.min_return,
                 max_return=task.max_return,
-                standard_attacks=self._standard(cell.victim.task),
-                tracks=self._lists(cell.victim.task),
+                standard_attacks=self._standard(task),
+                tracks=track_lists(task),
                 weights=[WeightsUsed.model_validate(_used(each)) for each in self._plan.weights_of(cell).values()],
                 attacker=self._attacker(cell),
                 files=cell.files,
@@ -108,9 +76,6 @@ class Records:
     def _attacker(self, cell: Cell) -> AttackerUsed | None:
         weights = self._plan.attacker_of(cell)
         return AttackerUsed.model_validate(_used(weights)) if weights else None
-
-    def _standard_attacks(self, task: TaskChoice) -> Iterable[str]:
-        return (a.spec for text in task.built.standard_attacks for a in self._catalog.attacks(text, task.built))
 
 
 def _used(weights: Weights) -> dict[str, Any]:

@@ -14,22 +14,21 @@ from robustbench_rl.registry.specs import parse
 
 class Teachers:
     def __init__(self, trainer: Trainer | None, context: BuildContext[Any]) -> None:
-        declared = trainer.teachers(context) if trainer and trainer.teachers else ()
+        self.declared = [*trainer.teachers(context)] if trainer and trainer.teachers else []
         self._task = context.task
-        self._specs = {
-            installed().find(KINDS[f"{kind}s"], link.name): link
-            for teacher in declared
+        links = [
+            (installed().find(KINDS[f"{kind}s"], link.name), link, kind == "attack" and len(teacher) > 1)
+            for teacher in self.declared
             for kind, spec in teacher.items()
             for link in parse(spec, chain=True)
-        }
-
-    @property
-    def plugins(self) -> list[Plugin]:
-        return [*self._specs]
+        ]
+        self.plugins = {plugin for plugin, _, _ in links}
+        # An attack that is tried on a teacher only finds its faults, so a better one makes no pupil stale.
+        self._specs = {plugin: link for plugin, link, tried in links if not tried}
 
     @property
     def raised(self) -> dict[str, int]:
-        """Their revisions, for a key. Those at 1 are left out, so that declaring a teacher changes no key."""
+        """Their revisions. Those at 1 are left out, so that declaring a teacher makes no weights stale."""
         return {f"{plugin.kind} {plugin.name}": plugin.revision for plugin in self._specs if plugin.revision != 1}
 
     @property

@@ -3,8 +3,9 @@
 from typing import Literal
 
 from robustbench_rl.plugin import Task
-from robustbench_rl.spec.catalog import NOTHING, Catalog, only
+from robustbench_rl.spec.catalog import NOTHING, Catalog
 from robustbench_rl.spec.choices import AttackChoice
+from robustbench_rl.store.lists import track_lists
 from robustbench_rl.store.schema import TrackLists
 
 TrackName = Literal["noise", "adversary", "certified", "standard"]
@@ -13,8 +14,7 @@ MOST_GROWTH = 5  # times the task's own count, which is low where episodes are d
 
 
 def ladder(task: Task, catalog: Catalog) -> list[AttackChoice]:
-    keys = "," if ":" in task.adversary else ":"
-    return [only(catalog.attacks(f"{task.adversary}{keys}eps={eps!r}", task), "adversary") for eps in task.ladder]
+    return [attack for spec in track_lists(task).ladder for attack in catalog.attacks(spec, task)]
 
 
 def attacks(track: TrackName | None, task: Task, catalog: Catalog) -> list[tuple[AttackChoice, int]]:
@@ -31,10 +31,4 @@ def episodes(track: TrackName | None, task: Task) -> int:
 
 
 def lists(task: Task, catalog: Catalog) -> TrackLists:
-    """What a result records, so that it can be ranked with no plugin at hand."""
-    return TrackLists(
-        noise=[attack.spec for spec in task.noise_attacks for attack in catalog.attacks(spec, task)],
-        ladder={attack.spec: eps for attack, eps in zip(ladder(task, catalog), task.ladder, strict=True)},
-        radii=[*task.radii],
-        episodes=task.episodes,
-    )
+    return track_lists(task)

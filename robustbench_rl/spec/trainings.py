@@ -1,13 +1,14 @@
 """Sets of weights to find or to train."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from robustbench_rl.errors import InputError
+from robustbench_rl.errors import DamagedFileError, InputError
 from robustbench_rl.files import digest, slug
 from robustbench_rl.plugin import (
     BuildContext,
@@ -15,8 +16,10 @@ from robustbench_rl.plugin import (
     Trainer,
 )
 from robustbench_rl.progress import roughly
+from robustbench_rl.registry import pairing
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import installed
+from robustbench_rl.registry.specs import names, without
 from robustbench_rl.spec.choices import AgentChoice, DefenseChoice, TaskChoice
 from robustbench_rl.spec.datasets import collector, dataset_origin
 from robustbench_rl.spec.fingerprints import fingerprint
@@ -26,23 +29,33 @@ from robustbench_rl.store import weights as store
 from robustbench_rl.store.card import Card
 from robustbench_rl.store.commands import command
 from robustbench_rl.store.origin import Origin
+from robustbench_rl.store.respelling import Respeller
 from robustbench_rl.store.weights import Weights
 
 COACHED_COST = 2  # times the agent's own, where a coach gives no estimate
+_TASKS = Respeller()
 
 
 class Trainable(ABC):
-    """One set of weights, which may not exist yet."""
+    """One set of weights, which may not exist yet. Stored ones are found by what their cards say, under any name."""
 
     @property
     @abstractmethod
-    def key(self) -> str:
-        """A hash of all that the weights depend on."""
+    def task(self) -> TaskChoice: ...
 
     @property
     @abstractmethod
-    def place(self) -> Path:
-        """The weights' folder within a zoo."""
+    def specs(self) -> dict[str, str | None]:
+        """As the card has them."""
+
+    @abstractmethod
+    def seal(self, specs: Mapping[str, str | None]) -> str:
+        """A hash of a card's specs, with the revisions, files and data that are behind them today."""
+
+    @property
+    @abstractmethod
+    def stem(self) -> Path:
+        """The weights' folder within a zoo, but for its hash."""
 
     @property
     @abstractmethod
@@ -81,31 +94,67 @@ class Trainable(ABC):
     def origin(self) -> Origin:
         """What the weights would be made from today. Stored ones that differ in any of it are stale."""
 
+    @cached_property
+    def key(self) -> str:
+        """A hash of all that the weights depend on, however their specs are spelled."""
+        bare = {role: spec and "+".join(names(spec)) for role, spec in self.specs.items()}
+        return digest([self.seal(bare), self.origin.model_dump(), self.budget])
+
     @property
-    def code(self) -> dict[str, str]:
-        """For the card: the hashes of all the user's code that has a part in training."""
-        return self.origin.code
+    def budget(self) -> list[float | None]:
+        """An attacker's. It is in neither the seal nor the origin, because one budget's weights can serve another."""
+        return []
 
-    def stored(self, root: Path | None = None) -> Iterator[tuple[Weights, str | None]]:
-        """The weights of this key, each with why it is stale: under `root`, or else in the zoos and then the cache."""
-        for weights in store.find([root] if root else [*installed().zoos, store.cache()], self.place):
-            yield weights, self.staleness(weights.card)
-
-    def staleness(self, card: Card) -> str | None:
-        return self.origin.change_since(card.origin)
+    @property
+    def place(self) -> Path:
+        return self.stem.with_name(f"{self.stem.name}-{self.key}")
 
     def find(self, root: Path | None = None) -> Weights | None:
-        """The first stored weights that are not stale."""
-        return next((weights for weights, stale in self.stored(root) if not stale), None)
+        """The first stored weights that fit: under `root`, or else in the zoos and then the cache."""
+        for folder, card in self.cards(root):
+            if self.has_budget(card) and not self.staleness(card):
+                return Weights.open(folder)
+        for folder in self._folders(root):
+            if folder.name.rpartition("-")[0] == self.stem.name:
+                store.read_card(folder)  # if these weights may be the ones whose card is damaged, this says so
+        return None
 
-    def caveat(self, weights: Weights) -> str | None:
-        """A warning for weights that are kept although their plugin has been edited since."""
-        if not (change := Origin(code=self.code).change_since(Origin(code=weights.card.code))):
-            return None
-        return (
-            f"{change} since {self.label} was trained, and those weights are still used. If the edit affects "
-            f"training, raise the plugin's revision, or move {weights.folder} away, to train them again"
-        )
+    def cards(self, root: Path | None = None) -> Iterator[tuple[Path, Card]]:
+        """Those of the same components, files and data, under any keys."""
+        for folder in self._folders(root):
+            with suppress(DamagedFileError):
+                card = store.read_card(folder)
+                specs = {role: getattr(card, role) for role in self.specs}
+                if self._names_these(specs) and card.seal == self.seal(specs):
+                    yield folder, card
+
+    def has_budget(self, card: Card) -> bool:
+        return True
+
+    def staleness(self, card: Card) -> str | None:
+        """The first way in which these weights would not be those of the card."""
+        then = {role: part.unrecorded | card.configs.get(role, {}) for role, part in self.roles.items()}
+        return self.origin.change_since(card.origin.model_copy(update={"configs": card.configs | then}))
+
+    def why_again(self, root: Path | None = None) -> str | None:
+        """Why weights that the same specs once gave no longer serve."""
+        same = (card for _, card in self.cards(root) if card.seal == self.seal(self.specs) and self.has_budget(card))
+        return next(filter(None, map(self.staleness, same)), None)
+
+    def _names_these(self, specs: Mapping[str, str | None]) -> bool:
+        others = [role for role, own in self.specs.items() if names(specs[role] or "") != names(own or "")]
+        if others != ["task"] or self.uses_dataset or not self.task.built.family:
+            return not others
+        other = _TASKS.task(specs["task"] or "")  # what needs no dataset is the same throughout a family
+        return other is not None and other.family == self.task.built.family
+
+    def _folders(self, root: Path | None) -> list[Path]:
+        tasks = {slug(name) for name in (self.task.plugin.name, self.task.built.family) if name}
+        first = slug(names(next(filter(None, map(self.specs.get, ("attack", "agent", "defense")))))[0])
+        roots = [root] if root else [*installed().zoos, store.cache()]
+        return [
+            path for each in roots for path in sorted({p for task in tasks for p in each.glob(f"{task}*/{first}*")})
+        ]
 
     def undeclared(self, loaded: Iterable[Component[Any]]) -> Iterator[str]:
         """A warning for each component that the learner loads, and whose revision is not in the key."""
@@ -118,7 +167,7 @@ class Trainable(ABC):
             )
 
     def refusal(self) -> InputError:
-        stale = next((f" that are up to date ({reason})" for _, reason in self.stored() if reason), "")
+        stale = f" that are up to date ({reason})" if (reason := self.why_again()) else ""
         return InputError(
             f"there are no weights for {self.label}{stale}, and training is off. Make them with: {self.command}"
         )
@@ -135,9 +184,13 @@ def cost_of(trainer: Trainer, schedule: TrainConfig, context: BuildContext[Any])
 class Training(Trainable):
     """One set of weights: an agent's, a filter's, or those of an agent that a defense trains."""
 
-    task: TaskChoice
+    on: TaskChoice
     agent: AgentChoice | None
     defense: DefenseChoice | None
+
+    @property
+    def task(self) -> TaskChoice:
+        return self.on
 
     @property
     def parts(self) -> list[Component[Any]]:
@@ -159,26 +212,16 @@ class Training(Trainable):
     @cached_property
     def agent_as_built(self) -> AgentChoice:
         assert self.agent
-        chosen = self.defense.chosen if self.defense else {}
-        passed = {key: chosen[key] for key in ("preset", "seed") if key in chosen}
-        both = sorted(passed.keys() & self.agent.chosen.keys())
-        if "preset" in both and passed["preset"] == self.agent.chosen["preset"]:
-            both.remove("preset")  # a card's command names it on both, because it sets the defaults of both
-        if both:
-            raise InputError(f"set {both[0]} on the agent or on the defense that trains it, not on both")
-        return self.agent.resolve(self.agent.plugin, self.suggested | self.agent.chosen | passed, self.agent.task)
+        return pairing.as_built(self.agent, self.defense)
 
-    @property
-    def suggested(self) -> dict[str, Any]:
-        """The defense's defaults for its agent. One that does not suit it may lack their keys, and is skipped later."""
-        if not (self.agent and self.defense and (defaults := self.defense.plugin.agent_defaults)):
-            return {}
-        values = defaults(BuildContext(task=self.task.built, config=self.defense.config))
-        return {key: value for key, value in values.items() if key in self.agent.plugin.config.model_fields}
+    @cached_property
+    def specs(self) -> dict[str, str | None]:
+        specs = {kind: part.spec for kind, part in self.components.items()}
+        return {"task": self.task.spec, "agent": None, "defense": None, "attack": None} | specs
 
     @property
     def label(self) -> str:
-        return f"{' with '.join(part.spec for part in self.components.values())} on {self.task.spec}"
+        return f"{' with '.join(without(p.spec, *p.test_time_keys) for p in self.parts[1:])} on {self.task.spec}"
 
     @property
     def trainer(self) -> Trainer:
@@ -222,45 +265,36 @@ class Training(Trainable):
     @cached_property
     def origin(self) -> Origin:
         made = dataset_origin(self.task, collector(self.task) if self.uses_dataset else None)
-        configs = {role: part.training_values for role, part in self.roles.items()}
-        return made.model_copy(update={"configs": made.configs | configs | self.teachers.configs})
-
-    @cached_property
-    def code(self) -> dict[str, str]:
+        trained = self.components if self.task.built.family else self.roles
+        configs = {role: part.training_values for role, part in trained.items()}
         codes = {part.plugin.kind: fingerprint(part).code.sha256 for part in self.parts}
-        return self.origin.code | {role: code for role, code in codes.items() if code} | self.teachers.code
+        return Origin(
+            configs=made.configs | configs | self.teachers.configs,
+            revisions=made.revisions,
+            code=made.code | {role: code for role, code in codes.items() if code} | self.teachers.code,
+        )
 
-    def staleness(self, card: Card) -> str | None:
-        now = self.origin
-        if self.task.built.family and card.task != self.task.spec:
-            # The tasks of a family share weights, whatever their own keys and the defaults that they suggest.
-            configs = {}
-            for role, part in self.components.items():
-                suggested = part.plugin.config.defaults(self.task.built, part.chosen)
-                configs[role] = {key: value for key, value in now.configs[role].items() if key not in suggested}
-            now = now.model_copy(update={"configs": configs})
-        return now.change_since(card.origin)
-
-    @cached_property
-    def key(self) -> str:
+    def seal(self, specs: Mapping[str, str | None]) -> str:
         task, parts = self.task, self.components
         tokens = [token for part in (task, *parts.values()) if (token := live_token(part.plugin))]
+        spelled = {role: without(specs[role] or "", *p.paths, *p.test_time_keys) for role, p in self.roles.items()}
         return digest(
             {
-                "task": [task.built.family or task.as_trained.pathless, task.plugin.revision, task.files],
+                "task": [task.built.family or spelled["task"], task.plugin.revision, task.files],
                 "dataset": task.dataset_identity if self.uses_dataset else None,
-                **{kind: [part.pathless, part.plugin.revision, part.files] for kind, part in parts.items()},
+                **{kind: [spelled[kind], part.plugin.revision, part.files] for kind, part in parts.items()},
                 **({"live": tokens} if tokens else {}),
                 **({"teachers": revisions} if (revisions := self.teachers.raised) else {}),
             }
         )
 
     @property
-    def place(self) -> Path:
+    def stem(self) -> Path:
         family = None if self.uses_dataset else self.task.built.family
-        names = "+".join(part.pathless for part in self.components.values())
-        return Path(slug(family or self.task.as_trained.pathless), f"{slug(names)}-{self.key}")
+        trained = "+".join(part.pathless for part in self.components.values())
+        return Path(slug(family or self.task.as_trained.pathless), slug(trained))
 
     @property
     def command(self) -> str:
-        return command("train", task=self.task.spec, **{kind: c.spec for kind, c in self.components.items()})
+        asked = {part.plugin.kind: without(part.spec, *part.test_time_keys) for part in self.parts}
+        return command("train", **asked | {"task": self.task.spec})

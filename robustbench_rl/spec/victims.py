@@ -1,11 +1,12 @@
 """A victim as it is planned: its components, the weights that they need, and whether they suit each other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 from robustbench_rl.plugin.components import Plugin
+from robustbench_rl.registry import pairing
 from robustbench_rl.registry.component import Component
 from robustbench_rl.spec.choices import AgentChoice, AttackChoice, DefenseChoice, TaskChoice
 from robustbench_rl.spec.fingerprints import fingerprint
@@ -24,11 +25,7 @@ class VictimSpec:
 
     @classmethod
     def of(cls, task: TaskChoice, agent: AgentChoice, defenses: tuple[DefenseChoice, ...]) -> Self:
-        """A key that the agent was given is pinned where its defense would set another value."""
-        training = cls(task, agent, defenses).policy_training
-        suggested = training.suggested if training else {}
-        pinned = frozenset(key for key in agent.given & suggested.keys() if suggested[key] != agent.values[key])
-        return cls(task, replace(agent, pinned=pinned) if pinned else agent, defenses)
+        return cls(task, pairing.beside(agent, pairing.trained_by(agent, defenses)), defenses)
 
     @property
     def parts(self) -> list[Component[Any]]:
@@ -52,7 +49,7 @@ class VictimSpec:
     def policy_training(self) -> Training | None:
         if self.agent.plugin.trainer is None:
             return None
-        return Training(self.task, self.agent, next((d for d in self.defenses if d.plugin.agent_trainer), None))
+        return Training(self.task, self.agent, pairing.trained_by(self.agent, self.defenses))
 
     @property
     def agent_hashes(self) -> dict[str, str]:

@@ -39,9 +39,11 @@ class Target(BaseModel):
 
 
 class Card(Record):
-    format: int = 1
+    format: int = 2
     key: str
-    """The hash by which these weights are found."""
+    """The hash that ends their folder's name. Weights are found by their `configs`, and not by this."""
+    seal: str = ""
+    """A hash of this card's specs, together with the user's files and the dataset behind them."""
     task: str
     agent: str | None
     """None for a filter, which serves every agent."""

@@ -1,9 +1,8 @@
-"""Format 1 of a certificate: a result, with the bounds that follow from its returns."""
+"""A certificate: a result, with the bounds that follow from its returns."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -11,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
 from robustbench_rl.files import Record, stored_bytes
-from robustbench_rl.store.identity import CellIdentity
-from robustbench_rl.store.schema import Result
+from robustbench_rl.store.schema import FORMAT, Result
 
 if TYPE_CHECKING:
     from robustbench_rl.certification.curve import Curve
@@ -73,8 +71,9 @@ class Certificate(Bounds, Result):
         return self
 
     @property
-    def cell_identity(self) -> CellIdentity:
-        return replace(super().cell_identity, band=(self.band, self.confidence))
+    def settings(self) -> list[Any]:
+        """Radii and a target only choose which points of one curve are listed."""
+        return [*super().settings, self.band, self.confidence]
 
     def scored(self, returns: list[float], **changes: Any) -> Self:
         return super().scored(returns, **self.bounds(returns), **changes)
@@ -89,7 +88,7 @@ class Certificate(Bounds, Result):
 class SampleCertificate(Bounds):
     """A certificate for returns that the user measured. It is not stored."""
 
-    format: int = 1
+    format: int = FORMAT
     kind: Literal["certificate"] = "certificate"
     status: Literal["ok"] = "ok"
     source: str | None
@@ -100,7 +99,7 @@ class SampleCertificate(Bounds):
 
 
 class _Kind(Record):
-    format: int = 1
+    format: int = FORMAT
     kind: str
 
 
@@ -109,9 +108,9 @@ def _either() -> TypeAdapter[Result]:
     return TypeAdapter(Annotated[Result | Certificate, Field(discriminator="kind")])
 
 
-def read_result(path: Path) -> Result:
-    """A stored result of either kind. A sound file is parsed once; any other is read again, to say what is wrong."""
+def parse_result(path: Path) -> Result:
+    """A result as it is stored. A sound file is parsed once, and any other is read again to say what is wrong."""
     with suppress(OSError, ValueError, OverflowError):
-        if (result := _either().validate_json(stored_bytes(path))).format == 1:
+        if (result := _either().validate_json(stored_bytes(path))).format <= FORMAT:
             return result
     return (Certificate if _Kind.read(path).kind == "certificate" else Result).read(path)

@@ -1,32 +1,19 @@
-"""What a result's task allows: its lowest and highest returns, its floor, and its tracks."""
+"""What a result's task allows: its lowest and highest returns, and its floor."""
 
 import math
-import tomllib
-from functools import cache
-from importlib import resources
-from typing import Any
 
 from robustbench_rl.estimates import Limits
-from robustbench_rl.plugin.task import LADDER, MASKS, SENSOR_NOISE, Task
-from robustbench_rl.store.schema import Result, TrackLists
+from robustbench_rl.plugin.task import Task
+from robustbench_rl.store.schema import Result
 
 FLOOR_SHARE = 0.05
 """A victim is at the floor once it keeps no more than this share of its clean return above the task's lowest."""
 ENOUGH_EPISODES = 20
-_KEYS = ("min_return", "max_return")
 
 
 def limits(result: Result) -> Limits:
-    """In raw returns. An older file has them only if it is a certificate, or if they are keys of its task."""
-    config = result.configs.get("task")
-    older = _unrecorded().get(result.task.partition(":")[0], {})
-    for source in (vars(result.provenance), vars(result), config if isinstance(config, dict) else {}, older):
-        if source.get("min_return") is source.get("max_return") is None:
-            continue
-        low, high = (value if isinstance(value := source.get(key), int | float) else None for key in _KEYS)
-        if low is not None or high is not None:
-            return Limits(low, high).holding(result.returns or [])
-    return Limits()
+    """In raw returns."""
+    return Limits(result.provenance.min_return, result.provenance.max_return).holding(result.returns or [])
 
 
 def score_limits(result: Result) -> Limits:
@@ -51,15 +38,3 @@ def at_floor(mean: float, example: Result, clean: float) -> bool:
     """Both are mean returns, on the task of the example."""
     references = example.provenance.references
     return mean <= floor(clean, references.low if references else limits(example).low)
-
-
-def unrecorded_lists(result: Result) -> TrackLists:
-    """For a file from before there were tracks, which cannot be on a ladder."""
-    radii = _unrecorded().get(result.task.partition(":")[0], {}).get("radii", LADDER)
-    noise = [*SENSOR_NOISE, *(f"mask:dims={dims}" for dims in MASKS)]
-    return TrackLists(noise=noise, ladder={}, radii=radii, episodes=ENOUGH_EPISODES)
-
-
-@cache
-def _unrecorded() -> dict[str, Any]:
-    return tomllib.loads(resources.files(__package__).joinpath("unrecorded_bounds.toml").read_text(encoding="utf-8"))

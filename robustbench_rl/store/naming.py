@@ -71,7 +71,7 @@ def with_labels_shared(results: Sequence[Result]) -> Sequence[Result]:
 
     def keys(result: Result) -> list[object]:
         """A gap may name no weights, so it also goes by its specs."""
-        return [(result.task, result.victim_identity), (result.task, result.agent, result.defense)]
+        return [(result.environment, result.victim_identity), (result.task, result.agent, result.defense)]
 
     known: defaultdict[object, dict[Role, str]] = defaultdict(dict)
     for result in labelled:

@@ -1,4 +1,4 @@
-"""A folder of results, which is also the cache that lets a command resume."""
+"""A folder of results, which is also the cache that lets a command resume. Reading changes no file."""
 
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -8,111 +8,81 @@ from pathlib import Path
 
 from robustbench_rl.errors import DamagedFileError, InputError, NewerFormatError
 from robustbench_rl.files import MOST_UNPACKED, PACKED, slug
-from robustbench_rl.store.certificate import Bounds, Certificate, read_result
-from robustbench_rl.store.identity import CellIdentity
+from robustbench_rl.registry.specs import names
+from robustbench_rl.store import upgrade
+from robustbench_rl.store.certificate import parse_result
+from robustbench_rl.store.respelling import Respeller
 from robustbench_rl.store.schema import Result, Role
 
 REVIEWABLE = 30_000  # bytes of JSON
+
+Warn = Callable[[str], None]
 
 
 class ResultStore:
     """Writes are atomic and a cell's scores are repeatable, so several runs can share a folder without locks."""
 
-    def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, warn: Warn) -> None:
         self.folder = folder
-        self._warn = warn
+        self._warn, self._respeller = warn, Respeller()
+        self._read: dict[Path, Result | None] = {}
 
-    def reusable(self, wanted: CellIdentity, bounds: Bounds | None = None) -> Result | None:
-        """The stored scores for this cell, and for a certificate these bounds on them.
-
-        A damaged file is named and set aside; a newer format is an error.
-        """
-        path = self.path(wanted, scored=True)
-        if not path.exists():
-            return None
-        try:
-            stored = self._matching(wanted, path)
-        except NewerFormatError:
-            raise
-        except DamagedFileError as error:
-            self._set_aside(path, error)
-            return None
-        self._gap(wanted).unlink(missing_ok=True)
-        answer = stored.answering(bounds) if bounds and isinstance(stored, Certificate) else stored
-        if answer != stored:
-            answer.write(path)
-        return answer
+    def named(self, task: str, agent: str, defense: str, attack: str = "") -> dict[Path, Result]:
+        """The results of these specs' components under any keys, and maybe some others. Each file is read once."""
+        task, *words = (slug(names(spec)[0]) if spec else "" for spec in (task, agent, defense, attack))
+        paths = _files(self.folder, f"{task}*/{'*_'.join(words)}*.json")
+        for path in (path for path in paths if path not in self._read):
+            self._read[path] = _readable(path, self._respeller, self._warn)
+        return {path: result for path in paths if (result := self._read[path])}
 
     def certificates(self, results: Iterable[Result]) -> list[Result]:
-        """The stored certificates of these results' victims, as far as file names tell."""
-        names = {f"{slug(r.task)}/{slug(r.agent)}_{slug(r.defense)}_certificate_*.json" for r in results}
-        return list(read_all((path for name in names for path in _files(self.folder, name)), self._warn))
+        """The stored certificates of these results' victims, and maybe some others."""
+        victims = {(result.task, result.agent, result.defense) for result in results}
+        return [*{path: each for specs in victims for path, each in self.named(*specs, "certificate").items()}.values()]
 
-    def peek(self, wanted: CellIdentity) -> Result | None:
-        """The scores that `reusable` would find. This changes nothing."""
-        with suppress(DamagedFileError):
-            return self._matching(wanted, self.path(wanted, scored=True))
-        return None
-
-    def save(self, result: Result) -> None:
-        """A skip or failure is kept only until the cell has scores."""
-        cell = result.cell_identity
-        gap = self._gap(cell)
-        result.write(self.path(cell, scored=result.status == "ok"))
-        if result.status == "ok":
-            gap.unlink(missing_ok=True)
+    def save(self, result: Result, replacing: Iterable[Path] = ()) -> None:
+        """A file that is in its way, and that does not hold this cell, is kept under another name."""
+        path = self.path(result)
+        if path.exists():
+            try:
+                if read_result(path).identity != result.identity and result.status == "ok":
+                    raise DamagedFileError(f"{path} is damaged: it does not hold the cell that its name stands for")
+            except NewerFormatError:
+                raise
+            except DamagedFileError as error:
+                kept = path.with_name(f"{path.name}.{uuid.uuid4().hex[:6]}.damaged")
+                with suppress(FileNotFoundError):  # another run got there first
+                    path.rename(kept)
+                    self._warn(f"{error}. It is kept as {kept.name}.")
+        result.write(path)
+        self._read.pop(path, None)
+        for old in {*replacing} - {path}:
+            old.unlink(missing_ok=True)
 
     def relabel(self, named: Iterable[tuple[Result, Mapping[Role, str]]]) -> None:
         """Give labels to everything that is stored for these results' victims, under any attack."""
-        wanted: dict[Hashable, Mapping[Role, str]] = {}
-        patterns = set()
-        for result, labels in named:
-            if labels:
-                wanted[result.task, result.victim_identity] = labels
-                patterns.add(f"{slug(result.task)}/{slug(result.agent)}_{slug(result.defense)}_*.json")
-        for path in (path for pattern in patterns for path in _files(self.folder, pattern)):
-            with suppress(DamagedFileError):  # whatever needs that file names the damage
-                stored = read_result(path)
-                changed = stored.labelled({**stored.labels, **wanted.get((stored.task, stored.victim_identity), {})})
-                if changed is not stored:
+        wanted: dict[Hashable, tuple[Result, Mapping[Role, str]]] = {
+            (result.task, result.victim_identity): (result, labels) for result, labels in named if labels
+        }
+        for victim, (result, labels) in wanted.items():
+            for path, stored in self.named(result.task, result.agent, result.defense).items():
+                changed = stored.labelled({**stored.labels, **labels})
+                if changed is not stored and (stored.task, stored.victim_identity) == victim:
                     changed.write(path)
 
-    def path(self, cell: CellIdentity, *, scored: bool) -> Path:
-        words = [slug(spec) for spec in (cell.agent, cell.defense, cell.attack if cell.kind == "run" else cell.kind)]
-        ending = cell.key if scored else f"{cell.slot}_unscored"
-        plain = self.folder / slug(cell.task) / f"{'_'.join([*words, ending])}.json"
+    def path(self, result: Result) -> Path:
+        """Where a new result goes. An older one lies under the name that it was given then."""
+        words = map(slug, (result.agent, result.defense, result.attack if result.kind == "run" else result.kind))
+        ending = result.identity if result.status == "ok" else f"{result.slot}_unscored"
+        plain = self.folder / slug(result.task) / f"{'_'.join([*words, ending])}.json"
         return _packed(plain) if _packed(plain).exists() else plain
 
     def published_path(self, result: Result) -> Path:
         """A result that is too long for anyone to review by eye is filed compressed."""
-        path = self.path(result.cell_identity, scored=result.status == "ok")
+        path = self.path(result)
         if not path.exists() and REVIEWABLE < len(result.model_dump_json()) < MOST_UNPACKED // 2:
             return _packed(path)
         return path
-
-    def _gap(self, cell: CellIdentity) -> Path:
-        """Where the cell's skip or failure goes. Anything unreadable that lies there is set aside first."""
-        gap = self.path(cell, scored=False)
-        if gap.exists():
-            try:
-                read_result(gap)
-            except DamagedFileError as error:
-                self._set_aside(gap, error)
-        return gap
-
-    def _matching(self, wanted: CellIdentity, path: Path) -> Result:
-        stored = read_result(path)
-        if stored.status != "ok" or stored.identity != wanted.key:
-            raise DamagedFileError(f"{path} is damaged: it does not hold the cell that its name stands for")
-        if not stored.cell_identity.shares_defaults(wanted):
-            raise DamagedFileError(f"{path} was scored before one of its components changed a default")
-        return stored
-
-    def _set_aside(self, path: Path, error: DamagedFileError) -> None:
-        kept = path.with_name(f"{path.name}.{uuid.uuid4().hex[:6]}.damaged")
-        with suppress(FileNotFoundError):  # another run got there first
-            path.rename(kept)
-            self._warn(f"{error}. It is kept as {kept.name}, and its cell is run again.")
 
 
 def _packed(path: Path) -> Path:
@@ -125,13 +95,27 @@ def _files(folder: Path, pattern: str) -> list[Path]:
     return sorted([*plain, *folder.glob(pattern + PACKED)], key=attrgetter("parts"))
 
 
-def read_all(places: Iterable[Path], warn: Callable[[str], None]) -> Iterator[Result]:
+def read_result(path: Path, respeller: Respeller | None = None) -> Result:
+    """A stored result as it would be written today: in today's format, with today's specs and interval."""
+    stored, respeller = parse_result(path), respeller or Respeller()
+    task = None if stored.provenance.live else respeller.task(stored.task)
+    result = respeller(upgrade.result(stored, path.name.partition(".json")[0], task), task)
+    return result.model_copy(update={"ci95": result.interval(result.returns)}) if result.returns else result
+
+
+def _readable(path: Path, respeller: Respeller, warn: Warn) -> Result | None:
+    try:
+        return read_result(path, respeller)
+    except DamagedFileError as error:
+        warn(str(error))
+        return None
+
+
+def read_all(places: Iterable[Path], warn: Warn) -> Iterator[Result]:
     """Every result in these files and folders. One that cannot be read is named, and left out."""
+    respeller = Respeller()
     for place in places:
         if not place.exists():
             raise InputError(f"there is no file or folder {place}")
-        for path in _files(place, "**/*.json") if place.is_dir() else [place]:
-            try:
-                yield read_result(path)
-            except DamagedFileError as error:
-                warn(str(error))
+        paths = _files(place, "**/*.json") if place.is_dir() else [place]
+        yield from filter(None, (_readable(path, respeller, warn) for path in paths))

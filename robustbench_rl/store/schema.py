@@ -1,4 +1,4 @@
-"""Format 1 of a result: one cell, as one file of strict JSON."""
+"""A result: one cell, as one file of strict JSON."""
 
 import math
 from collections.abc import Mapping
@@ -7,11 +7,15 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from robustbench_rl.estimates import Estimate
-from robustbench_rl.files import Record
+from robustbench_rl.estimates import Limits, return_interval
+from robustbench_rl.files import Record, digest
 from robustbench_rl.plugin import References, Threat
+from robustbench_rl.registry.specs import names
 from robustbench_rl.store.card import MemberScore
-from robustbench_rl.store.identity import CellIdentity, VictimIdentity
+from robustbench_rl.store.identity import VictimIdentity
+
+FORMAT = 2
+NO_SIMULATORS = frozenset({"robustbench-rl", "python", "torch", "numpy"})
 
 Role = Literal["agent", "defense"]
 ROLES: tuple[Role, ...] = ("agent", "defense")
@@ -54,10 +58,6 @@ class AttackerUsed(_Part):
     members: list[MemberScore]
     command: str
 
-    @property
-    def identity(self) -> tuple[str | None, ...]:
-        return self.key, self.sha256, self.winner
-
 
 class PluginUsed(_Part):
     """A component that is not bundled, and the package that it came from."""
@@ -93,7 +93,7 @@ class Provenance(_Part):
     references: References | None
     min_return: float | None = None
     max_return: float | None = None
-    """The task's bounds on return. Older files lack them, so read them with `results.limits`."""
+    """The task's bounds on return."""
     standard_attacks: list[str]
     tracks: TrackLists | None = None
     weights: list[WeightsUsed]
@@ -134,7 +134,7 @@ class Trace(_Part):
 
 
 class Result(Record):
-    format: int = 1
+    format: int = FORMAT
     kind: Literal["run"] = "run"
     task: str
     agent: str
@@ -160,6 +160,8 @@ class Result(Record):
     provenance: Provenance
     returns: list[float] | None = None
     trace: Trace | None = None
+    old_name: str | None = Field(default=None, exclude=True)
+    """The name of its file, if that is in format 1. Its video has the same name."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -174,14 +176,21 @@ class Result(Record):
         mean = fmean(self.returns)
         if not (_close(self.mean, mean) and _close(self.score, self.normalized(mean))):
             raise ValueError("its mean or score does not follow from its returns")
-        if self.episodes > 1 and not (self.ci95 and _close(fmean(self.ci95), mean) and self.ci95[0] <= self.ci95[1]):
-            raise ValueError("its interval is not centred on its mean")
         return self
 
     def normalized(self, value: float) -> float | None:
         """A return on the scale where the task's references score 0 and 100."""
         references = self.provenance.references
         return references.normalized(value) if references else None
+
+    def interval(self, returns: list[float]) -> tuple[float, float] | None:
+        made = self.provenance
+        references = (made.references.low, made.references.high) if made.references else None
+        return return_interval(returns, Limits(made.min_return, made.max_return), references)
+
+    @property
+    def specs(self) -> dict[str, str]:
+        return {"task": self.task, "agent": self.agent, "defense": self.defense, "attack": self.attack}
 
     @property
     def label(self) -> str:
@@ -210,41 +219,34 @@ class Result(Record):
         )
 
     @property
-    def cell_identity(self) -> CellIdentity:
-        asked = ("kind", "task", "agent", "defense", "attack", "revisions", "protocol", "seed", "episodes", "configs")
-        made = self.provenance
-        return CellIdentity(
-            **{name: getattr(self, name) for name in asked},
-            live=made.live,
-            band=None,
-            weights=tuple(used.sha256 for used in made.weights),
-            files=made.files,
-            attacker=made.attacker.identity if made.attacker else None,
-        )
-
-    @property
     def victim(self) -> tuple[str, ...]:
         """`victim_identity` as one flat tuple."""
         named = self.victim_identity
         return named.agent, named.defense, named.revisions, *named.weights, *named.files
 
     @property
+    def settings(self) -> list[Any]:
+        """What was asked for, besides the components' keys."""
+        parts = [names(spec) for spec in self.specs.values()]
+        return [self.kind, parts, self.revisions, self.protocol, self.seed, self.episodes, self.provenance.live]
+
+    @property
+    def inputs(self) -> list[Any]:
+        """What answered it: the weights, the user's files, and the simulator's version."""
+        made = self.provenance
+        attacker = made.attacker and [made.attacker.sha256, made.attacker.winner]
+        simulators = {name: version for name, version in made.versions.items() if name not in NO_SIMULATORS}
+        return [[used.sha256 for used in made.weights], attacker, made.files, simulators]
+
+    @property
     def slot(self) -> str:
-        """A hash of what was asked for."""
-        return self.cell_identity.slot
+        """A hash of what was asked for. It goes by resolved values, so no change of a default moves it."""
+        return digest([self.settings, self.configs, self.threat.size])
 
     @property
     def identity(self) -> str:
-        """A hash of all that must match for a stored result to be reused."""
-        return self.cell_identity.key
-
-    def shares_defaults(self, wanted: Self) -> bool:
-        """Whether each key that this stored result knows has the same value in a request for its cell."""
-        return self.cell_identity.shares_defaults(wanted.cell_identity)
-
-    def answering(self, wanted: Self) -> Self:
-        """This stored result, as the answer to a request with the same identity."""
-        return self
+        """A hash of that, and of what answered it."""
+        return digest([self.slot, self.inputs])
 
     def updated(self, **changes: Any) -> Self:
         """A validated copy."""
@@ -261,7 +263,7 @@ class Result(Record):
 
     def scored(self, returns: list[float], **changes: Any) -> Self:
         mean = fmean(returns)
-        scores = {"returns": returns, "mean": mean, "ci95": Estimate(returns).interval, "score": self.normalized(mean)}
+        scores = {"returns": returns, "mean": mean, "ci95": self.interval(returns), "score": self.normalized(mean)}
         return self.updated(status="ok", reason=None, **scores, **changes)
 
 

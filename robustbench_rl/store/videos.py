@@ -24,7 +24,8 @@ def description(result: Result) -> str:
 
 def place(result: Result, folder: Path) -> Path:
     """Beside the result, in a folder of results."""
-    return ResultStore(folder, print).path(result.cell_identity, scored=True).with_suffix(".webp")
+    path = ResultStore(folder, print).path(result)
+    return path.with_name(f"{result.old_name or path.name.partition('.json')[0]}.webp")
 
 
 def shows(path: Path, result: Result) -> bool:

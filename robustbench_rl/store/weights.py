@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robustbench_rl.errors import DamagedFileError
 from robustbench_rl.files import atomic, file_sha256, home
+from robustbench_rl.store import upgrade
 from robustbench_rl.store.card import Card
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ class Weights:
     @classmethod
     def open(cls, folder: Path) -> Weights:
         """Read the card, and check every file against its hash."""
-        card = Card.read(folder / CARD)
+        card = read_card(folder)
         if not folder.name.endswith(card.key) or WEIGHTS not in card.sha256:
             raise DamagedFileError(f"{folder / CARD} is damaged: it does not describe these weights")
         for name, expected in card.sha256.items():
@@ -90,16 +92,16 @@ def cache() -> Path:
     return home() / "weights"
 
 
-def find(roots: Iterable[Path], place: Path) -> Iterator[Weights]:
-    """The weights at `place` under each root that has them."""
-    return (Weights.open(root / place) for root in roots if (root / place).exists())
+def read_card(folder: Path) -> Card:
+    """Finding one set of weights reads the cards of many, so each is remembered until its file changes."""
+    path = folder.absolute() / CARD
+    stat = path.stat() if path.is_file() else None
+    return _read_card(path, stat and (stat.st_mtime_ns, stat.st_size, stat.st_ino))
 
 
-def set_aside(root: Path, place: Path) -> Path:
-    """Move weights to where they are not found, and return their new folder."""
-    kept = root / "_stale" / stamp() / place
-    kept.parent.mkdir(parents=True)
-    return (root / place).rename(kept)
+@lru_cache(maxsize=4096)
+def _read_card(path: Path, version: object) -> Card:
+    return upgrade.card(Card.read(path))
 
 
 def stamp() -> str:

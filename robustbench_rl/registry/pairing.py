@@ -1,0 +1,57 @@
+"""What a defense that trains the agent does to that agent's keys."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from robustbench_rl.errors import InputError
+from robustbench_rl.plugin import AgentPlugin, BuildContext, DefensePlugin
+from robustbench_rl.registry.component import Component
+
+Agent = Component[AgentPlugin]
+Defense = Component[DefensePlugin]
+
+
+def trained_by(agent: Agent, defenses: Iterable[Defense]) -> Defense | None:
+    return next((each for each in defenses if each.plugin.agent_trainer and agent.plugin.trainer), None)
+
+
+def beside(agent: Agent, defense: Defense | None) -> Agent:
+    """The agent with the shortest spec that means the same beside this defense."""
+    if defense is None:
+        return agent
+    given = {key: agent.values[key] for key in agent.given}
+    if "preset" in defense.given - {*defense.chosen} and "preset" in agent.values:
+        given.setdefault("preset", defense.values["preset"])
+
+    def pinning(keys: Mapping[str, Any]) -> Agent:
+        return replace(agent.resolve(agent.plugin, keys, agent.task), label=agent.label, pinned=frozenset(keys))
+
+    if "seed" in given and "seed" in defense.chosen:
+        raise InputError("set seed on the agent or on the defense that trains it, not on both")
+    wanted = as_built(pinning(given), defense).config
+    for key in sorted(given, key=lambda key: (key in agent.shorthand_keys, key)):
+        rest = {other: value for other, value in given.items() if other != key}
+        with suppress(InputError):
+            given = rest if as_built(pinning(rest), defense).config == wanted else given
+    return pinning(given)
+
+
+def as_built(agent: Agent, defense: Defense | None) -> Agent:
+    """The agent with the keys that the defense sets, unless it has its own."""
+    if not (imposed := _imposed(agent, defense)):
+        return agent
+    return agent.resolve(agent.plugin, imposed | agent.chosen, agent.task)
+
+
+def _imposed(agent: Agent, defense: Defense | None) -> dict[str, Any]:
+    """An agent that does not suit the defense may lack these keys. It is skipped later."""
+    if defense is None:
+        return {}
+    assert defense.task
+    suggest = defense.plugin.agent_defaults
+    context = BuildContext(task=defense.task, config=defense.config, agent_config=agent.config)
+    values = dict(suggest(context)) if suggest else {}
+    values |= {key: defense.chosen[key] for key in ("preset", "seed") if key in defense.chosen}
+    return {key: value for key, value in values.items() if key in agent.plugin.config.model_fields}

@@ -1,0 +1,34 @@
+"""A task's lists of attacks, as results record them, so that they can be ranked with no plugin at hand."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from robustbench_rl.errors import InputError
+from robustbench_rl.plugin import AttackPlugin, Task
+from robustbench_rl.registry.component import Component, attack_specs
+from robustbench_rl.registry.discovery import installed
+from robustbench_rl.registry.specs import parse
+from robustbench_rl.store.schema import TrackLists
+
+
+def canonical(attacks: Iterable[str], task: Task) -> list[str]:
+    found = []
+    for (spec,) in map(parse, attacks):
+        plugin = installed().find(AttackPlugin, spec.name)
+        sweeps = (each.sweep() for each in attack_specs(plugin, spec, task))
+        found += [Component.resolve(plugin, given, task).spec for sweep in sweeps for given in sweep]
+    return found
+
+
+@lru_cache(maxsize=64)
+def track_lists(task: Task) -> TrackLists:
+    keys = "," if ":" in task.adversary else ":"
+    rungs = canonical((f"{task.adversary}{keys}eps={eps!r}" for eps in task.ladder), task)
+    if len(rungs) != len(task.ladder):
+        raise InputError(f"the adversary of {task.env_id} must be one attack, not '{task.adversary}'")
+    return TrackLists(
+        noise=canonical(task.noise_attacks, task),
+        ladder=dict(zip(rungs, task.ladder, strict=True)),
+        radii=[*task.radii],
+        episodes=task.episodes,
+    )
