@@ -13,7 +13,6 @@ from robustbench_rl import seeds
 from robustbench_rl.building import build
 from robustbench_rl.errors import ComponentError, Unsupported
 from robustbench_rl.kit import Attack, Trajectories
-from robustbench_rl.kit.fusion import fusing
 from robustbench_rl.plugin import Threat
 from robustbench_rl.sim.audit import Audit
 from robustbench_rl.sim.rollout import Adversary, Step, rollout, smoothing_noise
@@ -75,21 +74,18 @@ class Arena:
             audit=Audit(self.victim),
         )
 
-    @fusing()
     def validate(self, adversary: Callable[[], Adversary | None], episodes: int, stage: int = 0) -> list[float]:
         """The victim's returns on validation seeds. Each stage has its own."""
-        task = self.victim.task
-        size = max(task.shard_size, VALIDATION_BATCH if "vector-observations" in task.offers else 1)
-        victim = replace(self.victim, task=replace(task, shard_size=min(size, episodes)))
+        task, seed = self.victim.task, seeds.VALIDATION + stage
+        joined = max(1, VALIDATION_BATCH // task.shard_size) if "vector-observations" in task.offers else 1
         return [
             value
-            for shard, count in shards(episodes, size)
+            for batch, count in shards(episodes, joined * task.shard_size)
             for value in rollout(
-                victim, adversary(), seed=seeds.VALIDATION + stage, shard=shard, episodes=count, device=self.device
+                self.victim, adversary(), seed=seed, shard=batch * joined, episodes=count, device=self.device
             ).returns
         ]
 
-    @fusing()
     def practise(self, attack: Attack | None, episodes: int, horizon: int | None, stragglers: int) -> Trajectories:
         """One batch on training seeds. Torch's global generator chooses them, so a checkpoint restores the choice."""
         if not 1 <= episodes <= MAX_BATCH:

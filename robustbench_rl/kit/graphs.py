@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.errors import ComponentError
-from robustbench_rl.kit.fusion import Fused
 
 WARMUP_CALLS = 3
 MAX_GRAPHS = 64
@@ -39,18 +38,17 @@ class Graphed:
     must keep what it changes in tensors that it updates in place, and draw only from torch's global generator. A
     function that reads a tensor's value cannot be captured: it warns once, and runs eagerly.
 
-    `frozen` promises that nothing but its arguments ever changes its result, and that it treats each row alone. On a
-    CPU, it may then be fused into one call while an attack on it is searched for.
+    `frozen` has no effect.
     """
 
     def __init__(self, function: Callable[..., Any], device: torch.device, *, frozen: bool = False) -> None:
-        self._function, self._direct = function, Fused(function) if frozen and device.type == "cpu" else function
+        self._function = function
         self._eager = device.type != "cuda" or bool(os.environ.get(SWITCH))
         self._known: dict[tuple[Any, ...], int | _Captured] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         if self._eager:
-            return self._direct(*arguments)
+            return self._function(*arguments)
         leaves = _leaves(arguments)
         if any(isinstance(x, Tensor) and x.requires_grad for x in leaves) or torch.cuda.is_current_stream_capturing():
             return self._function(*arguments)
