@@ -59,8 +59,11 @@ class Arena:
         threat = choice.plugin.threat(choice.config)
         if not threat.within(self.threat):
             raise ComponentError(f"{choice.spec} does not keep within the threat that it was to be used in")
-        attack = build.attack(self.victim.task, choice, tensors, self.device)
-        return Adversary(attack=attack, threat=threat, scale=self.scale, protocol=self.protocol)
+        return self._held(build.attack(self.victim.task, choice, tensors, self.device), threat)
+
+    def _held(self, attack: Attack | None, threat: Threat) -> Adversary:
+        paper = self.protocol == "paper"
+        return Adversary(attack=attack, threat=threat, scale=self.scale, disclosed=paper, spares_first=paper)
 
     def audit(self) -> None:
         """Refuse a victim that is not a function of its inputs, before any time is spent on attacking it."""
@@ -68,7 +71,7 @@ class Arena:
             self.victim,
             seed=seeds.VALIDATION,
             shard=0,
-            episodes=min(AUDIT_EPISODES, self.victim.task.shard_size),
+            episodes=AUDIT_EPISODES,
             device=self.device,
             horizon=AUDIT_STEPS,
             audit=Audit(self.victim),
@@ -96,7 +99,7 @@ class Arena:
         shard = int(torch.randint(10**9 // episodes, ()))
         rollout(
             victim,
-            Adversary(attack=attack, threat=self.threat, scale=self.scale, protocol=self.protocol),
+            self._held(attack, self.threat),
             seed=seeds.TRAINING,
             shard=shard,
             episodes=episodes,

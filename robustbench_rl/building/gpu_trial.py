@@ -9,8 +9,6 @@ from torch import Tensor
 
 from robustbench_rl import seeds
 from robustbench_rl.errors import describe
-from robustbench_rl.kit import StepContext
-from robustbench_rl.kit.rng import Streams
 from robustbench_rl.sim.rollout import Step, isolated, rollout
 from robustbench_rl.sim.victim import Smoothing, Victim
 
@@ -50,19 +48,17 @@ def gpu_fault(build: Callable[[torch.device], Victim], device: torch.device) -> 
 
 
 def _play(victim: Victim, device: torch.device, observer: Callable[[Step], None] | None = None) -> None:
-    episodes = min(EPISODES, victim.task.shard_size)
-    rollout(victim, seed=seeds.VALIDATION, shard=0, episodes=episodes, device=device, horizon=STEPS, observer=observer)
+    rollout(victim, seed=seeds.VALIDATION, shard=0, episodes=EPISODES, device=device, horizon=STEPS, observer=observer)
 
 
 def _outputs(victim: Victim, frames: Tensor, seed: int) -> Tensor:
     """By step and episode. Smoothing is left out, because its noise would hide any difference."""
     victim = Victim(victim.task, victim.policy, [each for each in victim.filters if not isinstance(each, Smoothing)])
-    state, last_action, outputs = None, frames.new_zeros(frames.shape[1], victim.task.action_size), []
+    memory, outputs = None, []
     with isolated(frames.device), torch.no_grad():
         torch.default_generator.manual_seed(seed)
-        for step, frame in enumerate(frames):
-            response, state = victim.respond(frame.clone(), state, _context(step, last_action, seed))
-            last_action = victim.as_last_action(response.action)
+        for frame in frames:
+            response, memory = victim.step(frame, memory)
             outputs.append(response.output.clone())
     return torch.stack(outputs).cpu().double().nan_to_num(torch.nan, 0, 0)
 
@@ -70,14 +66,6 @@ def _outputs(victim: Victim, frames: Tensor, seed: int) -> Tensor:
 def _differentiate(victim: Victim, frame: Tensor) -> bool:
     """Whether a gradient reaches the frame."""
     point = frame.clone().requires_grad_()
-    context = _context(0, frame.new_zeros(len(frame), victim.task.action_size), 0)
     with isolated(frame.device), torch.enable_grad():
-        output = victim.respond(point.clone(), None, context)[0].output
+        output = victim.step(point)[0].output
         return output.requires_grad and torch.autograd.grad(output.sum(), point, allow_unused=True)[0] is not None
-
-
-def _context(step: int, last_action: Tensor, seed: int) -> StepContext:
-    device, count = last_action.device, len(last_action)
-
-    rng = Streams(seed, range(1), count).open("trial", step, torch.arange(count, device=device))
-    return StepContext(step=step, last_action=last_action, rng=rng)

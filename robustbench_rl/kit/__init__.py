@@ -4,19 +4,20 @@ from robustbench_rl.kit.adam import Adam
 from robustbench_rl.kit.attack import Attack, AttackContext, Fork, Masked, Probe, Response
 from robustbench_rl.kit.attack_training import AttackTrainContext, FrozenVictim, Trajectories
 from robustbench_rl.kit.ball import Ball
-from robustbench_rl.kit.coach import Coach, Lesson, Scene, Segment
+from robustbench_rl.kit.dataset import Dataset
 from robustbench_rl.kit.experience import Experience
 from robustbench_rl.kit.graphs import Graphed
 from robustbench_rl.kit.intervals import interval_bounds
-from robustbench_rl.kit.learner import Dataset, Learner, TrainContext
+from robustbench_rl.kit.learner import Coach, Learner, TrainContext
 from robustbench_rl.kit.networks import ActionRange, Standardizer, mlp, polyak
 from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, RecurrentPolicy, State, StepContext, has_critic
+from robustbench_rl.kit.policy_check import try_policy
 from robustbench_rl.kit.ppo import Ppo, PpoActor, PpoSettings, advantages, generalised_advantages
 from robustbench_rl.kit.practice import Practice
 from robustbench_rl.kit.replay import ReplayBuffer, Transitions, Windows
 from robustbench_rl.kit.rival import Rival
 from robustbench_rl.kit.rng import Rng
-from robustbench_rl.kit.trial import try_policy
+from robustbench_rl.kit.scene import Lesson, Scene, Segment
 
 __all__ = [
     "ActionRange",

@@ -4,17 +4,19 @@ import torch
 from torch import Tensor
 
 
-def push(stack: Tensor | None, frame: Tensor, frames: int) -> Tensor:
-    """The stack with a new frame. An episode's first frame fills the whole of it."""
+def push(stack: Tensor | None, frame: Tensor, frames: int, first: Tensor | None = None) -> Tensor:
+    """The stack with a new frame. An episode's first frame fills the whole of it.
+
+    Where episodes start at different times, `first` is True in the rows whose episode starts now.
+    """
     if frames == 1:
         return frame
     if stack is None:
         return torch.cat([frame] * frames, 1)
-    return torch.cat([stack[:, frame.shape[1] :], frame], 1)
+    pushed = torch.cat([stack[:, frame.shape[1] :], frame], 1)
+    return pushed if first is None else push(None, frame, frames).where(by_row(first, frame), pushed)
 
 
-def push_or_start(stack: Tensor | None, frame: Tensor, frames: int, first: Tensor) -> Tensor:
-    """The same, for episodes that start at different times. `first` is True in the rows whose episode starts now."""
-    if frames == 1:
-        return frame
-    return push(None, frame, frames).where(first.view(-1, *[1] * (frame.ndim - 1)), push(stack, frame, frames))
+def by_row(values: Tensor, like: Tensor) -> Tensor:
+    """One value for each row, shaped to broadcast over a batch."""
+    return values.view(-1, *[1] * (like.ndim - 1))

@@ -1,48 +1,25 @@
-"""A method's side of training. The core's loop adds progress, checkpoints, resume and validation."""
+"""A method's side of training: a learner, its coach, and the context that both are built from.
 
-import hashlib
-from collections.abc import Callable, Mapping, Sequence
+The core's loop adds progress, checkpoints, resume and validation.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robustbench_rl.errors import ComponentError
-from robustbench_rl.plugin import BuildContext, Config, Episode
-
-if TYPE_CHECKING:
-    from robustbench_rl.kit.coach import Coach
-    from robustbench_rl.kit.rival import Rival
+from robustbench_rl.errors import ComponentError, Unsupported
+from robustbench_rl.kit.ball import Ball
+from robustbench_rl.kit.dataset import Dataset
+from robustbench_rl.kit.policy import Policy
+from robustbench_rl.kit.rival import Rival
+from robustbench_rl.kit.scene import Lesson, Scene, Segment
+from robustbench_rl.kit.state import load_state, state_of
+from robustbench_rl.plugin import BuildContext, Config
 
 C = TypeVar("C", bound=Config, covariant=True)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Dataset:
-    id: str
-    episodes: Sequence[Episode]
-    description: str = ""
-
-    @property
-    def steps(self) -> int:
-        return sum(len(episode.rewards) for episode in self.episodes)
-
-    @cached_property
-    def observations(self) -> Tensor:
-        """Every frame of every episode."""
-        return torch.from_numpy(np.concatenate([e.observations for e in self.episodes], dtype=np.float32))
-
-    @cached_property
-    def sha256(self) -> str:
-        """A hash of the contents, whatever file format they came from."""
-        total = hashlib.sha256()
-        for episode in self.episodes:
-            for values in (episode.observations, episode.actions, episode.rewards, [episode.terminated]):
-                total.update(np.asarray(values, np.float32).tobytes())
-        return total.hexdigest()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +32,7 @@ class TrainContext(BuildContext[C], Generic[C]):
     """For an agent that offers `coaching`: the coach of the defense that it is trained with, if there is one."""
     _dataset: Dataset | None
     _load_agent: Callable[[str | None, str], Any]
-    _challenge: Callable[[str, str], list["Rival"]] | None = None
+    _challenge: Callable[[str, str], list[Rival]] | None = None
 
     @property
     def dataset(self) -> Dataset:
@@ -70,7 +47,7 @@ class TrainContext(BuildContext[C], Generic[C]):
         """
         return self._load_agent(agent, defense)
 
-    def challenge(self, attack: str, *, defense: str = "none") -> list["Rival"]:
+    def challenge(self, attack: str, *, defense: str = "none") -> list[Rival]:
         """Try an attack on the agent as `load_agent` gives it with that defense. Both are trained first if need be.
 
         An ensemble such as `auto` gives a rival for each member, strongest first.
@@ -78,6 +55,76 @@ class TrainContext(BuildContext[C], Generic[C]):
         if self._challenge is None:
             raise ComponentError("only the training of an agent can challenge that agent")
         return self._challenge(attack, defense)
+
+
+class Coach:
+    """A defense's part in the training of any agent that offers `coaching`. Override only what it needs.
+
+    As for a learner, checkpoints hold every attribute that is a tensor or has a `state_dict`.
+    """
+
+    keep_from = 0.0
+    """The share of training before which no checkpoint is validated, and so none is kept."""
+    satisfied = False
+    """True if the starting policy needs no more training. It is then saved as it is."""
+
+    def __init__(self, context: TrainContext[Any]) -> None:
+        self.context, self.config = context, context.config
+        self.progress = torch.zeros((), device=context.device)
+        """The share of training that is done. It is a tensor, so that a CUDA graph follows it."""
+        attackable = context.task.attackable
+        self._attackable = None if attackable is None else torch.as_tensor(attackable, device=context.device)
+
+    def starting_policy(self) -> Policy | None:
+        """A trained policy to carry on from, such as `context.load_agent()`. Its input statistics are kept."""
+        return None
+
+    def penalty(self, lesson: Lesson) -> Tensor | float:
+        """What to add to the policy's loss. It may run in a CUDA graph, so it should read no tensor's value."""
+        return 0.0
+
+    def perturb(self, scene: Scene, step: Tensor) -> Tensor:
+        """The frames that the learner sees in place of the true ones in `scene`. Gradients are off.
+
+        Row i is always environment i, and `step` says how far each is into its episode, from 0.
+        """
+        return scene.observation
+
+    def episodes_ended(self, envs: Tensor, returns: Tensor) -> None:
+        """Hear the returns of the episodes that have just ended in these environments."""
+
+    def privileged(self, observation: Tensor) -> Tensor:
+        """Under `policy-gradient`: more inputs for the critic, a row for each environment's true frame.
+
+        It is called before `perturb`, at times more than once, so it must change nothing.
+        """
+        return observation.new_zeros(len(observation), 0)
+
+    def review(self, segment: Segment) -> Tensor:
+        """Under `policy-gradient`: learn from the steps since the last call, and return the advantages to use."""
+        return segment.advantage
+
+    def ball(self, scene: Scene, eps: float | Tensor, units: Literal["raw", "policy-std"] = "raw") -> Ball:
+        """The ℓ∞ ball around a scene's observations. Like an attack's, it spares what the task protects."""
+        center, task = scene.observation, self.context.task
+        scale = center.new_ones(task.observation_space.shape) if units == "raw" else scene.obs_std
+        if scale is None:
+            raise Unsupported("units=policy-std needs the policy's obs_std, and this agent has none")
+        frames, attackable = center.shape[1] // len(scale), self._attackable
+        return Ball(
+            center=center,
+            radius=center.new_ones(len(center)) * eps,
+            norm="linf",
+            scale=torch.cat([scale if attackable is None else scale * attackable] * frames),
+            valid_range=task.observation_range,
+            attackable=None if attackable is None else torch.cat([attackable] * frames),
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return state_of(self)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_state(self, state)
 
 
 class Learner:
@@ -92,7 +139,7 @@ class Learner:
     selection: str | None = None
     """What `validate` measures, for the card, if it is overridden."""
 
-    coach: "Coach | None" = None
+    coach: Coach | None = None
     """Where the context has one, the core puts it here before the first update, so that checkpoints hold it."""
 
     def update(self, step: int) -> Mapping[str, Tensor]:

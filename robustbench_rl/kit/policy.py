@@ -15,12 +15,28 @@ State = Any
 """A filter's or a policy's memory: None, a tensor, or tuples, lists and dicts of them."""
 
 
+def map_rows(function: Callable[[Tensor], Tensor], state: State) -> State:
+    """Apply a function to every tensor of a nested state."""
+    if state is None:
+        return None
+    if isinstance(state, Tensor):
+        return function(state)
+    if isinstance(state, dict):
+        return {key: map_rows(function, value) for key, value in state.items()}
+    if isinstance(state, tuple | list):
+        items = [map_rows(function, value) for value in state]
+        return getattr(state, "_make", type(state))(items)
+    raise ComponentError(
+        f"a state holds only tensors with one row per episode, in tuples, lists and dicts, not {type(state).__name__}"
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class StepContext:
     """All that a victim knows besides its observation. It holds no reward and no true state."""
 
     step: int
-    """0 at an episode's first observation. A batch is always at one step."""
+    """0 at an episode's first observation. A batch is at one step, unless it restarts its episodes in training."""
     last_action: Tensor
     """The victim's previous action, one-hot if discrete. Zeros at step 0."""
     rng: Rng
@@ -30,6 +46,8 @@ class StepContext:
     """The attack's kind and size under the `paper` protocol, and None under `strict`."""
     explore: bool = False
     """True while a dataset is collected: sample actions, if the policy has a distribution."""
+    first: Tensor | None = None
+    """In a batch that restarts its episodes: True in the rows that start now, whose state the core sets aside."""
 
 
 class Policy(nn.Module):

@@ -1,29 +1,22 @@
 """An attack that was tried on a trained agent, and that a coach can play against the agent that it trains."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from robustbench_rl.kit.attack import Attack, AttackContext, Response
+from robustbench_rl.kit.attack import Attack, Response
 from robustbench_rl.kit.ball import Ball
-from robustbench_rl.kit.frames import push_or_start
 from robustbench_rl.kit.networks import ActionRange
 from robustbench_rl.kit.policy import Policy
-from robustbench_rl.kit.rng import Rng
+from robustbench_rl.kit.proposal import AttackState, propose, remember
+from robustbench_rl.kit.rng import Streams
+from robustbench_rl.kit.scene import Scene
 from robustbench_rl.plugin import Task
-
-if TYPE_CHECKING:
-    from robustbench_rl.kit.coach import Scene
 
 
 class Rival:
-    """The attack probes the policy that is training, and reads the critics of the one that it was tried on.
-
-    Its environments start their episodes at different times. So it is told of one count of steps, which wraps at the
-    task's horizon, and a row of its memory is zeroed when that row's episode starts.
-    """
+    """The attack probes the policy that is training, and reads the critics of the one that it was tried on."""
 
     def __init__(self, *, spec: str, kept: float, attack: Attack, task: Task, trained: Policy) -> None:
         self.spec = spec
@@ -31,48 +24,37 @@ class Rival:
         """The share of its clean return, above the task's lowest, that the trained agent kept on validation seeds."""
         self._attack, self._task, self._trained = attack, task, trained
         self._range = None if task.discrete else ActionRange(task)
-        self._clock, self._stack = 0, torch.empty(0)
-        self._memory: dict[str, Tensor] = {}
+        self._clock, self._seed = 0, 0
+        self._state: AttackState | None = None
 
-    def perturb(self, scene: "Scene", step: Tensor, ball: Ball, envs: slice) -> Tensor:
+    def perturb(self, scene: Scene, step: Tensor, ball: Ball, envs: slice) -> Tensor:
         """The frames for some environments, within their part of the ball. They must be the same at every call."""
         rows, task = torch.arange(len(step), device=step.device)[envs], self._task
-        ball, first = ball.select(rows), step[envs] == 0
-        self._stack = push_or_start(self._stack if self._clock else None, ball.center, task.frames, first)
-        self._memory.update({name: _where(first, torch.zeros_like(x), x.detach()) for name, x in self._memory.items()})
-        places = torch.arange(len(rows), device=rows.device)
-
-        def rng(seed: int) -> Rng:
-            return Rng(lambda: [torch.Generator(rows.device).manual_seed(seed)], places, len(rows))
-
-        context = AttackContext(
-            task=task,
-            step=self._clock % task.horizon,
-            victim=_SceneProbe(scene, rows, self._stack, self._range and self._range.to(rows.device), self._trained),
-            true_input=self._stack,
-            rng=rng(int(torch.randint(2**62, ()))),
-            episode_rng=rng(self._clock // task.horizon),
-            memory=self._memory,
-            flag=lambda name: None,
-            rows=places,
-            _ball=ball,
+        if self._state is None:
+            self._seed = int(torch.randint(2**62, ()))
+        ball, actions = ball.select(rows), self._range and self._range.to(rows.device)
+        self._state = state = remember(self._state, ball.center, task, step[envs] == 0)
+        proposal = propose(
+            self._attack,
+            task,
+            ball.center,
+            state,
+            clock=self._clock,
+            rows=torch.arange(len(rows), device=rows.device),
+            streams=Streams(self._seed, range(1), len(rows)),
+            probe=_SceneProbe(scene, rows, state.true_input, actions, self._trained),
+            ball=ball,
         )
         self._clock += 1
-        with torch.enable_grad():
-            proposal = self._attack.perturb(ball.center.clone(), context)
         assert isinstance(proposal, Tensor)
         return ball.project(proposal.detach())
-
-
-def _where(rows: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
-    return chosen.where(rows.view(-1, *[1] * (chosen.ndim - 1)), otherwise)
 
 
 @dataclass
 class _SceneProbe:
     """Implements `Probe` for some environments of a scene, whose policy takes only whole batches."""
 
-    scene: "Scene"
+    scene: Scene
     envs: Tensor
     true_input: Tensor
     actions: ActionRange | None

@@ -1,1 +1,1 @@
-"""The one rollout loop, and the two things that it guards: the victim's state and the attack's budget."""
+"""Playing a victim and its attacker through the kit's step function, and the checks on both."""

@@ -16,7 +16,7 @@ from torch import Tensor
 from robustbench_rl.errors import Unsupported
 from robustbench_rl.kit import Response, StepContext
 from robustbench_rl.kit.repeats import Recording, alike
-from robustbench_rl.sim.simulators import Array, DeviceSimulators, Simulators
+from robustbench_rl.kit.simulators import Array, DeviceSimulators, Simulators
 from robustbench_rl.sim.victim import Victim, VictimState
 
 RECORDED_STEPS = frozenset({0, 1, 2, 3, 4, 15, 16, 63, 64, 255, 256})
@@ -115,8 +115,6 @@ class Audit:
         yield alike(envs.reset(slot, [self._seeds[episode]])[0], self._starts[episode])
         for step in self._transitions:
             for place in np.flatnonzero(step.slots == episode):
-                action = step.action[place, None].clone()
-                output = self._victim.as_last_action(action)
-                frames, rewards, _ = envs.step(slot, row, Response(output=output, action=action, policy_input=output))
+                frames, rewards, *_ = envs.step(slot, row, step.action[place, None].clone())
                 paid = torch.tensor([rewards[0], step.rewards[place]])
                 yield alike(frames[0], step.frames[place]) and alike(*paid)

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from robustbench_rl.errors import ComponentError
 from robustbench_rl.kit import Ball, Masked
+from robustbench_rl.kit.frames import by_row
+from robustbench_rl.kit.step import Delivery
 from robustbench_rl.plugin import Task, Threat
 from robustbench_rl.plugin.perturbations import Account, Change
 from robustbench_rl.sim.victim import expect_shape
@@ -38,15 +40,17 @@ class Budget:
             attackable=None if self._attackable is None else self._attackable.clone(),
         )
 
-    def deliver(self, true: Tensor, proposal: Tensor | Masked, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+    def deliver(self, true: Tensor, proposal: Tensor | Masked, rows: Tensor, spared: Tensor | None) -> Delivery:
         """The observation and the mask that the victim gets, if the threat allows them.
 
-        Dimensions that the task protects arrive as they are, whatever the attack proposes for them.
+        Dimensions that the task protects, and rows that are `spared`, arrive as they are, whatever is proposed.
         """
         if isinstance(proposal, Masked) != self._perturbation.masks:
             raise ComponentError("an attack returns Masked if, and only if, its threat is a mask")
         expect_shape(proposal.mask if isinstance(proposal, Masked) else proposal, true.shape, "the attack")
         allowed, mask = self._attackable, None
+        if spared is not None:
+            allowed = by_row(~spared, true) if allowed is None else by_row(~spared, true) & allowed
         if isinstance(proposal, Masked):
             mask = proposal.mask.bool().clone() if allowed is None else proposal.mask.bool() & allowed
             delivered = true.masked_fill(mask, 0)
@@ -60,7 +64,13 @@ class Budget:
             self._measure_waiting()
         else:
             self._waiting.append((rows, *map(torch.clone, given)))  # a victim may write to what it is given
-        return delivered, mask
+        return Delivery(delivered, mask)
+
+    def renew(self, rows: Tensor, first: Tensor) -> None:
+        """Where `first`, a new episode starts, with nothing spent."""
+        self._measure_waiting()
+        for total in self._account.totals.values():
+            total[rows] *= ~first
 
     def settle(self) -> float:
         """The largest size so far. This raises if any observation has broken the threat model."""

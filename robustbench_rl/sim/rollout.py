@@ -1,44 +1,30 @@
-"""The rollout loop: env, attack, budget check, victim, env."""
+"""Playing a batch of episodes to their ends, with a victim and any attack on it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
-from operator import itemgetter
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from robustbench_rl import seeds
 from robustbench_rl.errors import ComponentError
-from robustbench_rl.kit import Attack, AttackContext, RecurrentPolicy, State, StepContext
-from robustbench_rl.kit.frames import push
+from robustbench_rl.kit import Response, State, StepContext
 from robustbench_rl.kit.rng import Streams
-from robustbench_rl.plugin import Threat
+from robustbench_rl.kit.simulators import DeviceSimulators, Simulators
+from robustbench_rl.kit.step import Batch
+from robustbench_rl.sim.attacker import Adversary as Adversary
+from robustbench_rl.sim.attacker import Attacker
 from robustbench_rl.sim.audit import Audit
-from robustbench_rl.sim.budget import Budget
-from robustbench_rl.sim.foresight import Foresight
-from robustbench_rl.sim.simulators import DeviceSimulators, NoAction, Simulators
-from robustbench_rl.sim.victim import Victim, VictimProbe, map_rows
-
-SETTLE_EVERY = 100  # steps between readings of the budget, each of which takes time and makes a GPU wait
-
-
-@dataclass(frozen=True, kw_only=True)
-class Adversary:
-    attack: Attack | None
-    """None leaves every observation as it is, at no cost."""
-    threat: Threat
-    scale: Tensor | None = None
-    """The size of one of the threat's units in each dimension, unless they are raw."""
-    protocol: str = "strict"
+from robustbench_rl.sim.player import Player
+from robustbench_rl.sim.victim import Victim
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """One step of the episodes that were still running, for an observer. `rows` are their places in the shard."""
+    """One step of the episodes that were still running, for an observer. `rows` are their places in the batch."""
 
     rows: NDArray[Any]
     observation: NDArray[Any]
@@ -107,75 +93,50 @@ def rollout(
     """
     task = victim.task
     streams = Streams(seed, range(shard, shard - (-episodes // task.shard_size)), task.shard_size)
-    outcome, returns = Outcome(), np.zeros(episodes)
-    attacker = (
-        _Attacker(adversary, victim, streams, outcome, episodes, device)
-        if adversary and adversary.attack is not None
-        else None
+    player = Player(victim, adversary.threat if adversary and adversary.disclosed else None, explore)
+    attackers = (
+        [Attacker(adversary, player, streams, episodes, device)] if adversary and adversary.attack is not None else []
     )
-    disclosed = adversary.threat if adversary and adversary.protocol == "paper" else None
-    slots, state = np.arange(episodes), None
-    last_action = torch.zeros(episodes, task.action_size, device=device)
-
-    rows = torch.arange(episodes, device=device)
     on_device = task.make_device_envs and device.type != "cpu" and not observer
     envs = (DeviceSimulators if on_device else Simulators)(task, episodes, device)
 
-    audited, settled = audit.watching() if audit else nullcontext(), attacker.settling() if attacker else nullcontext()
+    def respond(frames: Tensor, state: State, context: StepContext) -> tuple[Response, State]:
+        traced = (batch.frames[0].clone(), frames[0].clone()) if tracer and batch.slots[0] == 0 else None
+        streams.seed_global("victim", batch.clock, device)
+        response, state = (audit or victim).respond(frames, state, context)
+        if tracer and traced:
+            tracer(*traced, response.policy_input[0, -len(traced[0]) :])
+        return response, state
+
+    audited, settled = (
+        audit.watching() if audit else nullcontext(),
+        attackers[0].settling() if attackers else nullcontext(),
+    )
     with isolated(device), torch.no_grad(), settled, audited, closing(envs):
         starts = [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)]
-        true = envs.reset(slots, starts)
+        batch = Batch.start(envs, starts, task.horizon)
         if audit:
-            audit.started(envs, starts, true)
+            audit.started(envs, starts, batch.frames)
         frames = envs.frames if isinstance(envs, Simulators) else None
-        for step in range(min(task.horizon, horizon or task.horizon)):
-            context = StepContext(
-                step=step,
-                last_action=last_action,
-                rng=streams.open("victim", step, rows),
-                threat=disclosed,
-                explore=explore,
+        for _ in range(horizon or task.horizon):
+            reward, terminated, ended = player.step(
+                batch, streams.open("victim", batch.clock, batch.rows), respond, attackers
             )
-            observation, mask = attacker.deliver(true, rows, state, context, envs, slots) if attacker else (true, None)
-            if mask is not None:
-                context = replace(context, mask=mask)
-            traced = (true[0].clone(), observation[0].clone()) if tracer and slots[0] == 0 else None
-
-            # The only place where the victim's state advances.
-            streams.seed_global("victim", step, device)
-            response, state = (audit or victim).respond(observation, state, context)
-            if tracer and traced:
-                tracer(*traced, response.policy_input[0, -len(traced[0]) :])
-
-            try:
-                true, reward, ended = envs.step(slots, rows, response)
-            except NoAction:
-                who = "the policy" if response.policy_input.isfinite().all() else "a defense's filter"
-                raise ComponentError(f"{who} returned NaN or infinity at step {step}") from None
-            except ComponentError as error:
-                raise ComponentError(f"{error} at step {step}") from None
-            returns[slots] += reward
             if audit:
-                audit.stepped(slots, true, reward)
+                audit.stepped(batch.slots, batch.frames, reward)
             if observer and isinstance(envs, Simulators):
-                seen = {"action": envs.action, "next_observation": envs.frames, "terminated": envs.terminated}
-                observer(Step(rows=slots, observation=frames, reward=reward, **seen))  # type: ignore[arg-type]
+                seen = {"observation": frames, "action": envs.action, "next_observation": envs.frames}
+                observer(Step(rows=batch.slots, reward=reward, terminated=terminated, **seen))  # type: ignore[arg-type]
                 frames = envs.frames[~ended]
-
-            last_action = victim.as_last_action(response.action)
             if ended.any():
-                if len(slots := slots[~ended]) <= stragglers:
+                if (~ended).sum() <= stragglers:
                     break
-                keep = torch.as_tensor(np.flatnonzero(~ended), device=device)
-                rows, true, last_action, state = map_rows(itemgetter(keep), (rows, true, last_action, state))
-                if attacker:
-                    attacker.keep(keep)
+                batch.drop()
 
-    if attacker:
-        attacker.finish()
-    if audit:
-        outcome.flags |= audit.flags
-    outcome.returns = returns.tolist()
+    outcome = Outcome(returns=batch.returns.tolist(), flags=set(audit.flags if audit else ()))
+    for attacker in attackers:
+        outcome.max_used, outcome.used, doubts = attacker.budget.close()
+        outcome.flags |= doubts | attacker.flags
     return outcome
 
 
@@ -186,91 +147,3 @@ def smoothing_noise(victim: Victim, *, seed: int, shard: int, steps: int, device
     size, frame = victim.task.shard_size, victim.task.observation_space.shape
     streams, rows = Streams(seed, range(shard, shard + 1), size), torch.arange(size, device=device)
     return victim.sigma * torch.stack([streams.open("victim", t, rows).normal((size, *frame)) for t in range(steps)])
-
-
-class _Attacker:
-    """The attack's side of one shard: its budget, its memory and the true frames."""
-
-    def __init__(
-        self,
-        adversary: Adversary,
-        victim: Victim,
-        streams: Streams,
-        outcome: Outcome,
-        episodes: int,
-        device: torch.device,
-    ) -> None:
-        assert adversary.attack is not None
-        self._attack = adversary.attack
-        self._adversary, self._victim, self._streams, self._outcome = adversary, victim, streams, outcome
-        scale = torch.ones(()) if adversary.scale is None else adversary.scale
-        self._budget = Budget(victim.task, adversary.threat, scale.to(device), episodes)
-        self._memory: dict[str, Tensor] = {}
-        self._true_input: Tensor | None = None
-        self._unattacked: State = None
-        self._random_victim = False
-
-    def deliver(
-        self,
-        true: Tensor,
-        rows: Tensor,
-        state: Any,
-        context: StepContext,
-        envs: Simulators | DeviceSimulators,
-        slots: NDArray[Any],
-    ) -> tuple[Tensor, Tensor | None]:
-        task, streams, step = self._victim.task, self._streams, context.step
-        self._true_input = push(self._true_input, true.clone(), task.frames)
-        unattacked = self._unattacked
-        if isinstance(self._victim.policy, RecurrentPolicy):
-            streams.seed_global("unattacked", step, true.device)
-            beside = replace(context, rng=streams.open("unattacked", step, rows))
-            self._unattacked = self._victim.decide(self._true_input, map_rows(torch.clone, unattacked), beside)[1]
-        if step == 0 and self._adversary.protocol == "paper":
-            return true, None
-        probe_context = replace(context, rng=streams.open("probe", step, rows))
-        probe = VictimProbe(self._victim, state, probe_context, self._random_victim, unattacked)
-        real = Foresight(
-            victim=self._victim, envs=envs, slots=slots, observation=true, state=state, context=probe_context
-        )
-        attack_context = AttackContext(
-            task=task,
-            step=step,
-            victim=probe,
-            true_input=self._true_input,
-            rng=streams.open("attack", step, rows),
-            episode_rng=streams.open("attack", -1, rows),
-            memory=self._memory,
-            flag=self._outcome.flags.add,
-            rows=rows.clone(),
-            _ball=self._budget.ball(true, rows),
-            _fork=real.fork,
-        )
-        streams.seed_global("attack", step, true.device)
-        with torch.enable_grad():
-            proposal = self._attack.perturb(true.clone(), attack_context)
-        self._random_victim = probe.random
-        delivered = self._budget.deliver(true, proposal, rows)
-        if step % SETTLE_EVERY == 0:
-            self.settle()
-        return delivered
-
-    def settle(self) -> None:
-        self._outcome.max_used = self._budget.settle()
-
-    @contextmanager
-    def settling(self) -> Iterator[None]:
-        """A broken threat is the cause to name, whatever else went wrong before the budget was next read."""
-        try:
-            yield
-        except Exception:
-            self.settle()
-            raise
-
-    def finish(self) -> None:
-        self._outcome.max_used, self._outcome.used, flags = self._budget.close()
-        self._outcome.flags |= flags
-
-    def keep(self, rows: Tensor) -> None:
-        kept = self._memory, self._true_input, self._unattacked
-        self._memory, self._true_input, self._unattacked = map_rows(lambda x: x[rows].detach(), kept)

@@ -7,27 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from robustbench_rl.errors import ComponentError, InputError
-from robustbench_rl.kit import Filter, Policy, RecurrentPolicy, Response, Rng, State, StepContext
+from robustbench_rl.errors import ComponentError, InputError, Unsupported
+from robustbench_rl.kit import Filter, Policy, RecurrentPolicy, Response, State, StepContext
 from robustbench_rl.kit.frames import push
+from robustbench_rl.kit.policy import map_rows
 from robustbench_rl.kit.repeats import Watch
+from robustbench_rl.kit.rng import Streams
 from robustbench_rl.plugin import Task
-
-
-def map_rows(function: Callable[[Tensor], Tensor], state: State) -> State:
-    """Apply a function to every tensor of a nested state."""
-    if state is None:
-        return None
-    if isinstance(state, Tensor):
-        return function(state)
-    if isinstance(state, dict):
-        return {key: map_rows(function, value) for key, value in state.items()}
-    if isinstance(state, tuple | list):
-        items = [map_rows(function, value) for value in state]
-        return getattr(state, "_make", type(state))(items)
-    raise ComponentError(
-        f"a state holds only tensors with one row per episode, in tuples, lists and dicts, not {type(state).__name__}"
-    )
 
 
 class Smoothing(Filter):
@@ -70,13 +56,13 @@ class Victim:
         state = state or VictimState([None] * len(self.filters), None, None)
         following = []
         for each, memory in zip(self.filters, state.filters, strict=True):
-            estimate, memory = each(observation, memory, context)
+            estimate, memory = _continued(each, observation, memory, context)
             expect_shape(estimate, observation.shape, f"the filter {type(each).__name__}")
             if watch:
                 watch(estimate)
             observation = estimate
             following.append(memory)
-        stack = push(state.stack, observation, self.task.frames)
+        stack = push(state.stack, observation, self.task.frames, context.first)
         response, memory = self.decide(stack, state.policy, context)
         if watch:
             watch(response.output)
@@ -86,7 +72,7 @@ class Victim:
         """The policy's part alone."""
         # The copy keeps the stack whole under a policy that normalises in place.
         if isinstance(self.policy, RecurrentPolicy):
-            returned = self.policy.step(stack.clone(), memory, context)
+            returned = _continued(self.policy.step, stack.clone(), memory, context)
             if not (isinstance(returned, tuple) and len(returned) == 2):
                 raise ComponentError("a recurrent policy's step returns a pair: its output, and its next state")
             output, memory = returned
@@ -109,12 +95,37 @@ class Victim:
         frames, device = frames.reshape(-1, *shape).clone(), frames.device
         count = len(frames)
         step, last_action, state = memory or (0, frames.new_zeros(count, self.task.action_size), None)
-        generator = torch.Generator(device).manual_seed(int(torch.randint(2**62, ())))
-        rng = Rng(generator, torch.arange(count, device=device), count)
+        streams = Streams(int(torch.randint(2**62, ())), range(1), count)
+        rng = streams.open("victim", step, torch.arange(count, device=device))
         context = StepContext(step=step, last_action=last_action, rng=rng)
         response, state = self.respond(frames, map_rows(torch.clone, state), context)
         memory = step + 1, self.as_last_action(response.action), state
         return Response(**{name: value[0] for name, value in vars(response).items()}) if single else response, memory
+
+
+def _continued(
+    part: Callable[..., tuple[Tensor, State]], seen: Tensor, memory: State, context: StepContext
+) -> tuple[Tensor, State]:
+    """Call a filter or a recurrent policy. Episodes that restart now get what it gives at step 0, with no state."""
+    if memory is None or context.first is None or not len(rows := context.first.nonzero()[:, 0]):
+        return part(seen, memory, context)
+    started, parts = part(seen[rows], None, replace(_of_rows(context, rows), step=0)), list[Tensor]()
+    map_rows(parts.append, started)  # type: ignore[arg-type]
+
+    def merged(running: Tensor) -> Tensor:
+        if not parts or parts[0].shape[1:] != running.shape[1:]:
+            raise Unsupported("the victim's state changes its shape, so its episodes cannot restart within a batch")
+        return running.index_copy(0, rows, parts.pop(0).to(running))
+
+    return map_rows(merged, part(seen, memory, context))
+
+
+def _of_rows(context: StepContext, rows: Tensor, copies: int = 1) -> StepContext:
+    """The context of some rows, or of several copies of them, each with its own noise."""
+    index = rows.repeat(copies)
+    last_action, mask, first = map_rows(lambda x: x[index], (context.last_action, context.mask, context.first))
+    rng = context.rng.select(rows).repeat(copies)
+    return replace(context, last_action=last_action, mask=mask, first=first, rng=rng)
 
 
 def expect_shape(value: Any, shape: Sequence[int], who: str) -> None:
@@ -157,8 +168,8 @@ class VictimProbe:
             context, copies = self._context, leading[:-1].numel()
             if leading[-1] != len(context.last_action):
                 raise ComponentError("a critic with memory is asked about all the running episodes at once")
-            memory, last = map_rows(lambda x: torch.cat([x] * copies), (self._unattacked, context.last_action))
-            context = replace(context, last_action=last, rng=context.rng.repeat(copies))
+            memory = map_rows(lambda x: torch.cat([x] * copies), self._unattacked)
+            context = _of_rows(context, torch.arange(leading[-1], device=inputs.device), copies)
             return policy.q_step(inputs.clone(), actions, memory, context).reshape(*leading, -1)
 
     def _try(
@@ -172,8 +183,7 @@ class VictimProbe:
         if not leading or leading[-1] != len(rows):
             raise ComponentError(f"the attack probed {len(rows)} episodes with shape {tuple(tried.shape)}")
         copies = leading[:-1].numel()
-        index = rows.repeat(copies)
-        context = replace(context, last_action=context.last_action[index], rng=context.rng.select(rows).repeat(copies))
+        index, context = rows.repeat(copies), _of_rows(context, rows, copies)
         before = None if self.random else self._generator_states()
         with torch.set_grad_enabled(tried.requires_grad):
             response = respond(tried.flatten(0, len(leading) - 1).clone(), index, context)
@@ -183,4 +193,4 @@ class VictimProbe:
     def _generator_states(self) -> Tensor:
         device = self._context.last_action.device
         on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
-        return torch.cat([self._context.rng._generator.get_state(), torch.get_rng_state(), *on_gpu])
+        return torch.cat([self._context.rng._generators[0].get_state(), torch.get_rng_state(), *on_gpu])

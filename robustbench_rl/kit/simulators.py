@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robustbench_rl.errors import ComponentError
-from robustbench_rl.kit import Response
 from robustbench_rl.plugin import Task
 
 Array = NDArray[Any]
 
 
 class NoAction(Exception):
-    """The victim's output is not a number."""
+    """An action is not a number. Among discrete ones, a negative index stands for that."""
 
 
 class _Copying:
@@ -31,7 +30,7 @@ class _Copying:
 
 
 class Simulators(_Copying):
-    """Environments on the CPU. After a step, its `frames`, `action`, `reward` and `terminated` are there as arrays."""
+    """Environments on the CPU. After a step, its `frames` and `action` are there as arrays."""
 
     def __init__(self, task: Task, count: int, device: torch.device) -> None:
         self._envs, self._discrete, self._device = task.make_envs(count), task.discrete, device
@@ -40,19 +39,14 @@ class Simulators(_Copying):
         self.frames = self._envs.reset(slots, seeds)
         return self._send(self.frames)
 
-    def step(self, slots: Array, rows: Tensor, response: Response) -> tuple[Tensor, Array, Array]:
-        """The next observations, the rewards, and where episodes have ended. `rows` is `slots` on the device."""
-        if self._discrete:  # a policy may rule an action out with a score of minus infinity
-            self.action = response.action.masked_fill(response.output.isnan().any(1), -1).cpu().numpy()
-            valid = (self.action >= 0).all()
-        else:
-            self.action = response.action.cpu().numpy()
-            valid = np.isfinite(self.action).all()
-        if not valid:
+    def step(self, slots: Array, rows: Tensor, action: Tensor) -> tuple[Tensor, Array, Array, Array]:
+        """The next frames, the rewards, and where episodes terminated or were cut. `rows` is `slots` on the device."""
+        self.action = action.cpu().numpy()
+        if not (self.action >= 0 if self._discrete else np.isfinite(self.action)).all():
             raise NoAction
-        self.frames, self.reward, self.terminated, truncated = self._envs.step(slots, self.action)
-        _require_finite(np.isfinite(self.reward).all() and np.isfinite(self.frames).all())
-        return self._send(self.frames), self.reward, self.terminated | truncated
+        self.frames, reward, terminated, truncated = self._envs.step(slots, self.action)
+        _require_finite(np.isfinite(reward).all() and np.isfinite(self.frames).all())
+        return self._send(self.frames), reward, terminated, truncated
 
     def close(self) -> None:
         self._envs.close()
@@ -71,16 +65,16 @@ class DeviceSimulators(_Copying):
     def reset(self, slots: Array, seeds: Sequence[int]) -> Tensor:
         return self._envs.reset(torch.as_tensor(slots, device=self._device), seeds).float()
 
-    def step(self, slots: Array, rows: Tensor, response: Response) -> tuple[Tensor, Array, Array]:
-        frames, reward, terminated, truncated = self._envs.step(rows, response.action)
-        invalid = (response.output.isnan() if self._discrete else ~response.output.isfinite()).any(1)
+    def step(self, slots: Array, rows: Tensor, action: Tensor) -> tuple[Tensor, Array, Array, Array]:
+        invalid = action < 0 if self._discrete else ~action.isfinite().all(1)
+        frames, reward, *endings = self._envs.step(rows, action.clamp_min(0) if self._discrete else action)
         finite = reward.isfinite() & frames.isfinite().flatten(1).all(1)
-        columns = torch.stack([each.double() for each in (reward, terminated | truncated, invalid, ~finite)])
-        rewards, ended, failed, unsound = columns.cpu().numpy()
+        columns = torch.stack([each.double() for each in (reward, *endings, invalid, ~finite)])
+        rewards, terminated, truncated, failed, unsound = columns.cpu().numpy()
         if failed.any():
             raise NoAction
         _require_finite(not unsound.any())
-        return frames.float(), rewards, ended > 0
+        return frames.float(), rewards, terminated > 0, truncated > 0
 
     def close(self) -> None:
         self._envs.close()

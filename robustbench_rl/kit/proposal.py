@@ -1,0 +1,64 @@
+"""Asking an attack for its frames. This is the one place that builds an attack's context.
+
+Where a batch restarts its episodes, they are at different steps. The attack is then told of one count of steps, which
+wraps at the task's horizon, and a row of its memory is zeroed when that row's episode starts.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from robustbench_rl.kit.attack import Attack, AttackContext, Fork, Masked, Probe
+from robustbench_rl.kit.ball import Ball
+from robustbench_rl.kit.frames import by_row, push
+from robustbench_rl.kit.policy import map_rows
+from robustbench_rl.kit.rng import Streams
+from robustbench_rl.plugin import Task
+
+
+class AttackState(NamedTuple):
+    memory: dict[str, Tensor]
+    true_input: Tensor
+
+
+def remember(state: AttackState | None, true: Tensor, task: Task, first: Tensor | None) -> AttackState:
+    """The state once these true frames have come. `first` is True in any rows whose episode has just restarted."""
+    memory, stack = state or ({}, None)
+    if first is not None:
+        memory = map_rows(lambda x: x.detach().masked_fill(by_row(first, x), 0), memory)
+    return AttackState(memory, push(stack, true.clone(), task.frames, first))
+
+
+def propose(
+    attack: Attack,
+    task: Task,
+    true: Tensor,
+    state: AttackState,
+    *,
+    clock: int,
+    rows: Tensor,
+    streams: Streams,
+    probe: Probe,
+    ball: Ball | None,
+    flag: Callable[[str], None] = lambda name: None,
+    fork: Callable[[Tensor, Tensor | None], Fork] | None = None,
+) -> Tensor | Masked:
+    """What the attack would deliver at the batch's step `clock`. The caller holds that to the threat."""
+    lap, step = divmod(clock, task.horizon)
+    context = AttackContext(
+        task=task,
+        step=step,
+        victim=probe,
+        true_input=state.true_input,
+        rng=streams.open("attack", clock, rows),
+        episode_rng=streams.open("attack", -1 - lap, rows),
+        memory=state.memory,
+        flag=flag,
+        rows=rows.clone(),
+        _ball=ball,
+        _fork=fork,
+    )
+    with torch.enable_grad():
+        return attack.perturb(true.clone(), context)

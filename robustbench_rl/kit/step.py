@@ -1,0 +1,162 @@
+"""The one step function, through which scoring, forks and training all play their episodes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustbench_rl.errors import ComponentError
+from robustbench_rl.kit.policy import State, map_rows
+from robustbench_rl.kit.simulators import Array, DeviceSimulators, Simulators
+from robustbench_rl.plugin.perturbations import Place
+
+
+@dataclass(kw_only=True)
+class Batch:
+    """The whole state of some episodes, one to a row.
+
+    An episode that has ended is masked: it keeps its row and its last frame, and earns nothing, until it is dropped or
+    restarted. Its arrays and tensors, but for `returns`, are replaced and never written to, so a caller may keep them.
+    """
+
+    envs: Simulators | DeviceSimulators
+    horizon: int
+    slots: Array
+    """Each row's environment."""
+    rows: Tensor
+    """The same, on the device."""
+    frames: Tensor
+    """The true frames, which the victim has yet to see."""
+    steps: Array
+    """How far each row is into its episode."""
+    ended: Array
+    returns: Array
+    """For each environment, even one whose row was dropped: what its latest episode has earned."""
+    clock: int = 0
+    """The steps that the batch has taken."""
+    first: Tensor | None = None
+    """True in the rows that have just been restarted, if any have. Their part of each state below is out of date."""
+    victim: State = None
+    perturbers: dict[int, State] = field(default_factory=dict)
+    """The state of each, by its place in the list that `step` is given."""
+
+    @classmethod
+    def start(cls, envs: Simulators | DeviceSimulators, seeds: Sequence[int], horizon: int) -> "Batch":
+        """An episode from each seed."""
+        count = len(seeds)
+        return cls._of(envs, horizon, envs.reset(np.arange(count), seeds), np.zeros(count, int), np.zeros(count, bool))
+
+    @classmethod
+    def _of(cls, envs: Any, horizon: int, frames: Tensor, steps: Array, ended: Array, **others: Any) -> "Batch":
+        count = len(frames)
+        fresh = {
+            "slots": np.arange(count),
+            "rows": torch.arange(count, device=frames.device),
+            "returns": np.zeros(count),
+        }
+        return cls(envs=envs, horizon=horizon, frames=frames, steps=steps, ended=ended, **fresh | others)
+
+    def copy(self, rows: Tensor, seeds: Sequence[int]) -> "Batch":
+        """Some rows, with their simulators and victims but no perturber. `seeds` decide the simulators' futures."""
+        frames, first, victim = map_rows(
+            lambda x: x.detach().index_select(0, rows), (self.frames, self.first, self.victim)
+        )
+        chosen, clock = rows.cpu().numpy(), self.clock % self.horizon
+        envs = self.envs.copy(self.slots[chosen], seeds)
+        return self._of(
+            envs, self.horizon, frames, self.steps[chosen], self.ended[chosen], clock=clock, first=first, victim=victim
+        )
+
+    def drop(self) -> Tensor:
+        """Take out the episodes that have ended, and return the places that the others had."""
+        kept = np.flatnonzero(~self.ended)
+        index = torch.as_tensor(kept, device=self.rows.device)
+        self.slots, self.steps, self.ended = self.slots[kept], self.steps[kept], self.ended[kept]
+        tensors = self.rows, self.frames, self.first, self.victim, self.perturbers
+        self.rows, self.frames, self.first, self.victim, self.perturbers = map_rows(
+            lambda x: x[index].detach(), tensors
+        )
+        return index
+
+    def restart(self, chosen: Array, seeds: Sequence[int]) -> None:
+        """Start a new episode in each row where `chosen` is True, from one seed for each."""
+        slots, first = self.slots[chosen], torch.tensor(chosen, device=self.rows.device)
+        index = torch.as_tensor(np.flatnonzero(chosen), device=self.rows.device)
+        self.frames = self.frames.index_copy(0, index, self.envs.reset(slots, seeds))
+        self.steps, self.ended, self.returns[slots] = self.steps * ~chosen, self.ended & ~chosen, 0
+        self.first = first if self.first is None else first | self.first
+
+
+class Delivery(NamedTuple):
+    """What reaches the victim."""
+
+    frames: Tensor
+    mask: Tensor | None = None
+
+
+class Transition(NamedTuple):
+    """What came of a step, for each row. A masked row has zero and False."""
+
+    reward: Array
+    terminated: Array
+    ended: Array
+    """Whether it terminated or was cut."""
+
+
+class Perturber(Protocol):
+    """Something that goes wrong in a batch's episodes."""
+
+    @property
+    def acts_on(self) -> Place: ...
+
+    def apply(self, value: Any, state: State, batch: Batch) -> tuple[Any, State]:
+        """The value as perturbed, and the next state, which has a row for each episode and is None at first.
+
+        For observations the value is a `Delivery`, for actions a tensor, and for physics the batch's simulators.
+        """
+
+
+Act = Callable[[Delivery], tuple[Tensor, State]]
+"""The victim's actions, and the state that is to follow `Batch.victim`."""
+
+
+def step(batch: Batch, act: Act, perturbers: Sequence[Perturber] = ()) -> Transition:
+    """Play one step of every episode that is running. Perturbers that act on one thing do so first to last."""
+    delivery = _perturbed("observations", Delivery(batch.frames), batch, perturbers)
+    action, state = act(delivery)
+    action = _perturbed("actions", action, batch, perturbers)
+    batch.envs = _perturbed("physics", batch.envs, batch, perturbers)
+    try:
+        batch.frames, reward, terminated, truncated = _simulate(batch, action)
+    except ComponentError as error:
+        raise ComponentError(f"{error} at step {batch.clock}") from None
+    batch.victim = state  # the only place where the victim's state advances
+    running = ~batch.ended
+    batch.clock, batch.steps, batch.first = batch.clock + 1, batch.steps + running, None
+    batch.returns[batch.slots] += reward
+    ended = running & (terminated | truncated | (batch.steps >= batch.horizon))
+    batch.ended = batch.ended | ended
+    return Transition(reward, terminated, ended)
+
+
+def _perturbed(place: Place, value: Any, batch: Batch, perturbers: Sequence[Perturber]) -> Any:
+    for number, each in enumerate(perturbers):
+        if each.acts_on == place:
+            value, batch.perturbers[number] = each.apply(value, batch.perturbers.get(number), batch)
+    return value
+
+
+def _simulate(batch: Batch, action: Tensor) -> tuple[Tensor, Array, Array, Array]:
+    if not batch.ended.any():
+        return batch.envs.step(batch.slots, batch.rows, action)
+    frames, running = batch.frames, np.flatnonzero(~batch.ended)
+    reward, terminated, truncated = (np.zeros(len(frames), kind) for kind in (float, bool, bool))
+    if len(running):
+        index = torch.as_tensor(running, device=frames.device)
+        outcome = batch.envs.step(batch.slots[running], batch.rows[index], action[index])
+        moved, reward[running], terminated[running], truncated[running] = outcome
+        frames = frames.index_copy(0, index, moved)
+    return frames, reward, terminated, truncated
