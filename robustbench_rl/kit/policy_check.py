@@ -13,7 +13,6 @@ from robustbench_rl.plugin import Task
 
 BATCH = 16
 STEPS = 3
-SECONDS = 0.05  # for repeating calls: a short look, since every cell's first shard is audited too
 
 
 def try_policy(policy: Policy, task: Task) -> Tensor:
@@ -60,7 +59,7 @@ def _require_repeatable(policy: Policy, task: Task, context: StepContext) -> Non
         for step in range(STEPS):
             observations = context.rng.uniform((BATCH, *task.input_shape), *task.observation_range or (-1, 1))
             state = recording.record(observations, state, replace(context, step=step))[1]
-        recording.check(SECONDS, repeats=0)
+        recording.check(repeats=0)  # a short look, since every cell's first shard is audited too
     for name, value in buffers.items():  # callers hash them, and one may count calls
         owner, _, attribute = name.rpartition(".")
         setattr(policy.get_submodule(owner), attribute, value)

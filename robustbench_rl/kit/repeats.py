@@ -56,7 +56,7 @@ class Recording:
         self._calls.append(call)
         return result
 
-    def check(self, *_: float, repeats: int = REPEATS) -> None:
+    def check(self, *, repeats: int = REPEATS) -> None:
         """Raise `ComponentError` if a part answers differently now. The calls are counted, never timed."""
         if not (calls := self._calls):
             return

@@ -33,10 +33,6 @@ class Rng:
             self._source = self._source()
         return self._source
 
-    @property
-    def _generator(self) -> torch.Generator:
-        return self._generators[0]
-
     def normal(self, shape: Sequence[int]) -> Tensor:
         """Standard normal noise."""
         return self._draw(torch.randn, shape)

@@ -3,7 +3,6 @@
 While the episodes run, an audit only takes notes. It repeats calls once they are over, so it changes no return.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -20,9 +19,8 @@ from robustbench_rl.kit.simulators import Array, DeviceSimulators, Simulators
 from robustbench_rl.sim.victim import Victim, VictimState
 
 RECORDED_STEPS = frozenset({0, 1, 2, 3, 4, 15, 16, 63, 64, 255, 256})
-VICTIM_SECONDS = 0.4
-# Of the environment, the first steps of the first few episodes are played again, for as long as this time lasts.
-REPLAYED_EPISODES, REPLAYED_STEPS, ENVIRONMENT_SECONDS = 8, 32, 0.1
+# Of the environment, the first steps of the first few episodes are played again.
+REPLAYED_EPISODES, REPLAYED_STEPS = 4, 32
 ACTION_TOLERANCE = 1e-5  # relative to the size of the bounds
 KEPT_ACTIONS = 256  # steps between looks at the actions, each of which makes a GPU wait
 
@@ -53,11 +51,11 @@ class Audit:
         except Unsupported:
             raise
         except Exception:
-            self._recording.check(VICTIM_SECONDS)  # hidden state often ends in an error that does not name it
+            self._recording.check()  # hidden state often ends in an error that does not name it
             raise
         self._check_actions()
         if self._thorough:
-            self._recording.check(VICTIM_SECONDS)
+            self._recording.check()
             if not self._environment_repeats():
                 self.flags.add("unseeded-environment")
 
@@ -98,23 +96,17 @@ class Audit:
 
     def _environment_repeats(self) -> bool:
         """Whether new environments, given the same seeds and actions, do as the scored ones did."""
-        deadline = time.monotonic() + ENVIRONMENT_SECONDS
-        for episode in range(len(self._seeds)):
-            with closing(self._simulators(self._task, 1, self._starts.device)) as envs:
-                for steps, same in enumerate(self._play_again(envs, episode)):
-                    if not same:
-                        return False
-                    if steps >= 2 and time.monotonic() > deadline:
-                        break
-            if time.monotonic() > deadline:
-                break
-        return True
+        return all(self._episode_repeats(episode) for episode in range(len(self._seeds)))
 
-    def _play_again(self, envs: Simulators | DeviceSimulators, episode: int) -> Iterator[bool]:
+    def _episode_repeats(self, episode: int) -> bool:
         slot, row = np.zeros(1, int), torch.zeros(1, dtype=torch.long, device=self._starts.device)
-        yield alike(envs.reset(slot, [self._seeds[episode]])[0], self._starts[episode])
-        for step in self._transitions:
-            for place in np.flatnonzero(step.slots == episode):
-                frames, rewards, *_ = envs.step(slot, row, step.action[place, None].clone())
-                paid = torch.tensor([rewards[0], step.rewards[place]])
-                yield alike(frames[0], step.frames[place]) and alike(*paid)
+        with closing(self._simulators(self._task, 1, self._starts.device)) as envs:
+            if not alike(envs.reset(slot, [self._seeds[episode]])[0], self._starts[episode]):
+                return False
+            for step in self._transitions:
+                for place in np.flatnonzero(step.slots == episode):
+                    frames, rewards, *_ = envs.step(slot, row, step.action[place, None].clone())
+                    paid = torch.tensor([rewards[0], step.rewards[place]])
+                    if not (alike(frames[0], step.frames[place]) and alike(*paid)):
+                        return False
+        return True

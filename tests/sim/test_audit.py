@@ -13,7 +13,7 @@ import torch
 
 import robustbench_rl
 import toy_plugins
-from helpers import CPU, ROOT, Recorder, refusal, run, score, task_of
+from helpers import CPU, ROOT, refusal, run, score, task_of
 from robustbench_rl import kit, plugin
 from robustbench_rl.board.tables import MEANINGS
 from robustbench_rl.building import build
@@ -25,12 +25,6 @@ from robustbench_rl.sim.victim import Victim
 from robustbench_rl.spec.catalog import Catalog
 from robustbench_rl.store import weights as store
 from robustbench_rl_plugins import zoo
-
-
-@pytest.fixture(autouse=True)
-def unhurried(monkeypatch):
-    """No verdict here may depend on how busy the machine is."""
-    monkeypatch.setattr("robustbench_rl.sim.audit.VICTIM_SECONDS", 30)
 
 
 def homing(observation):
@@ -241,25 +235,9 @@ def test_harmless_state_passes_and_an_audit_changes_no_return(make):
     assert outcomes[0] == outcomes[1]
 
 
-@pytest.mark.parametrize(
-    ("function", "impure"),
-    [
-        (average, True),
-        (IMPURE["numpy"], True),
-        (lambda self, x, context: x - x.mean(0) + torch.randn_like(x), False),  # one episode alone gets another answer
-    ],
-)
-def test_a_slow_victim_gets_the_same_verdict_from_fewer_calls(function, impure, monkeypatch):
-    monkeypatch.setattr("robustbench_rl.sim.audit.VICTIM_SECONDS", 0)
-    (result,) = run(agent="homing", defense=Own(function), attack="none")
-    assert ("hidden state" in result.reason) if impure else (result.status == "ok")
-
-
-def test_a_slow_victim_repeats_one_call_for_one_episode(monkeypatch):
-    monkeypatch.setattr("robustbench_rl.sim.audit.VICTIM_SECONDS", 0)
-    recorder = Recorder()
-    score(agent="homing", defense=recorder, episodes=8)
-    assert [len(seen) for seen, _ in recorder.log] == [4] * 20 + [1] + [4] * 20
+def test_a_victim_that_mixes_its_rows_is_not_taken_for_one_with_hidden_state():
+    mixing = Own(lambda self, x, context: x - x.mean(0) + torch.randn_like(x))
+    assert score(agent="homing", defense=mixing, attack="none").status == "ok"
 
 
 def test_actions_that_are_ruled_out_pass():
