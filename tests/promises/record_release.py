@@ -1,12 +1,13 @@
-"""Record the files that a release stores, by running it, in a new folder under tests/stored/.
+"""Record the files that a release stores, and its docs' examples, in a new folder under tests/stored/.
 
-Usage, where that release is the installed one: python tests/promises/record_release.py NAME
+Usage, in a clone of that release, with it installed: python tests/promises/record_release.py NAME
 
 The tests beside this file then hold every later version to it. A recording is never edited or made again.
 """
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -65,9 +66,22 @@ def new_folder():
         yield
 
 
+def examples(clone):
+    """The commands in the docs' shell blocks, and the blocks whose first line names the file to save them as."""
+    pages = [clone / "README.md", clone / "CONTRIBUTING.md", *sorted(clone.glob("docs/**/*.md"))]
+    blocks = [each for page in pages for each in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.S)]
+    scripts = "".join(code.replace("\\\n", "") for language, code in blocks if language == "sh")
+    lines = re.findall(r"(?:^|/)robustbench-rl (.*)", scripts, re.M)
+    return {
+        "commands": [*dict.fromkeys(shlex.join(shlex.split(line, comments=True)) for line in lines)],
+        "files": {name[1]: code for _, code in blocks if (name := re.match(r"# (\S+\.(py|toml))\n", code))},
+    }
+
+
 def record(folder):
+    found = {"examples": examples(Path.cwd())}
     with new_folder():
-        found = {"program": released_program.main()}
+        found["program"] = released_program.main()
     with new_folder():
         for line in [*MAKING, *BUNDLED, THIRD_PARTY]:
             invoke(line)
