@@ -10,10 +10,15 @@ from pathlib import Path
 import minari
 import pytest
 import released_program
-from record_release import BUNDLED, MAKING, SITE, STORED, THIRD_PARTY, UNFINISHED, invoke, printed
+from record_release import HERE, MAKING, SITE, STORED, THIRD_PARTY, UNFINISHED, invoke, printed
 
 import robustbench_rl
 from robustbench_rl.registry.discovery import installed
+from robustbench_rl.registry.specs import names
+from robustbench_rl.store.weights import CARD, WEIGHTS, cache, folders
+
+# Reading works these out afresh. Specs, and the commands that hold them, gain the keys that are no longer defaults.
+RESTATED = {"format", "ci95", "task", "agent", "defense", "attack", "command"}
 
 
 @pytest.fixture(params=sorted(STORED.glob("release-*")), ids=lambda folder: folder.name)
@@ -47,10 +52,13 @@ def leaves(value):
 
 
 def lost(then, now, where=""):
-    """Each value of `then` that `now` lacks or has changed. A mapping may gain keys."""
+    """Each value of `then` that `now` lacks or has changed. What was not recorded may be filled in."""
     if isinstance(then, dict) and isinstance(now, dict):
         for key, value in then.items():
-            yield from lost(value, now[key], f"{where}/{key}") if key in now else [f"{where}/{key} is gone"]
+            if key not in now:
+                yield f"{where}/{key} is gone"
+            elif value is not None and (key not in RESTATED or where.endswith(("configs", "revisions"))):
+                yield from lost(value, now[key], f"{where}/{key}")
     elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
         for pair in zip(then, now, strict=True):
             yield from lost(*pair, where)
@@ -61,29 +69,40 @@ def lost(then, now, where=""):
 def test_a_program_and_its_plugin_run_as_they_did(release):
     """They train from nothing, and another machine rounds differently, so the numbers need only be near."""
     then, now = read(release / "program.json"), released_program.main()
+    # A plain run now has more cells, and the name of a folder of weights ends in another hash.
+    assert now["loaded"] == now["filed"][0] == len(now["results"]) >= then["loaded"]
+    rows = [[row[:2] for row in now["results"]].index(row[:2]) for row in then["results"]]
+    now |= {name: [now[name][row] for row in rows] for name in ("results", "largest changes")}
+    for each in (then, now):
+        del each["loaded"], each["filed"][0], each["weights"][0]
     for name, value in then.items():
         near = [pytest.approx(each, rel=0.01) if isinstance(each, float) else each for each in leaves(value)]
         assert leaves(now[name]) == near, name
 
 
-def test_stored_results_open_whole(stored):
-    paths = sorted(Path("results").rglob("*.json"))
+def test_stored_results_open_whole_and_reading_changes_no_file(stored):
+    paths, before = sorted(Path("results").rglob("*.json")), files("results", "home", "minari")
     opened = robustbench_rl.load_results("results")
     kinds = {(each.kind, each.status) for each in opened}
     assert kinds == {("run", "ok"), ("run", "skipped"), ("certificate", "ok")}
     for path, result in zip(paths, opened, strict=True):
         assert list(lost(read(path), result.model_dump(mode="json"), path.name)) == []
+        assert all(names(spec) == names(read(path)[role]) for role, spec in result.specs.items())
+    assert "damaged" not in invoke("report results").output + invoke("list zoo").output
+    assert files("results", "home", "minari") == before
 
 
-@pytest.mark.parametrize("line", BUNDLED, ids=lambda line: "-".join(line.split()[:3:2]))
-def test_stored_results_of_bundled_components_are_reused(stored, line):
-    before = files("home/weights", "minari"), files("results")
-    scored = [each for each in printed(line) if each["status"] == "ok"]
-    assert {cell["action"] for cell in printed(f"{line} --dry-run")} - {"skip"} == {"reuse"}
-    originals = {each["provenance"]["command"]: each for each in map(read, (stored / "results").rglob("*.json"))}
-    for each in scored:
-        assert list(lost(originals[each["provenance"]["command"]], each)) == []
-    assert (files("home/weights", "minari"), files("results").keys()) == (before[0], before[1].keys())
+def test_a_stored_results_own_command_reuses_it_wherever_its_weights_are_found(stored):
+    """The zoo may have dropped some. The plugin's results are left out, because its code is hashed in another way."""
+    before, reused = files("results", "home/weights", "minari"), set()
+    held = {read(each / CARD)["sha256"][WEIGHTS] for each in folders([*installed().zoos, cache()])}
+    for result in robustbench_rl.load_results("results"):
+        line = f"{result.provenance.command.removeprefix('robustbench-rl ')} {HERE}"
+        if result.returns and result.task != "slide" and {used.sha256 for used in result.provenance.weights} <= held:
+            assert [cell["action"] for cell in printed(f"{line} --dry-run")] == ["reuse"], line
+            assert [each["returns"] for each in printed(line)] == [result.returns]
+            reused.add(result.task.partition(":")[0])
+    assert {"minari", "cartpole-1"} <= reused and files("results", "home/weights", "minari") == before
 
 
 def test_stored_weights_and_datasets_open_whole_and_are_not_made_again(stored):
