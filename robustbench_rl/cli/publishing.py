@@ -98,7 +98,7 @@ def verify(
     places: Annotated[list[Path] | None, folders("Folders or files. Default: the published results.")] = None,
     sample: Annotated[int | None, typer.Option(metavar="N", help="Only this many cells, drawn at random.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="S", help="Makes that draw repeatable.")] = None,
-    episodes: Annotated[int | None, typer.Option(metavar="N", help="Only shards with the first N episodes.")] = None,
+    episodes: Annotated[int | None, typer.Option(metavar="N", help="Only the first N episodes of each.")] = None,
     max_seconds: Annotated[float | None, typer.Option(metavar="T", help="Only cells that took no longer.")] = None,
     trust: Annotated[bool, typer.Option("--trust", help="Import and run the code that the results name.")] = False,
     train: Annotated[bool, typer.Option("--train", help="Train weights that are missing.")] = False,

@@ -1,7 +1,7 @@
 """Whether stored returns agree with those of a rerun from the same starts."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from robustbench_rl.estimates import Estimate, critical, signed_rank_p
@@ -17,21 +17,17 @@ def changed(stored: Sequence[float], rerun: Sequence[float]) -> list[int]:
     return [i for i, (old, new) in pairs if not math.isclose(old, new, rel_tol=LAST_DIGITS, abs_tol=1e-9)]
 
 
-def edited(
-    stored: Sequence[float], rerun: Sequence[float], unexplained: Callable[[list[int], list[int]], int | None]
-) -> str | None:
-    """Where most returns repeat exactly, one that does not.
+def edited(stored: Sequence[float], rerun: Sequence[float]) -> str | None:
+    """A return that has changed, where most repeat down to digits that any other rounding would have moved.
 
-    `unexplained` gets the equal and the changed episodes, and gives a change that rounding cannot have made.
+    Coarse rewards show no such digits, and there rounding may tip a close decision in one episode alone.
     """
-    equal = [i for i, (old, new) in enumerate(zip(stored, rerun, strict=False)) if old == new]
-    others = changed(stored, rerun)
-    episode = unexplained(equal, others) if others and 2 * len(equal) >= len(rerun) else None
-    if episode is None:
+    equal = sum(old == new and abs(new - round(new, 4)) > 1e-9 for old, new in zip(stored, rerun, strict=True))
+    if 2 * equal < len(rerun) or not (others := changed(stored, rerun)):
         return None
     return (
-        f"{len(equal):,} of {len(rerun):,} returns repeat exactly, "
-        f"but episode {episode + 1} gives {rerun[episode]:.10g}, not the stored {stored[episode]:.10g}"
+        f"{equal:,} of {len(rerun):,} returns repeat exactly, "
+        f"but episode {others[0] + 1} gives {rerun[others[0]]:.10g}, not the stored {stored[others[0]]:.10g}"
     )
 
 

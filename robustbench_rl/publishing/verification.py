@@ -2,11 +2,9 @@
 
 import math
 import random
-import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
+from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from pydantic import Field
@@ -15,21 +13,15 @@ from robustbench_rl.errors import InputError
 from robustbench_rl.estimates import LEVEL, Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.jobs.resources import Resources
-from robustbench_rl.jobs.runner import Runner
 from robustbench_rl.progress import Reporter
-from robustbench_rl.publishing import agreement
+from robustbench_rl.publishing import agreement, claims
+from robustbench_rl.publishing.cells import Rebuilder
 from robustbench_rl.publishing.plausibility import implausible, out_of_bounds, usual
-from robustbench_rl.publishing.recorded import differences, recorded_bounds, recorded_cell, unsound
 from robustbench_rl.seeds import MAX_EPISODES
-from robustbench_rl.spec.catalog import Catalog
-from robustbench_rl.spec.cells import Cell
-from robustbench_rl.spec.certifying import Question
 from robustbench_rl.spec.grid import Checked
-from robustbench_rl.spec.plan import Plan
-from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.schema import Result
 
-_NO_ARITHMETIC = frozenset({"robustbench-rl", "python"})
+OTHER_WEIGHTS = "the weights here are not those that it names"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,104 +49,84 @@ class Verification(Checked):
         chosen = [r for r in results if r.returns and r.seconds <= (self.max_seconds or math.inf)]
         if not chosen:
             raise InputError("there is no scored result to verify" + (" within that time" if self.max_seconds else ""))
-        catalog = Catalog()
-        if self.sample:  # a draw is not spent on what lives elsewhere and is not here
-            here = [r for r in chosen if not r.provenance.elsewhere or self._is_here(r, catalog, resources.train)]
-            chosen = here or chosen
-        if self.sample and self.sample < len(chosen):
-            chosen = random.Random(self.seed).sample(chosen, self.sample)
+        rebuilder = Rebuilder(trust=self.trust)
+        if self.sample:  # a draw is not spent on what cannot be run here
+            drawn = random.Random(self.seed).sample(chosen, len(chosen))
+            usable = (each for each in drawn if _is_worth_a_draw(each, rebuilder, resources.train))
+            chosen = [*islice(usable, self.sample)] or drawn[: self.sample]
         verdicts: dict[int, Verdict] = {}
-        cells: dict[int, Cell] = {}
         for place, result in enumerate(chosen):
-            if problem := unsound(result):
+            if problem := claims.unsound(result):
                 verdicts[place] = Verdict(result=result, status="disagrees", reason=problem)
-                continue
-            try:
-                cells[place] = self._cell(result, catalog, resources.train)
-            except InputError as error:
-                verdicts[place] = Verdict(result=result, status="unverified", reason=str(error))
+            elif reason := _obstacle(result, rebuilder, resources.train):
+                verdicts[place] = Verdict(result=result, status="unverified", reason=reason)
         by_task = grouped(results, lambda result: result.task)
         seen = {task: [value for each in members for value in usual(each)] for task, members in by_task.items()}
-        with tempfile.TemporaryDirectory() as folder:
-            for question, places in grouped(cells, lambda place: _question(chosen[place])).items():
-                plan = Plan.of(
-                    [cells[p] for p in places], question and Question(band=question[0], confidence=question[1])
-                )
-                for place, fresh in zip(places, Runner(plan, Path(folder), resources, reporter).run(), strict=True):
-                    stored = chosen[place]
-                    verdicts[place] = self._compare(stored, fresh, cells[place], seen[stored.task], LEVEL / len(cells))
+        waiting = {place: result for place, result in enumerate(chosen) if place not in verdicts}
+        for place, fresh in rebuilder.rerun(waiting, self.episodes, resources, reporter):
+            stored = waiting[place]
+            discrete = rebuilder.task(stored).discrete
+            verdicts[place] = _compare(stored, fresh, discrete, seen[stored.task], LEVEL / len(waiting))
         return [verdicts[place] for place in range(len(chosen))]
 
-    def _is_here(self, result: Result, catalog: Catalog, may_train: bool) -> bool:
-        try:
-            return bool(self._cell(result, catalog, may_train))
-        except InputError:
-            return False
 
-    def _cell(self, result: Result, catalog: Catalog, may_train: bool) -> Cell:
-        cell = recorded_cell(result, catalog, trust=self.trust)
-        if (missing := next(iter(Plan.of([cell]).missing), None)) and not may_train:
-            raise InputError(f"there are no weights for {missing.label}. Install them, or train them with --train")
-        if self.episodes:
-            from robustbench_rl.publishing.jitter import batch_size
-
-            size = batch_size(cell, result.provenance.device)
-            return replace(cell, episodes=min(cell.episodes, size * math.ceil(self.episodes / size)))
-        return cell
-
-    def _compare(self, stored: Result, fresh: Result, cell: Cell, seen: list[float], level: float) -> Verdict:
-        if not (stored.returns and fresh.returns):
-            return Verdict(result=stored, status="unverified", reason=f"its rerun {fresh.status}: {fresh.reason}")
-        if problem := differences(stored, fresh):
-            return Verdict(result=stored, status="disagrees", reason=problem)
-        old, new = (Estimate(each[: fresh.episodes][: self.episodes]) for each in (stored.returns, fresh.returns))
-        gap, others = agreement.gap(old, new, level), _other_inputs(stored, fresh)
-        problem = out_of_bounds(stored.returns, recorded_bounds(fresh))
-        problem = problem or agreement.edited(stored.returns, fresh.returns, partial(_unexplained, cell, stored, fresh))
-        problem = problem or implausible(stored, [*seen, *fresh.returns])
-        if gap.problem and not problem and not old.freedom:
-            return Verdict(result=stored, status="unverified", reason="one episode differs, and cannot be tested")
-        notes = [problem := problem or gap.problem]
-        if not problem and (count := len(agreement.changed(stored.returns, fresh.returns))):
-            notes.append(f"{count:,} of {fresh.episodes:,} returns differ, as they may on another machine")
-        if others:
-            notes.append(f"the {' and '.join(others)} here are not those that it names")
-        return Verdict(
-            result=stored,
-            status="disagrees" if problem else "agrees",
-            reason="; ".join(filter(None, notes)) or None,
-            episodes=len(new.values),
-            stored_mean=old.mean,
-            rerun_mean=new.mean,
-            detectable=gap.detectable,
-        )
+def _obstacle(result: Result, rebuilder: Rebuilder, may_train: bool) -> str | None:
+    """Why it cannot be run again here."""
+    try:
+        if not result.provenance.live and (revised := claims.false_revision(result) or claims.superseded(result)):
+            return revised
+        commands = rebuilder.trainings(result)
+    except InputError as error:
+        return str(error)
+    if commands and not may_train:
+        return f"its weights are not here. Install them, add --train, or train them with: {' && '.join(commands)}"
+    return None
 
 
-def _question(result: Result) -> tuple[Literal["order", "dkw", "clopper-pearson"], float] | None:
-    return (result.band, result.confidence) if isinstance(result, Certificate) else None
+def _is_worth_a_draw(result: Result, rebuilder: Rebuilder, may_train: bool) -> bool:
+    if claims.unsound(result):
+        return True
+    return not _obstacle(result, rebuilder, may_train) and not claims.has_other_weights(result, rebuilder.blank(result))
 
 
-def _unexplained(cell: Cell, stored: Result, fresh: Result, equal: list[int], changed: list[int]) -> int | None:
-    """A changed episode that another machine would not have changed."""
-    from robustbench_rl.publishing.jitter import first_stable, rounds_alike
+def _compare(stored: Result, fresh: Result, discrete: bool, seen: list[float], level: float) -> Verdict:
+    if not (stored.returns and fresh.returns):
+        return Verdict(result=stored, status="unverified", reason=f"its rerun {fresh.status}: {fresh.reason}")
+    if problem := claims.differences(stored, fresh):
+        return Verdict(result=stored, status="disagrees", reason=problem)
+    old, new = Estimate(stored.returns[: fresh.episodes]), Estimate(fresh.returns)
+    gap, alike = agreement.gap(old, new, level), _same_arithmetic(stored, fresh)
+    retrained = claims.has_other_weights(stored, fresh)
+    problem = out_of_bounds(stored.returns, claims.recorded_bounds(fresh))
+    problem = problem or (agreement.edited(old.values, new.values) if alike and not discrete else None)
+    problem = problem or implausible(stored, [*seen, *fresh.returns])
+    if gap.problem and not problem:
+        if retrained:  # two trainings differ by more than their episodes do
+            return Verdict(result=stored, status="unverified", reason=f"{gap.problem}, but {OTHER_WEIGHTS}")
+        if not old.freedom or (not alike and len({*old.values}) == len({*new.values}) == 1):
+            reason = "it has only one distinct episode, which differs and cannot be tested"
+            return Verdict(result=stored, status="unverified", reason=reason)
+    notes = [problem := problem or gap.problem]
+    if not problem and (count := len(agreement.changed(old.values, new.values))):
+        notes.append(f"{count:,} of {fresh.episodes:,} returns differ, as they may on another machine or release")
+    notes += [OTHER_WEIGHTS] * retrained
+    notes += ["the files here are not those that it names"] * (stored.provenance.files != fresh.provenance.files)
+    return Verdict(
+        result=stored,
+        status="disagrees" if problem else "agrees",
+        reason="; ".join(filter(None, notes)) or None,
+        episodes=fresh.episodes,
+        stored_mean=old.mean,
+        rerun_mean=new.mean,
+        detectable=gap.detectable,
+    )
 
-    if rounds_alike(cell, fresh, equal):
-        return changed[0]
 
-    def setting(result: Result) -> object:
+def _same_arithmetic(stored: Result, fresh: Result) -> bool:
+    """Another release, library, device or width of batch may round some episodes differently, and leave the rest."""
+
+    def conditions(result: Result) -> object:
         made = result.provenance
-        return made.device, {name: v for name, v in made.versions.items() if name not in _NO_ARITHMETIC}
+        return result.old_name, result.episodes, result.inputs, made.device, made.versions | {"python": ""}
 
-    # Other weights, libraries or devices can change more than rounding does, so with those no episode is sure.
-    same = setting(stored) == setting(fresh) and not _other_inputs(stored, fresh)
-    return first_stable(cell, fresh, changed) if same else None
-
-
-def _other_inputs(stored: Result, fresh: Result) -> list[str]:
-    others = ["weights"] if _hashes(stored) != _hashes(fresh) else []
-    return others + (["files"] if stored.provenance.files != fresh.provenance.files else [])
-
-
-def _hashes(result: Result) -> list[str]:
-    made = result.provenance
-    return [used.sha256 for used in made.weights] + ([made.attacker.sha256] if made.attacker else [])
+    return conditions(stored) == conditions(fresh)

@@ -1,0 +1,98 @@
+"""A stored result's cell, rebuilt with today's components. No code that a spec names runs without trust."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from robustbench_rl.errors import InputError
+from robustbench_rl.grouping import grouped
+from robustbench_rl.jobs.resources import Resources
+from robustbench_rl.jobs.runner import Runner
+from robustbench_rl.plugin import Task, Threat
+from robustbench_rl.progress import Reporter
+from robustbench_rl.registry.component import Component
+from robustbench_rl.spec.attackers import is_fitted
+from robustbench_rl.spec.catalog import Catalog, only
+from robustbench_rl.spec.cells import Cell
+from robustbench_rl.spec.certifying import Question
+from robustbench_rl.spec.grid import Grid
+from robustbench_rl.spec.packages import absent_plugins
+from robustbench_rl.spec.plan import Plan
+from robustbench_rl.spec.records import NOT_RUN, Records
+from robustbench_rl.store.certificate import Certificate
+from robustbench_rl.store.schema import Result
+
+C = TypeVar("C", bound=Component[Any])
+
+
+class NamesCode(InputError):
+    """A stored spec would import or run something."""
+
+
+class Rebuilder:
+    """Each method raises `InputError` where a result's specs cannot be built here."""
+
+    def __init__(self, *, trust: bool) -> None:
+        self._catalog, self._trust = Catalog(), trust
+
+    def task(self, result: Result) -> Task:
+        """Resolving a spec builds nothing, so a task that names code is refused before that code is touched."""
+        return self._cleared(only(self._catalog.tasks(result.task), "task")).built
+
+    def threat(self, result: Result) -> Threat:
+        attack = only(self._catalog.attacks(result.attack, self.task(result)), "attack")
+        return attack.plugin.threat(attack.config)
+
+    def blank(self, result: Result) -> Result:
+        """What would be written for this cell today, but for its scores. It names the weights that are here."""
+        cell = self._cell(result)
+        plan = Plan.of([cell], _question(result))
+        return Records(plan).unscored(cell, plan.obstacle(cell) or NOT_RUN)
+
+    def trained_parts(self, result: Result) -> tuple[int, bool]:
+        """How many sets of weights its victim has, and whether it has an attacker."""
+        cell = self._cell(result)
+        return len({each.key for each in cell.victim.trainings}), is_fitted(cell.attack)
+
+    def trainings(self, result: Result) -> list[str]:
+        """The commands that make the weights and the attacker which are not here."""
+        cell = self._cell(result)
+        return [each.command for each in Plan.of([cell]).missing_for(cell)]
+
+    def rerun(
+        self, results: Mapping[int, Result], episodes: int | None, resources: Resources, reporter: Reporter
+    ) -> Iterator[tuple[int, Result]]:
+        """New results, each under the key of the one that it repeats, from at most this many episodes."""
+        with tempfile.TemporaryDirectory() as folder:
+            for keys in grouped(results, lambda key: repr(_question(results[key]))).values():
+                cells = [self._cell(results[key]) for key in keys]
+                cells = [replace(cell, episodes=min(cell.episodes, episodes or cell.episodes)) for cell in cells]
+                plan = Plan.of(cells, _question(results[keys[0]]))
+                yield from zip(keys, Runner(plan, Path(folder), resources, reporter).run(), strict=True)
+
+    def _cell(self, result: Result) -> Cell:
+        if result.provenance.live:
+            raise InputError("it was scored from a live object, which no spec can rebuild")
+        Grid.of(seed=result.seed, episodes=result.episodes)
+        for plugin in absent_plugins(result):
+            raise InputError(
+                f"the {plugin.kind} '{plugin.name}' is not installed. Read, and then install, {plugin.origin}"
+            )
+        task = self._cleared(only(self._catalog.tasks(result.task), "task"))
+        victim = self._catalog.victim(task, result.agent, result.defense)
+        attack = only(self._catalog.attacks(result.attack, task.built), "attack")
+        cell = Cell(victim, attack, result.protocol, result.seed, result.episodes)
+        for part in cell.components:
+            self._cleared(part)
+        return cell
+
+    def _cleared(self, part: C) -> C:
+        if not self._trust and part.config.names_code():
+            raise NamesCode(f"{part.spec} may name code to import or run. Read that code, then allow it with --trust")
+        return part
+
+
+def _question(result: Result) -> Question | None:
+    return Question(band=result.band, confidence=result.confidence) if isinstance(result, Certificate) else None
