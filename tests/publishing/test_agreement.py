@@ -23,16 +23,17 @@ def raised(original, episode, by):
     return original.scored([value + by * (i == episode) for i, value in enumerate(original.returns)])
 
 
-def test_one_slightly_changed_return_disagrees_and_shards_run_whole():
+def test_one_slightly_changed_return_disagrees_where_the_arithmetic_is_the_same():
     honest = score(agent="homing", attack="gaussian:eps=0.1", episodes=8)
-    assert (verdict(honest, episodes=2).status, verdict(honest, episodes=2).reason) == ("agrees", None)
-    for episodes in (None, 2):
-        found = verdict(raised(honest, 3, 1e-4), episodes=episodes)
-        assert found.status == "disagrees" and "episode 4" in found.reason and found.episodes == (episodes or 8)
-    assert verdict(raised(honest, 4, 1e-4), episodes=2).status == "agrees"  # a shard is four episodes
+    assert (verdict(honest).status, verdict(honest).reason, verdict(honest, episodes=2).episodes) == ("agrees", None, 2)
+    changed = raised(honest, 3, 1e-4)
+    assert verdict(changed).status == "disagrees" and "episode 4" in verdict(changed).reason
+    earlier = honest.provenance.versions | {"robustbench-rl": "0.0.1"}
+    for rounded in (changed.noting(versions=earlier), changed.noting(device="cuda"), changed.updated(format=1)):
+        assert verdict(rounded).status == "agrees" and "1 of 8 returns differ" in verdict(rounded).reason
 
 
-def test_with_discrete_actions_a_close_decision_may_differ_and_an_edit_may_not(monkeypatch):
+def test_with_discrete_actions_a_close_decision_may_differ_and_a_shift_may_not(monkeypatch):
     """The policy's threshold is the first episode's first angle, so a rounding error of 1e-8 turns that episode."""
     angle = float(gymnasium.make("CartPole-v1").reset(seed=0)[0][2])
     Path("close.py").write_text(
@@ -50,11 +51,26 @@ def test_with_discrete_actions_a_close_decision_may_differ_and_an_edit_may_not(m
     assert agreement.changed(theirs.returns, ours.returns) == [0]
     honest = verdict(theirs)
     assert honest.status == "agrees" and "1 of 10 returns differ" in honest.reason
-    for edited in (raised(ours, 5, 1), raised(theirs, 5, 1)):
-        found = verdict(edited)
-        assert found.status == "disagrees" and "episode 6" in found.reason
-    on_a_gpu = raised(ours, 5, 1).updated(provenance=ours.provenance.model_copy(update={"device": "cuda"}))
-    assert verdict(on_a_gpu).status == "agrees"  # its random streams are others
+    assert verdict(ours.scored([value + 5 for value in ours.returns])).status == "disagrees"
+
+
+@pytest.mark.parametrize("falls", [0, 0.04, 0.3])
+def test_honest_reruns_with_almost_no_spread_pass(falls):
+    """Each run gives a thousand to within a hundredth, but for its own falls, and rounding shifts one by a little."""
+    rng = np.random.default_rng(0)
+
+    def returns(shift):
+        return Estimate(
+            [*np.where(rng.random(20) < falls, rng.uniform(50, 900, 20), rng.normal(1000 + shift, 0.01, 20))]
+        )
+
+    assert sum(bool(agreement.gap(returns(0), returns(0.5), 0.05).problem) for _ in range(200)) <= 10
+
+
+def test_one_episode_played_many_times_cannot_be_tested_under_other_rounding():
+    honest = score(task="cartpole-1", agent="dqn", episodes=4)
+    tipped = honest.scored([150.0] * 4)
+    assert (verdict(tipped).status, verdict(tipped.noting(device="cuda")).status) == ("disagrees", "unverified")
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -65,7 +65,7 @@ def rewrite(change, folder="leaderboards"):
 
 
 def test_it_is_self_reported_until_a_maintainer_has_rerun_it(install):
-    *_, result = run(agent="homing", defense=["none", "lab:label=none"])
+    *_, result = run(agent="homing", defense=["none", "lab:label=none"], track="standard")
     assert [each.origin for each in result.provenance.plugins] == ["lab-plugin 1.2 from https://example.org/lab"]
     assert result.noting(plugins=[]).identity == result.identity
     assert "self-reported" in cli("submit results").stdout
@@ -96,14 +96,13 @@ def test_it_is_self_reported_until_a_maintainer_has_rerun_it(install):
         (lambda r: r.noting(elsewhere=[]), "file it with submit"),
         (lambda r: r.labelled({"agent": "cql"}), "file it with submit"),
         (lambda r: r.noting(plugins=[], elsewhere=[], files={}), "unknown defense 'lab'"),
-        (lambda r: r.noting(standard_attacks=["none"]), "standard attacks should be"),
         (lambda r: r.noting(blind=True), "blind should be"),
         (lambda r: r.updated(threat=r.threat.model_copy(update={"units": "std"})), "threat should be"),
         (lambda r: r.updated(revisions=r.revisions | {"attack": 99}), "revision of"),
     ],
 )
 def test_what_can_be_checked_without_the_package_still_is(install, change, reason):
-    run(agent="homing", defense="lab")
+    run(agent="homing", defense="lab", track="standard")
     robustbench_rl.submit()
     install(False)
     rewrite(change)
@@ -113,7 +112,7 @@ def test_what_can_be_checked_without_the_package_still_is(install, change, reaso
 
 def test_weights_attackers_and_files_may_live_elsewhere():
     Path("notes.txt").write_text("mine")
-    run(agent=["homing:notes=notes.txt", "homing"])
+    run(agent=["homing:notes=notes.txt", "homing"], track="standard")
     robustbench_rl.certify(agent="drift:steps=2,validations=1", defense="smoothing:sigma=0.1", episodes=500, jobs=1)
     run(agent="homing", attack="bias")
     robustbench_rl.submit()

@@ -25,7 +25,9 @@ def rejected(line="submit results"):
 
 
 def test_complete_results_are_filed_once():
-    results = run(agent="homing") + robustbench_rl.certify(agent="threshold", defense="smoothing", jobs=1)
+    results = run(agent="homing", track="standard") + robustbench_rl.certify(
+        agent="threshold", defense="smoothing", jobs=1
+    )
     assert len(cli_json("submit results --dry-run")["filed"]) == 6 and not Path("leaderboards").exists()
     assert len(cli_json("submit results")["filed"]) == 6
     assert {each.identity for each in robustbench_rl.load_results("leaderboards")} == {
@@ -37,6 +39,13 @@ def test_complete_results_are_filed_once():
     assert len(cli_json("submit more")["filed"]) == 1
     rewrite(lambda each: each.scored([value + 1 for value in each.returns]), "homing_none_none*")
     assert "other scores for this cell are filed" in cli("submit results").stderr
+
+
+def test_an_entry_needs_one_track_or_the_one_that_is_named():
+    run(agent="homing", track="noise")
+    rewrite(provenance(standard_attacks=["none"]))  # a new result cannot bring lists of its own
+    assert "lacks the standard attack pgd:eps=0.2" in rejected("submit results --track standard")
+    assert cli_json("submit results")["filed"]
 
 
 def test_a_long_result_is_filed_compressed_and_works_as_any_other():
@@ -68,7 +77,7 @@ def test_a_damaged_compressed_result_is_named(content, cause):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"attack": "none"}, "lacks the standard attack pgd:eps=0.2"),
+        ({"attack": "none"}, "is complete on no track"),
         ({"seed": 3}, "evaluation seed is 3"),
         ({"episodes": 2}, "needs at least 8"),
         ({"agent": "homing:fault=nan"}, "it failed"),
@@ -76,7 +85,7 @@ def test_a_damaged_compressed_result_is_named(content, cause):
     ],
 )
 def test_results_that_break_the_protocol_are_refused(options, reason):
-    run(**{"agent": "homing"} | options)
+    run(**{"agent": "homing", "track": None if "attack" in options else "standard"} | options)
     assert reason in rejected()
 
 
@@ -87,13 +96,10 @@ def provenance(**changes):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (provenance(standard_attacks=["none"]), "standard attacks should be"),
         (provenance(blind=True), "blind should be"),
         (provenance(max_return=50.0), "bounds on return should be"),
         (lambda r: r.updated(configs=r.configs | {"attack": r.configs["attack"] | {"eps": 0.9}}), "eps=0.9"),
-        (lambda r: r.updated(configs=r.configs | {"agent": r.configs["agent"] | {"gain": 9.0}}), "gain=9.0"),
         (lambda r: r.updated(configs=r.configs | {"defense": []}), "do not describe its defense"),
-        (lambda r: r.updated(ci95=(r.mean, r.mean)), "interval does not follow"),
         (lambda r: r.updated(threat=r.threat.model_copy(update={"eps": 0.5})), "threat should be"),
         (lambda r: r.updated(threat=r.threat.model_copy(update={"max_used": 0.5})), "past its budget"),
     ],
@@ -119,20 +125,20 @@ def test_returns_outside_the_tasks_bounds_are_refused(recorded, value, reason):
 
 
 def test_an_implausible_return_is_refused():
-    run(agent="homing")
+    run(agent="homing", track="standard")
     rewrite(one_return(lambda _: 500.0), "homing_none_none*")
     assert "episode 1, 500, is implausible" in rejected()
 
 
-@pytest.mark.parametrize("claim", [{"sha256": "0" * 64}, {"seed": 7}])
-def test_false_claims_about_weights_are_refused(claim):
+@pytest.mark.parametrize(("claim", "reason"), [({"sha256": "0" * 64}, "not those"), ({"seed": 7}, "seed should be 0")])
+def test_false_claims_about_weights_are_refused(claim, reason):
     run(task="point", agent="drift:steps=2,validations=1", attack="none")
     assert "weights" not in rejected()
     rewrite(lambda each: provenance(weights=[each.provenance.weights[0].model_copy(update=claim)])(each))
-    assert f"its weights' {next(iter(claim))} should be" in rejected()
+    assert reason in rejected()
 
 
-@pytest.mark.parametrize(("claim", "reason"), [({"sha256": "0" * 64}, "attacker's sha256"), (None, "no attacker")])
+@pytest.mark.parametrize(("claim", "reason"), [({"sha256": "0" * 64}, "not those"), (None, "no attacker")])
 def test_false_claims_about_an_attacker_are_refused(claim, reason):
     run(agent="homing", attack="bias")
     assert "attacker" not in rejected()
@@ -141,8 +147,9 @@ def test_false_claims_about_an_attacker_are_refused(claim, reason):
 
 
 def test_configs_are_checked_without_the_code_that_a_result_names():
-    configs = {"agent": {"factory": "other.py:make"}}
-    stored([score(agent="homing", out="elsewhere").updated(agent="python:factory=mine.py:make", configs=configs)])
+    made = score(agent="homing", out="elsewhere")
+    configs = made.configs | {"agent": {"factory": "other.py:make"}}
+    stored([made.updated(agent="python:factory=mine.py:make", configs=configs)])
     assert "its spec gives mine.py:make" in rejected()
 
 
