@@ -1,7 +1,7 @@
 """Lower bounds on P(return ≥ threshold) that hold at every threshold *together*, with probability 1 − α."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ def band(name: str, returns: Floats, alpha: float, low: float | None, high: floa
     """Rising thresholds, and the bound at each."""
     returns, n = np.sort(returns), len(returns)
     if name == "order":
-        return returns, _uniform_quantiles(n, local_level(n, alpha))[::-1]
+        return returns, _order_bounds(n, alpha).copy()
     if name == "dkw":
         return returns, (np.arange(n, 0, -1) / n - math.sqrt(math.log(2 / alpha) / (2 * n))).clip(0)
     thresholds = whole_thresholds(low, high)
@@ -28,6 +28,12 @@ def band(name: str, returns: Floats, alpha: float, low: float | None, high: floa
     reached = n - np.searchsorted(returns, thresholds)
     bounds = betaincinv(reached.clip(1), n - reached + 1, alpha / len(thresholds))
     return thresholds, np.where(reached > 0, bounds, 0)
+
+
+@lru_cache(maxsize=8)
+def _order_bounds(n: int, alpha: float) -> Floats:
+    """They do not depend on the returns, and a board's certificates have only a few lengths."""
+    return _uniform_quantiles(n, local_level(n, alpha))[::-1]
 
 
 def whole_thresholds(low: float | None, high: float | None) -> Floats:
