@@ -1,6 +1,6 @@
 """Means with their intervals, and which differences between them are more than noise.
 
-Every command imports this, so NumPy and SciPy are imported only where they are used.
+Every command imports this, so SciPy is imported only where it is used.
 """
 
 from __future__ import annotations
@@ -10,15 +10,15 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from statistics import fmean
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from robustbench_rl.grouping import grouped
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
 LEVEL = 0.05
+NO_KNOWN_FAILURE = (
+    "The task has no lowest return and no references, "
+    "so intervals cannot allow for a failure too rare to have been seen."
+)
 
 
 @cache
@@ -89,7 +89,7 @@ class Estimate:
 
     @property
     def margin(self) -> float | None:
-        """Half of the 95% interval, before it is cut at the limits. Each source counts with its own t."""
+        """Student's margin at 95%, from the spread that was seen. Each source counts with its own t."""
         if self.sources:
             return math.hypot(*(source.margin or 0 for source in self.sources))
         return critical(self.freedom) * self.error if self.freedom else None
@@ -109,11 +109,32 @@ class Estimate:
         fall = 0 if low is None else min(self.mean - min(low, *self.values), farthest)
         rise = 0 if high is None else min(max(high, *self.values) - self.mean, farthest)
         down, up = (math.hypot(margin, unseen * distance) for distance in (fall, rise))
-        return self.limits.clip((self.mean - down, self.mean + up))
+        return self.limits.holding([self.mean]).clip((self.mean - down, self.mean + up))
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The interval or, where there is none, the mean twice."""
+        return self.interval or (self.mean, self.mean)
+
+    def within_noise_of(self, other: Estimate) -> bool:
+        """Whether their intervals overlap. One that has no interval cannot be told from any other."""
+        if not (self.interval and other.interval):
+            return True
+        return self.interval[0] <= other.interval[1] and other.interval[0] <= self.interval[1]
 
     def is_positive(self, level: float = LEVEL) -> bool:
         """Whether a one-sided t-test finds the mean above zero."""
         return self.mean > 0 and self.mean > critical(self.freedom, 2 * level) * self.error
+
+    def exceeds(self, other: Estimate, level: float = LEVEL) -> bool:
+        """Whether a one-sided t-test finds this mean above the other: paired if they pair, and else Welch's."""
+        if self.pairs_with(other):
+            return self.minus(other).is_positive(level)
+        if not (self.freedom and other.freedom):
+            return False
+        error = math.hypot(self.error, other.error)
+        freedom = error**4 / sum(each.error**4 / each.freedom for each in (self, other)) if error**4 else 1
+        return self.mean - other.mean > critical(max(1, int(freedom)), 2 * level) * error
 
     def pairs_with(self, other: Estimate) -> bool:
         return self.pairing is not None and self.pairing == other.pairing
@@ -138,35 +159,6 @@ def clustered(values: Sequence[float], labels: Sequence[Hashable]) -> Estimate:
     mean, groups = fmean(values), grouped(range(len(values)), labels.__getitem__).values()
     weight = len(groups) / len(values)
     return Estimate([mean + weight * sum(values[i] - mean for i in group) for group in groups])
-
-
-def margins(estimates: Sequence[Estimate], level: float = LEVEL) -> NDArray[np.float64]:
-    """For every two estimates, half of the interval of their difference: paired if they pair, else Welch's."""
-    import numpy as np
-
-    variance = np.array([each.error for each in estimates]) ** 2
-    freedom = np.array([each.freedom for each in estimates])
-    total = variance[:, None] + variance
-    with np.errstate(all="ignore"):
-        share = variance**2 / freedom
-        joint = np.nan_to_num(total**2 / (share[:, None] + share), nan=1, posinf=1).clip(1).astype(np.int64)
-    for pairing in {each.pairing for each in estimates if each.pairing is not None and len(each.values) > 1}:
-        members = [i for i, each in enumerate(estimates) if each.pairing == pairing]
-        values, block = np.array([estimates[i].values for i in members]), np.ix_(members, members)
-        total[block] = (total[block] - 2 * np.atleast_2d(np.cov(values)) / values.shape[1]).clip(0)
-        joint[block] = values.shape[1] - 1
-    table = np.zeros(joint.max() + 1)
-    for each in np.flatnonzero(np.bincount(joint.ravel())):
-        table[each] = critical(int(each), level)
-    return np.nan_to_num(table[joint] * np.sqrt(total), nan=np.inf, posinf=np.inf)
-
-
-def within_noise(estimates: Sequence[Estimate]) -> NDArray[np.bool_]:
-    """For every two estimates, whether that interval holds zero. No allowance is made for the number of pairs."""
-    import numpy as np
-
-    means = np.array([each.mean for each in estimates])
-    return np.abs(means[:, None] - means) <= margins(estimates) + 1e-9
 
 
 def return_interval(

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from robustbench_rl.board.boards import boards
+from robustbench_rl.board.ranking import ranking
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.results import ResultStore
 from robustbench_rl.store.schema import MeasuredThreat, Provenance, Result
@@ -73,6 +74,10 @@ def certificate(agent, returns, **options):
 def board_of(*groups):
     (board,) = boards(("", each) for results in groups for each in results)
     return board
+
+
+def standard(board):
+    return ranking(board, "standard")
 
 
 def stored(results, folder="results"):

@@ -4,7 +4,7 @@ from functools import partial
 
 from generators import keys
 from generators.markdown import code
-from robustbench_rl.board.tables import MEANINGS
+from robustbench_rl.board.flags import DOUBTS
 from robustbench_rl.grouping import grouped
 from robustbench_rl.registry.discovery import OURS, installed
 
@@ -30,7 +30,7 @@ def index(kind):
 
 
 def flag_meanings():
-    return [["Flag", "What it means"], *([code(flag), meaning] for flag, meaning in MEANINGS.items())]
+    return [["Flag", "What it means"], *([code(flag), meaning] for flag, meaning in DOUBTS.items())]
 
 
 def task_rules():

@@ -11,27 +11,28 @@ from robustbench_rl.board.pooling import Sourced, pooled
 from robustbench_rl.files import digest
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.certificate import Certificate
-from robustbench_rl.store.identity import TASK_FILES
+from robustbench_rl.store.identity import TASK_FILES, VictimIdentity
 from robustbench_rl.store.limits import ENOUGH_EPISODES
 from robustbench_rl.store.naming import with_labels_shared
-from robustbench_rl.store.schema import Result, TrackLists
+from robustbench_rl.store.schema import Provenance, Result, TrackLists
 
 # Gymnasium versions its environments by their ids, so these do not change what a task is.
 GENERAL_LIBRARIES = frozenset({"robustbench-rl", "python", "torch", "numpy", "gymnasium"})
+NO_TRACKS = TrackLists.model_construct(noise=[], ladder={}, radii=[], episodes=ENOUGH_EPISODES)
 
 
 @dataclass(eq=False)
 class Board:
-    """One task under one protocol, with one version of its environment and one set of standard attacks."""
+    """One version of one environment under one protocol, whatever its entries were trained on."""
 
     results: Sequence[Sourced]
     variant: str = ""
-    """What sets it apart from other boards of its task and protocol."""
+    """What sets it apart from other boards of its environment and protocol."""
 
     def __post_init__(self) -> None:
         self.example = example = self.results[0][1]
-        self.task, self.protocol = example.task, example.protocol
-        self.standard, self.references = example.provenance.standard_attacks, example.provenance.references
+        self.task, self.protocol, self.references = example.environment, example.protocol, example.provenance.references
+        self.whole = self
         self.unit = "Normalised score" if self.references else "Mean return"
 
     @property
@@ -39,17 +40,13 @@ class Board:
         return f"{self.task}, {self.protocol} protocol" + (f" ({self.variant})" if self.variant else "")
 
     @property
-    def environment(self) -> str:
+    def simulator(self) -> str:
         return ", ".join([self.example.provenance.env_id, *(f"{name} {v}" for name, v in _simulators(self.example))])
 
     @cached_property
     def variety(self) -> int:
         """How many agents it has, whatever their keys."""
         return len({result.agent.partition(":")[0] for _, result in self.results})
-
-    @cached_property
-    def has_runs(self) -> bool:
-        return any(result.kind == "run" for _, result in self.results)
 
     @cached_property
     def has_certificates(self) -> bool:
@@ -61,17 +58,63 @@ class Board:
         return {self._column(r): r for _, r in self.results if not isinstance(r, Certificate)}
 
     @cached_property
+    def clean(self) -> str:
+        """The column of the clean score."""
+        return next((name for name, result in self.columns.items() if result.threat.harmless), "none")
+
+    def column_order(self, name: str) -> tuple[bool, str, float, str]:
+        return name != self.clean, name.partition(":")[0], self.columns[name].threat.size, name
+
+    @cached_property
     def entries(self) -> list[Entry]:
         return pooled(self.results, self._column)
 
     @cached_property
-    def lists(self) -> TrackLists:
-        """The tracks' cells, as the newest result has them. Published results have the say, so that no rank moves."""
-        recorded = [(not source, r.provenance.created, r.provenance.tracks) for source, r in self.results]
-        newest = max((each for each in recorded if each[2]), key=lambda each: each[:2], default=None)
-        return (
-            newest[2] if newest and newest[2] else TrackLists(noise=[], ladder={}, radii=[0], episodes=ENOUGH_EPISODES)
+    def baselines(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.blind]
+
+    @cached_property
+    def parts(self) -> list["Board"]:
+        """For each task that names a dataset, the board with only the baselines and the entries scored under it."""
+        tasks = sorted({result.task for _, result in self.results} - {self.task}) if self.whole is self else []
+        return [*map(self._part, tasks)]
+
+    def _part(self, task: str) -> "Board":
+        entries = [each for each in self.entries if each.blind or any(r.task == task for r in each.results)]
+        kept = {id(result) for entry in entries for result in entry.results}
+        part = Board([item for item in self.results if id(item[1]) in kept], self.variant)
+        part.task, part.whole, part.entries = task, self, entries
+        # Scores and flags must be those of the whole board.
+        part._newest, part._meanings, part.doubts, part.bounded = (
+            self._newest,
+            self._meanings,
+            self.doubts,
+            self.bounded,
         )
+        return part
+
+    @cached_property
+    def _newest(self) -> Provenance:
+        """Its lists of attacks count. Published results have the say, so that a user's own move no rank."""
+        made = (
+            (bool(r.provenance.tracks), not source, r.provenance.created, r.provenance) for source, r in self.results
+        )
+        return max(made, key=lambda each: each[:3])[3]
+
+    @property
+    def standard(self) -> list[str]:
+        return self._newest.standard_attacks
+
+    @property
+    def lists(self) -> TrackLists:
+        return self._newest.tracks or NO_TRACKS
+
+    @cached_property
+    def bounded(self) -> dict[VictimIdentity, list[list[Result]]]:
+        """Each victim's runs under each bounded attack, whoever made them, unless they are short."""
+        found = (victim.scored(name) for entry in self.entries for victim in entry.victims for name in victim.runs)
+        usable = (runs for runs in found if runs and runs[0].threat.bounded and not self.is_short(runs))
+        return grouped(usable, lambda runs: runs[0].victim_identity)
 
     def is_short(self, results: Sequence[Result]) -> bool:
         """Whether any of these has too few episodes to be trusted."""
@@ -109,19 +152,21 @@ def boards(results: Iterable[Sourced]) -> list[Board]:
     found = [Board(items) for items in grouped(named, lambda item: _setting(item[1])).values()]
     for rivals in grouped(found, lambda board: (board.task, board.protocol)).values():
         if len(rivals) > 1:
-            alike = Counter(board.environment for board in rivals)
+            alike = Counter(board.simulator for board in rivals)
             for board in rivals:
-                rules = f", rules {digest(str(_setting(board.example)))[:6]}" if alike[board.environment] > 1 else ""
-                board.variant = board.environment + rules
+                rules = f", rules {digest(str(_setting(board.example)))[:6]}" if alike[board.simulator] > 1 else ""
+                board.variant = board.simulator + rules
     return sorted(found, key=lambda board: (board.task, board.protocol != "strict"))
 
 
 def _setting(result: Result) -> Hashable:
     provenance, own = result.provenance, f"{result.task.partition(':')[0]}."
     own = TASK_FILES if any(name.startswith(TASK_FILES) for name in provenance.files) else own
-    files = tuple(value for name, value in provenance.files.items() if name.startswith(own))
-    environment = provenance.env_id, str(result.revisions.get("task")), _simulators(result), files
-    return result.task, result.protocol, environment, provenance.references, *provenance.standard_attacks
+    names = (name for name in provenance.files if name.startswith(own))
+    files = tuple(provenance.files[name] for name in names if not (provenance.family and name.endswith(".dataset")))
+    version = provenance.env_id, str(result.revisions.get("task")), _simulators(result), files
+    scale = provenance.references and (provenance.references.low, provenance.references.high)
+    return result.environment, result.protocol, version, scale
 
 
 def _simulators(result: Result) -> tuple[tuple[str, str], ...]:

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from robustbench_rl.board import certified, tracks
+from robustbench_rl.board import certified
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.certified import Certified
-from robustbench_rl.board.curves import Figure, Point, Series, setting, size_label
+from robustbench_rl.board.curves import Figure, Point, Series, setting
 from robustbench_rl.board.entries import Entry
-from robustbench_rl.board.ranking import clean_column, entry_flags
-from robustbench_rl.board.tables import Item, Table, digits, flag_notes, measured, point_record
+from robustbench_rl.board.flags import entry_flags, flag_notes
+from robustbench_rl.board.ranking import ranking
+from robustbench_rl.board.tables import Item, Table, digits, measured, point_record
+from robustbench_rl.board.units import interval_notes
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.limits import score_limits
 
@@ -79,7 +81,7 @@ class Bracket:
             about = setting(self.board) | {"entry": name, "unit": self.unit, "size_unit": self.x_label, "size": budget}
             values = {"attack": high.label, "value": high.y, "certified": low if self.bound else None, "gap": gap}
             made.records.append(about | values | point_record(high))
-        made.notes += flag_notes(made.doubts)
+        made.notes += [*flag_notes(made.doubts), *interval_notes([self.board.example])]
         return made
 
     def _notes(self) -> list[str]:
@@ -96,18 +98,17 @@ def bracket(board: Board, entry: Entry, bound: Certified | None) -> Bracket | No
         start = replace(bound.measured(bound.certificate), label=UNATTACKED)
         unit = f"{bound.statistic.title()} return"
         return Bracket(board, entry, bound, _lowest(start, bound.attacks()), certified.BUDGET, unit)
-    if not (clean := entry.cell(clean_column(board) or "")).estimate:
+    if not (clean := entry.cell(board.clean)).estimate:
         return None
-    start, ladder = Point.scored(board, clean, 0, UNATTACKED), tracks.ranking(board, "adversary")
-    placing = next((each for each in ladder.placings if each.entry is entry), None)
-    if placing and (rungs := [rung.point for rung in placing.curve if rung.point]):
+    start, ladder = Point.scored(board, clean, 0, UNATTACKED), ranking(board, "adversary")
+    if (placing := ladder.by_entry.get(entry)) and (rungs := [rung.point for rung in placing.curve if rung.point]):
         return Bracket(board, entry, None, [start, *rungs], ladder.x_label, board.unit)
     threats = {name: board.columns[name].threat for name in sorted(entry.columns) if entry.cell(name).estimate}
-    bounded = (name for name, threat in threats.items() if threat.kind == "bounded" and threat.size)
+    bounded = (name for name, threat in threats.items() if threat.bounded and threat.size)
     if not (names := max(grouped(bounded, lambda name: threats[name].model).values(), key=len, default=None)):
         return None
     points = [Point.scored(board, entry.cell(name), threats[name].size, name) for name in names]
-    return Bracket(board, entry, None, _lowest(start, points), size_label(threats[names[0]]), board.unit)
+    return Bracket(board, entry, None, _lowest(start, points), threats[names[0]].perturbation.label, board.unit)
 
 
 def _lowest(start: Point, points: Sequence[Point]) -> list[Point]:

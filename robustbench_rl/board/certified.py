@@ -7,13 +7,11 @@ from typing import Any
 
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.curves import Figure, Point, Series, setting
-from robustbench_rl.board.entries import Entry, Replicate, Score
-from robustbench_rl.board.ranking import entry_flags, score_flags
-from robustbench_rl.board.tables import Item, Table, digits, flag_notes, measured, point_record
-from robustbench_rl.estimates import Estimate
+from robustbench_rl.board.entries import Entry, Replicate
+from robustbench_rl.board.flags import entry_flags, flag_notes, score_flags
+from robustbench_rl.board.tables import NAMES, Item, Table, digits, measured, names, point_record
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.certificate import Certificate
-from robustbench_rl.store.limits import limits
 from robustbench_rl.store.rounding import rounded_down
 from robustbench_rl.store.schema import Result
 
@@ -65,7 +63,7 @@ class Certified:
 
     @cached_property
     def flags(self) -> tuple[str, ...]:
-        return *score_flags(self.board, Score([self.certificate])), *entry_flags(self.board, self.entry)
+        return *score_flags(self.board, [self.certificate]), *entry_flags(self.board, self.entry)
 
     @property
     def remark(self) -> str | None:
@@ -99,11 +97,11 @@ class Certified:
 
     def measured(self, run: Result) -> Point:
         """A run of the same weights, by the statistic that is certified."""
-        returns, doubts = run.returns or [], score_flags(self.board, Score([run]))
+        returns, doubts = run.returns or [], score_flags(self.board, [run])
         if self.statistic == "median":
             point = Point(run.threat.size, sorted(returns)[len(returns) // 2], None, run.attack)
         else:
-            point = Point.of(Estimate(returns, limits=limits(run)), run.threat.size, run.attack)
+            point = Point(run.threat.size, run.mean or 0, run.ci95, run.attack)
         return replace(point, flags=doubts, episodes=f"{run.episodes:,}")
 
     def attacks(self) -> list[Point]:
@@ -159,40 +157,30 @@ def table(board: Board, shown: Sequence[Certified], target: float | None = None)
     )
     radii = [f"Radius {share:g}σ" if share else "Radius 0" for share in TABLE_RADII]
     reach = [] if target is None else [f"Radius for {target:g}"]
-    header = ["Agent", "Defense", "Seed", "σ", "Unattacked", *radii, *reach, "Episodes", "Band"]
+    header = [*NAMES, "Seed", "σ", "Unattacked", *radii, *reach, "Episodes", "Band"]
     made, places = Table(f"{board.title}: certificates", caption, header), digits(board)
     for each in shown:
-        stored, note = each.certificate, f" ({each.entry.note})" if each.entry.note else ""
+        stored, (agent, *others) = each.certificate, names(each.entry)
         bounds = {share * each.sigma: each.at(share * each.sigma) for share in TABLE_RADII}
         lower = [bound_text(value, places) for value in bounds.values()]
         lower += [] if target is None else [bound_text(each.radius(target), 3)]
         figures = [each.seed, f"{each.sigma:g}", f"{stored.mean:.{places}f}", *lower, f"{stored.episodes:,}"]
-        agent = Item(each.entry.agent + note, mark="!" * bool(each.flags), hint=", ".join(each.flags))
+        agent = replace(agent, mark="!" * bool(each.flags), hint=", ".join(each.flags))
         band = f"{stored.band}, {100 * stored.confidence:g}%"
-        made.rows.append([agent, Item(each.entry.defense), *(Item(x, "number") for x in figures), Item(band)])
-        about = {"task": board.task, "protocol": board.protocol, "environment": board.environment}
-        about |= {"agent": stored.agent, "defense": stored.defense, "note": each.entry.note}
-        if stored.labels:
-            about |= each.entry.record | {"specs": f"{stored.agent} + {stored.defense}"}
-        terms = {
-            "unit": f"Certified {each.statistic} return",
-            "episodes": stored.episodes,
-            "sigma": each.sigma,
-            "band": band,
-        }
-        more: dict[str, Any] = {
-            "training_seed": each.seed,
-            "evaluation_seed": stored.seed,
-            "unattacked_mean": stored.mean,
-        }
-        more |= {"flags": ", ".join(each.flags)}
-        more |= {} if target is None else {"target": target, "target_radius": each.radius(target)}
-        made.records += [about | terms | {"radius": radius, "value": value} | more for radius, value in bounds.items()]
-        made.appended = more.keys()
+        made.rows.append([agent, *others, *(Item(x, "number") for x in figures), Item(band)])
+        specs = {"agent": stored.agent, "defense": stored.defense}
+        about: dict[str, Any] = (
+            setting(board) | each.entry.record | ({"specs": " + ".join(specs.values())} if stored.labels else specs)
+        )
+        about |= {"unit": f"Certified {each.statistic} return", "episodes": stored.episodes, "sigma": each.sigma}
+        about |= {"band": band, "training_seed": each.seed, "evaluation_seed": stored.seed}
+        about |= {"unattacked_mean": stored.mean, "flags": ", ".join(each.flags)}
+        about |= {} if target is None else {"target": target, "target_radius": each.radius(target)}
+        made.records += [about | {"radius": radius, "value": value} for radius, value in bounds.items()]
     made.notes += [*(each.remark for each in shown if each.remark), *flag_notes(made.doubts)]
     if any(each.statistic == "median" for each in shown):
         made.notes.append("Returns have no known floor here, so the median is certified. Unattacked is their mean.")
-    return made
+    return made.trimmed()
 
 
 def attack_table(board: Board, shown: Sequence[Certified]) -> Table:

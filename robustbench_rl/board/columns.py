@@ -34,7 +34,7 @@ def choose_columns(boards: Sequence[Board], attacks: Sequence[str]) -> list[Chos
             raise InputError(
                 f"no result here is under the attack '{asked}'. {hint(asked, present)} To score it, give it to run"
             )
-        found = {board: names for board, names in found.items() if board.columns[names[0]].threat.kind != "none"}
+        found = {board: names for board, names in found.items() if not board.columns[names[0]].threat.harmless}
         sizes = {each: board.columns[each].threat.size for board, names in found.items() for each in names}
         if len(sizes) > 1 and all(len(names) == 1 for names in found.values()):  # each task has a size of its own
             columns = [ChosenColumn(spell(name, keys), {board: names[0] for board, names in found.items()})]

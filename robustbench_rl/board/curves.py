@@ -7,27 +7,26 @@ from itertools import cycle
 
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.entries import Entry, Score
-from robustbench_rl.board.ranking import clean_column, entry_flags, score_flags
-from robustbench_rl.estimates import UNLIMITED, Estimate, Limits
+from robustbench_rl.board.flags import entry_flags, score_flags
+from robustbench_rl.board.units import interval_notes
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.registry.specs import without
-from robustbench_rl.store.schema import MeasuredThreat, Result
+from robustbench_rl.store.schema import Result
 
 # Okabe and Ito's colours, less black and yellow, and Tol's: they stay apart on light and dark, and for most eyes.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6BB1", "#999933", "#888888")
 DASHES = ((1, 0), (5, 3), (1.5, 2), (7, 2, 1.5, 2), (11, 3), (7, 2, 1.5, 2, 1.5, 2), (1.5, 5), (3, 2, 3, 6))
 SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-left", "triangle-right")
 DODGE = 0.009  # of the axis
-NORMS = {"linf": "ℓ∞", "l2": "ℓ₂"}
 
 
 @dataclass(frozen=True)
 class Point:
     x: float
     y: float
-    margin: float | None = None
+    interval: tuple[float, float] | None = None
     label: str = ""
-    limits: Limits = UNLIMITED
     flags: tuple[str, ...] = ()
     episodes: str = ""
     """How many stand behind it, as a number or a range."""
@@ -36,18 +35,17 @@ class Point:
 
     @classmethod
     def of(cls, estimate: Estimate, x: float = 0, label: str = "") -> "Point":
-        return cls(x, estimate.mean, estimate.margin, label, estimate.limits)
+        return cls(x, estimate.mean, estimate.interval, label)
 
     @classmethod
     def scored(cls, board: Board, cell: Score, x: float, label: str) -> "Point":
         assert cell.estimate
         point = cls.of(cell.estimate, x, label)
-        return replace(point, flags=score_flags(board, cell), episodes=episode_range(cell.results))
+        return replace(point, flags=score_flags(board, cell.results), episodes=episode_range(cell.results))
 
     @property
     def ends(self) -> tuple[float, float]:
-        """Of its interval, as it is shown."""
-        return self.limits.clip((self.y - (self.margin or 0), self.y + (self.margin or 0)))
+        return self.interval or (self.y, self.y)
 
 
 @dataclass(frozen=True)
@@ -141,7 +139,12 @@ def sample_size(results: Collection[Result], runs: int = 1) -> str:
 
 
 def setting(board: Board) -> dict[str, str]:
-    return {"task": board.task, "protocol": board.protocol, "environment": board.variant or board.environment}
+    return {
+        "board": board.whole.task,
+        "task": board.task,
+        "protocol": board.protocol,
+        "environment": board.variant or board.simulator,
+    }
 
 
 @lru_cache(maxsize=64)
@@ -153,28 +156,20 @@ def robustness(board: Board, only: frozenset[str] | None = None) -> list[Figure]
     figures = []
     for (attack, _), columns in families.items():
         if series := list(_series(board, {*columns})):
-            x_label = size_label(board.columns[columns[0]].threat)
-            figures.append(Figure(attack, board.title, x_label, board.unit, series, about=setting(board)))
+            x_label, notes = board.columns[columns[0]].threat.perturbation.label, interval_notes([board.example])
+            figures.append(Figure(attack, board.title, x_label, board.unit, series, notes=notes, about=setting(board)))
     return sorted(figures, key=lambda figure: (-max(len(each.points) for each in figure.series), figure.title))
 
 
-def size_label(threat: MeasuredThreat) -> str:
-    if threat.kind == "mask":
-        return "Hidden dimensions"
-    size = "Noise std" if threat.kind == "gaussian" else f"{NORMS[threat.norm or 'linf']} budget per {threat.per}"
-    return size + {"raw": "", "std": ", in dataset stds", "policy-std": ", in each policy's own stds"}[threat.units]
-
-
 def _series(board: Board, columns: set[str]) -> Iterator[Series]:
-    clean = clean_column(board)
     for entry in sorted(board.entries, key=lambda entry: entry.label):
         if cells := _scored(entry, columns & entry.columns):
-            cells |= _scored(entry, {clean} if clean else set())
+            cells |= _scored(entry, {board.clean})
             points = [Point.scored(board, cell, board.columns[name].threat.size, name) for name, cell in cells.items()]
             results = [result for cell in cells.values() for result in cell.results]
             yield Series(
                 entry.label,
-                entry.agent + entry.note,
+                entry.group,
                 sorted(points, key=lambda point: point.x),
                 detail=sample_size(results, len(entry.attacked)),
                 flags=entry_flags(board, entry),

@@ -1,19 +1,17 @@
 """Where a score comes from, and how to cite it."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.entries import SEEDS_FOR_A_CLAIM, Entry
 from robustbench_rl.board.formats.latex import escape
 from robustbench_rl.board.tables import Item, Table
 from robustbench_rl.errors import printable
-from robustbench_rl.estimates import Estimate, margins
+from robustbench_rl.estimates import Estimate
 from robustbench_rl.files import digest
+from robustbench_rl.store.commands import command
 from robustbench_rl.store.rounding import decimals
 from robustbench_rl.store.schema import Result
-
-FEWEST_EPISODES = 6  # with fewer, even a difference in every episode has more than a 5% chance
 
 
 def provenance(results: Sequence[Result]) -> Table:
@@ -27,19 +25,19 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
     for role, label in result.labels.items():
         yield "Label", f"{label}: {getattr(result, role)}"
     yield "Episodes", f"{result.episodes:,}, from evaluation seed {result.seed}"
-    if threat.kind != "none":
-        model = ", ".join(filter(None, [threat.kind, threat.norm, f"per {threat.per}", f"{threat.units} units"]))
-        yield "Threat", f"{model}; size {threat.size:g}, and the largest measured {threat.max_used or 0:.4g}"
+    if not threat.harmless:
+        yield (
+            "Threat",
+            f"{threat.description}; size {threat.size:g}, and the largest measured {threat.max_used or 0:.4g}",
+        )
     for used in made.weights:
-        name = " with ".join(filter(None, [used.agent, used.defense]))
+        name = " with ".join(spec.partition(":")[0] for spec in (used.agent, used.defense) if spec)
         yield "Weights", f"{name}: seed {used.seed}, {used.steps:,} updates, SHA-256 {used.sha256[:16]}…"
-        yield "Trained by", used.command
         if data := used.data:
             about = f"{data.get('id')}, {data.get('steps')} steps, SHA-256 {str(data.get('sha256'))[:16]}…"
             yield "Data", f"{about} {data.get('description', '')}"
     if attacker := made.attacker:
         yield "Attacker", f"{attacker.winner or result.attack}, SHA-256 {attacker.sha256[:16]}…"
-        yield "Attacker made by", attacker.command
     for plugin in made.plugins:
         yield "Plugin", f"the {plugin.kind} {plugin.name}, of {plugin.origin}"
     for needed in made.elsewhere:
@@ -48,6 +46,17 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
         yield "File", f"{name}: SHA-256 {value[:16]}…"
     yield "Versions", ", ".join(f"{name} {version}" for name, version in made.versions.items())
     yield "Run", f"{made.created}, on {made.device}, in {result.seconds:g} s"
+
+
+def training_commands(result: Result) -> Iterator[str]:
+    """For the weights behind a result. They are made from its specs, so a file cannot slip another command in."""
+    made, victim = result.provenance, {"task": result.task, "agent": result.agent}
+    if any(used.agent and not used.defense for used in made.weights):
+        yield command("train", **victim)
+    if sum(bool(used.defense) for used in made.weights) == 1:  # train takes one at a time, where run takes any number
+        yield command("train", **victim, defense=result.defense)
+    if made.attacker:
+        yield command("train", **victim, defense=result.defense, attack=result.attack, protocol=result.protocol)
 
 
 def members(result: Result) -> Table | None:
@@ -68,19 +77,21 @@ def members(result: Result) -> Table | None:
         text = f"{value:z.{decimals(tried)}f}" if score is None else f"{score:z.1f}"
         won = each.attack == attacker.winner and value == attacker.validation_return
         cost = Item(f"{each.episodes:,}", "number"), Item(f"{each.seconds:,.1f}", "number")
-        table.rows.append([Item(name), Item(text, "strong" if won else "number"), *cost, Item("winner" * won)])
+        table.rows.append([Item(name), Item(text, "number"), *cost, Item("winner" * won)])
     return table
 
 
-def difference(own: Estimate, other: Estimate, places: int) -> str:
-    """Whether two scores differ by more than noise, as a sentence."""
-    gap, margin = own.mean - other.mean, float(margins([own, other])[0, 1])
-    episodes = [len(each.values) for each in (own, other) if each.pairing is not None]
-    if min(episodes, default=FEWEST_EPISODES) < FEWEST_EPISODES or margin == math.inf:
-        return f"{gap:+z.{places}f}, from too few episodes to say whether that is more than noise."
-    how = "paired by episode" if own.pairs_with(other) else "unpaired, because their samples differ"
-    verdict = "within noise" if abs(gap) <= margin + 1e-9 else "more than noise"
-    return f"{gap:+z.{places}f} ± {margin:.{places}f}, {how}: {verdict}."
+def difference(own: Estimate, other: Estimate, places: int, seeds: int) -> str:
+    """Whether two scores differ by more than noise, as a sentence. `seeds` is the fewer of their training seeds."""
+    gap = f"{own.mean - other.mean:+z.{places}f}"
+    if not (own.interval and other.interval):
+        return f"{gap}, from too few episodes to say whether that is more than noise."
+    if own.within_noise_of(other):
+        return f"{gap}, which is within noise: their intervals overlap."
+    claim = (
+        f" That holds for these weights. A claim about the methods takes {SEEDS_FOR_A_CLAIM} training seeds of each."
+    )
+    return f"{gap}, which is more than noise: their intervals are apart." + claim * (seeds < SEEDS_FOR_A_CLAIM)
 
 
 def citation(board: Board, entry: Entry, results: Sequence[Result]) -> str:

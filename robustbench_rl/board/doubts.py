@@ -24,7 +24,7 @@ class Doubt:
 def doubts(results: Sequence[Result]) -> list[Doubt]:
     """Certificates among the results are compared with the attacks on the same victim."""
     scored = (result for result in results if result.returns and len(result.returns) > 1)
-    victims = grouped(scored, lambda result: (result.task, result.protocol, result.victim_identity))
+    victims = grouped(scored, lambda result: (result.environment, result.protocol, result.victim_identity))
     tests = [test for group in victims.values() for test in _tests(group)]
     return [doubt for doubt, excess in tests if excess.is_positive(LEVEL / len(tests))]
 

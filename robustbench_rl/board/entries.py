@@ -1,20 +1,21 @@
 """An entry: one agent and defense on one board, over however many training seeds."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 
+from robustbench_rl.board.units import estimate
 from robustbench_rl.estimates import Estimate, clustered
 from robustbench_rl.grouping import grouped
 from robustbench_rl.registry.specs import without
 from robustbench_rl.store.certificate import Certificate
-from robustbench_rl.store.limits import score_limits
-from robustbench_rl.store.schema import Result
+from robustbench_rl.store.schema import Result, WeightsUsed
 
 NOT_RUN = "not run"
-PRESETS = ("full", "paper", "compact")  # the best first
+SEEDS_FOR_A_CLAIM = 3
+"""The training seeds that it takes to call one method better than another."""
 
 
 @dataclass(eq=False)
@@ -45,6 +46,7 @@ class Score:
     estimate: Estimate | None = None
     reason: str | None = None
     waived: bool = False
+    """Whether it is a gap that is waived, or a worst case that leaves one out."""
 
     @property
     def mean(self) -> float | None:
@@ -60,27 +62,44 @@ class Entry:
     """What tells it from another entry of the same names: its folder, or other weights."""
     victims: list[Replicate]
     example: Result
+    datasets: dict[str, str]
+    """The ids of those that its weights learned from, each with a short name."""
+    namesake: bool = False
+    """Whether only what it was trained on tells it from another entry."""
     _cells: dict[str, Score] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
-        return f"{self.agent} + {self.defense}" + (f" ({self.note})" if self.note else "")
+        apart = ", ".join([*filter(None, [self.note]), *(self.datasets.values() if self.namesake else ())])
+        return f"{self.agent} + {self.defense}" + (f" ({apart})" if apart else "")
 
     @property
-    def preset(self) -> str:
-        """The better of its agent's and its defense's."""
-        return _preset(self.agent + self.defense)
+    def group(self) -> str:
+        """What it shares with the same agent under other defenses."""
+        return " ".join([self.agent, self.note, self.task])
 
     @cached_property
-    def order(self) -> tuple[tuple[str, int], str, bool, tuple[str, int]]:
-        """Its place where nothing is ranked: by agent, undefended first, and each method's best preset first."""
-        return _by_preset(self.agent), self.note, self.defended, _by_preset(self.defense)
+    def order(self) -> tuple[str, str, str, bool, str]:
+        """Its place where nothing is ranked: by task and agent, and undefended first."""
+        return self.task, self.agent.casefold(), self.note, self.defended, self.defense.casefold()
 
     @cached_property
     def results(self) -> list[Result]:
-        """One or more of each replicate's."""
-        runs = [found[0] for each in self.victims for found in each.runs.values()]
-        return [*runs, *(certificate for each in self.victims for certificate in each.certificates)]
+        runs = [run for each in self.victims for found in each.runs.values() for run in found]
+        return [*runs, *(certificate for each in self.victims for certificate in each.certificates)] or [self.example]
+
+    @cached_property
+    def task(self) -> str:
+        """The one that it was scored under. Of several, the shortest, which names no dataset if any does not."""
+        return min({result.task for result in self.results}, key=lambda task: (len(task), task))
+
+    @cached_property
+    def trained_on(self) -> str:
+        """Whether its weights learned in the simulator or had only a dataset."""
+        if not (weights := self.example.provenance.weights):
+            return ""
+        found = [f"dataset {self.datasets[name]}" if (name := dataset(used)) else "simulator" for used in weights]
+        return " + ".join(dict.fromkeys(["unknown"] * all(used.agent is None for used in weights) + found))
 
     @cached_property
     def specs(self) -> list[tuple[str, str]]:
@@ -92,7 +111,8 @@ class Entry:
     def record(self) -> dict[str, str]:
         """Its names for a spreadsheet, where paths stay whole."""
         labels, (agent, defense) = self.example.labels, self.specs[0]
-        names = {"agent": labels.get("agent", agent), "defense": labels.get("defense", defense), "note": self.note}
+        names = {"task": self.task, "agent": labels.get("agent", agent), "defense": labels.get("defense", defense)}
+        names |= {"note": self.note, "trained_on": self.trained_on, "dataset": " | ".join(self.datasets)}
         return names | ({"specs": " | ".join(map(" + ".join, self.specs))} if labels else {})
 
     @property
@@ -140,10 +160,7 @@ class Entry:
         """Every training seed must have scores: leaving out one that failed would flatter the rest."""
         found = [victim.scored(column) for victim in self.attacked]
         if found and all(found):
-            results = [result for runs in found for result in runs]
-            limits = score_limits(results[0])
-            seeds = [Estimate(in_unit(runs), tuple((r.seed, r.episodes) for r in runs), limits) for runs in found]
-            return Score(results, self.pooled(seeds))
+            return Score([result for runs in found for result in runs], self.pooled([*map(estimate, found)]))
         lacking = [victim for victim, runs in zip(self.attacked, found, strict=True) if not runs]
         gaps = [result for victim in lacking for result in victim.runs.get(column, ())]
         if not gaps and self.blind:
@@ -155,6 +172,13 @@ class Entry:
         gap = min(gaps, key=lambda result: result.waived)
         return Score(gaps, reason=f"{gap.status}: {gap.reason}", waived=gap.waived and not any(found))
 
+    def worst(self, columns: Sequence[str]) -> Score | None:
+        """The lowest mean under these. None where one is a gap that is not waived."""
+        cells = [*map(self.cell, columns)]
+        if not (scored := [cell for cell in cells if cell.estimate]) or not all(c.estimate or c.waived for c in cells):
+            return None
+        return replace(min(scored, key=lambda cell: cell.mean or 0), waived=len(scored) < len(cells) and not self.blind)
+
     def met(self, columns: Collection[str]) -> list[Replicate]:
         """The training seeds that have been run under any of these."""
         return [victim for victim in self.victims if not victim.runs.keys().isdisjoint(columns)]
@@ -164,12 +188,12 @@ class Entry:
         return self if victims == self.victims else replace(self, victims=victims, _cells={})
 
     def pooled(self, seeds: Sequence[Estimate]) -> Estimate:
-        """From each replicate's estimate over episodes."""
-        means = [each.mean for each in seeds]
-        limits = seeds[0].limits.holding(means)
+        """From each replicate's estimate over episodes. They share their starts, so a rare one may be missed by all."""
         if len(seeds) == 1:
-            return seeds[0] if limits == seeds[0].limits else replace(seeds[0], limits=limits)
-        return Estimate(means, limits=limits, sources=self._sources(means, [each.values for each in seeds]))
+            return seeds[0]
+        means, starts = [each.mean for each in seeds], min(len(each.values) for each in seeds)
+        sources = self._sources(means, [each.values for each in seeds])
+        return replace(seeds[0], values=means, pairing=None, sources=sources, episodes=starts)
 
     def _sources(self, means: list[float], samples: list[Sequence[float]]) -> list[Estimate]:
         """Where weights are shared, each part's seeds are one source of chance, and the episodes are another."""
@@ -196,23 +220,8 @@ class Entry:
         )
 
 
-def in_unit(results: Iterable[Result]) -> list[float]:
-    values: list[float] = []
-    for result in results:
-        if references := result.provenance.references:
-            low, scale = references.low, 100 / (references.high - references.low)
-            values += [scale * (value - low) for value in result.returns or ()]
-        else:
-            values += result.returns or ()
-    return values
-
-
-def _preset(name: str) -> str:
-    return next((preset for preset in PRESETS if f"preset={preset}" in name), "compact")
-
-
-def _by_preset(name: str) -> tuple[str, int]:
-    return without(name, "preset").casefold(), PRESETS.index(_preset(name))
+def dataset(used: WeightsUsed) -> str | None:
+    return str(used.data.get("id")) if used.data else None
 
 
 def _count(number: int) -> str:

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robustbench_rl.board import tracks
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.ranking import SHORT_RUN, clean_column
-from robustbench_rl.board.tables import Item, Table, flag_notes
+from robustbench_rl.board.flags import SHORT_RUN, flag_notes
+from robustbench_rl.board.ranking import ranking
+from robustbench_rl.board.tables import Item, Table
+from robustbench_rl.board.tracks import Placing
 from robustbench_rl.estimates import critical
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.limits import limits
@@ -34,6 +35,7 @@ class _Slot(NamedTuple):
     """Where defenses can be compared."""
 
     board: Board
+    task: str
     agent: str
 
 
@@ -67,8 +69,8 @@ def rivalries(boards: Sequence[Board], track: str) -> list[Rivalry]:
     """Widest first. A defense is met once, where it shares the most tasks with a rival. One task is a board's job."""
     scores: dict[str, dict[_Slot, _Scaled]] = {}
     for board in (board for board in boards if board.protocol == "strict"):
-        for defense, agent, scaled in _scores(board, track):
-            scores.setdefault(defense, {})[_Slot(board, agent)] = scaled
+        for defense, slot, scaled in _scores(board, track):
+            scores.setdefault(defense, {})[slot] = scaled
     scores = {defense: slots for defense, slots in scores.items() if _breadth({*slots})[0] > 1}
     found, met = [], {UNDEFENDED}
     for defense in sorted(scores, key=lambda name: (-_breadth({*scores[name]})[0], ":" in name, name)):
@@ -88,29 +90,30 @@ def _family(defense: str) -> str:
 
 
 def _breadth(slots: set[_Slot]) -> tuple[int, int]:
-    return len({slot.board.task for slot in slots}), len(slots)
+    return len({slot.task for slot in slots}), len(slots)
 
 
-def _scores(board: Board, track: str) -> list[tuple[str, str, _Scaled]]:
+def _scores(board: Board, track: str) -> list[tuple[str, _Slot, _Scaled]]:
     """An entry that does not beat the baselines counts too, because leaving it out would flatter its defense."""
-    placings = [p for p in tracks.ranking(board, track).placings if not p.entry.blind and SHORT_RUN not in p.flags]
+    placings = [p for p in ranking(board, track).placings if not p.entry.blind and SHORT_RUN not in p.flags]
     if not (scale := _scale(board, placings)):
         return []
     found = []
     for each in placings:
         if each.score:
             name = each.entry.defense + (f" ({each.entry.note})" if each.entry.note else "")
-            found.append((name, each.entry.agent, _Scaled(scale(each.score.mean), each.flags)))
+            slot = _Slot(board, each.entry.task, each.entry.agent)
+            found.append((name, slot, _Scaled(scale(each.score.mean), each.flags)))
     return found
 
 
-def _scale(board: Board, placings: Sequence[tracks.Placing]) -> Callable[[float], float] | None:
+def _scale(board: Board, placings: Sequence[Placing]) -> Callable[[float], float] | None:
     """Published entries set it, where there are any, so that the user's own move no published figure."""
     if board.references:
         return float
     if not placings or (low := limits(board.example).low) is None:
         return None
-    cells = ((entry, entry.cell(clean_column(board) or "")) for entry in board.entries)
+    cells = ((entry, entry.cell(board.clean)) for entry in board.entries)
     cleans = [(entry, cell.estimate) for entry, cell in cells if not board.is_short(cell.results)]
     cleans += [(each.entry, each.clean) for each in placings]
     _, high = max(((not board.is_outside(entry), clean.mean) for entry, clean in cleans if clean), default=(0, low))
@@ -119,7 +122,7 @@ def _scale(board: Board, placings: Sequence[tracks.Placing]) -> Callable[[float]
 
 def _compare(track: str, slots: Sequence[_Slot], members: dict[str, dict[_Slot, _Scaled]]) -> Rivalry:
     """A task counts once, however many agents it has."""
-    tasks = grouped(slots, lambda slot: slot.board.task)
+    tasks = grouped(slots, lambda slot: slot.task)
     values = np.array(
         [[fmean(own[slot].value for slot in task) for task in tasks.values()] for own in members.values()]
     )
@@ -163,7 +166,7 @@ def table(rivalry: Rivalry) -> Table:
     for each in rivalry.defenses:
         low, high = each.interval or (None, None)
         doubts, ends = ", ".join(each.flags), f"[{low:z.1f}, {high:z.1f}]" if each.interval else ""
-        score = Item(f"{each.mean:z.1f}", "strong", "", "!" * bool(doubts), doubts, ends)
+        score = Item(f"{each.mean:z.1f}", "number", ends, "!" * bool(doubts), doubts)
         made.rows.append([Item(each.defense), score, Item(f"{each.wins} of {count}", "number"), Item(doubts)])
         about = {"track": rivalry.track, "tasks": " | ".join(rivalry.tasks), "agents": " | ".join(rivalry.agents)}
         values = {"unit": "Interquartile mean, from 0 to 100", "value": each.mean, "low": low, "high": high}

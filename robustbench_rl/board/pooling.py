@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from robustbench_rl.board.entries import Entry, Replicate
+from robustbench_rl.board.entries import Entry, Replicate, dataset
 from robustbench_rl.files import digest
 from robustbench_rl.grouping import grouped
 from robustbench_rl.registry.specs import without
@@ -24,6 +24,7 @@ class _Method(NamedTuple):
     labelled: frozenset[str]
     """Which of those two are labels. A label never pools with a spec that reads the same."""
     source: str
+    datasets: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, item: Sourced) -> "_Method":
@@ -41,7 +42,10 @@ class _Pool:
 
 
 def pooled(results: Sequence[Sourced], column: Callable[[Result], str]) -> list[Entry]:
-    methods = grouped(results, _Method.of)
+    methods = _methods(results)
+    ids = {name for method in methods for name in method.datasets}
+    ends = Counter(name.rpartition("/")[2] for name in ids)
+    datasets = {name: end if ends[end := name.rpartition("/")[2]] == 1 else name for name in ids}
     short = {role: shortened(getattr(each, role) for each in methods if role not in each.labelled) for role in ROLES}
 
     def names(method: _Method) -> list[str]:
@@ -50,18 +54,33 @@ def pooled(results: Sequence[Sourced], column: Callable[[Result], str]) -> list[
     def looks(method: _Method) -> tuple[str, str]:
         return " + ".join(names(method)), method.source
 
-    entries, alike = [], Counter(map(looks, methods))
+    entries, alike = [], grouped(methods, looks)
     for method, items in methods.items():
-        pools = _pools([result for _, result in items], column)
-        agent, defense = names(method)
-        clash = (
-            f"labelled {' and '.join(sorted(method.labelled))}" if method.labelled and alike[looks(method)] > 1 else ""
-        )
+        pools, (agent, defense), others = _pools(items, column), names(method), alike[looks(method)]
+        clashes = method.labelled and any(each.labelled != method.labelled for each in others)
+        clash = f"labelled {' and '.join(sorted(method.labelled))}" if clashes else ""
+        own = {name: datasets[name] for name in method.datasets}
+        namesake = any(each.datasets != method.datasets for each in others)
         for pool in pools:
             version = f"version {digest(pool.example.victim)[:6]}" if len(pools) > 1 else ""
             note = ", ".join(filter(None, [method.source, clash, version]))
-            entries.append(Entry(agent, defense, note, [*pool.victims.values()], pool.example))
+            entries.append(Entry(agent, defense, note, [*pool.victims.values()], pool.example, own, namesake))
     return entries
+
+
+def _methods(results: Sequence[Sourced]) -> dict[_Method, list[Result]]:
+    """One agent on two datasets is two methods. A gap may name no weights, so it goes with its task's scores."""
+    methods: dict[_Method, list[Result]] = {}
+    for (method, _), items in grouped(results, lambda item: (_Method.of(item), item[1].task)).items():
+        usual = next((_datasets(result) for _, result in items if result.returns), None)
+        for _, result in items:
+            datasets = _datasets(result) if result.returns or usual is None else usual
+            methods.setdefault(method._replace(datasets=datasets), []).append(result)
+    return methods
+
+
+def _datasets(result: Result) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, map(dataset, result.provenance.weights))))
 
 
 def _pools(results: Sequence[Result], column: Callable[[Result], str]) -> list[_Pool]:

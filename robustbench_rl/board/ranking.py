@@ -1,126 +1,135 @@
-"""Ranks, the bar that blind agents set, and a board's entries by their worst case."""
+"""The one ranking, which `report`, the app and `run` all show: a board's entries, in order on one track."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
-from statistics import fmean
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.entries import Entry, Score
-from robustbench_rl.board.vouching import SELF_REPORTED
-from robustbench_rl.board.worst_case import worst_case
-from robustbench_rl.estimates import Estimate, within_noise
-
-NOT_LEARNED = "does-not-beat-baselines"
-CHANGED_NOTHING = "changed-nothing"
-SHORT_RUN = "short-run"
-WAIVER = "waiver"
+from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.flags import BELOW_BASELINE, NOT_LEARNED, RANK_RULES, SHORT_RUN, doubts_of, fails_baselines
+from robustbench_rl.board.tracks import RANKED_TRACKS, TRACKS, Placing, Track
 
 
-@dataclass(eq=False)
-class Standing:
-    entry: Entry
-    clean: Estimate | None = None
-    worst: Estimate | None = None
-    """None, like the rank, where a gap that is not waived leaves the entry unranked."""
-    average: float | None = None
-    """Over the standard attacks that change anything."""
-    rank: int | None = None
-    peers: list[tuple[int, int]] = field(default_factory=list)
-    """Runs of ranks whose worst case is within noise of this one's."""
-    flags: list[str] = field(default_factory=list)
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    board: Board
+    track: Track
+    placings: list[Placing]
+    """The ranked, best first, and then the others. It is empty if nothing was run for this track."""
+    beside: Sequence["Ranking"] = ()
+    """Other tracks, whose scores are shown with this one's."""
+
+    @property
+    def ranked(self) -> list[Placing]:
+        return [each for each in self.placings if each.rank]
+
+    @property
+    def has_scores(self) -> bool:
+        return any(each.score and not each.entry.blind for each in self.placings)
+
+    @cached_property
+    def by_entry(self) -> dict[Entry, Placing]:
+        return {each.entry: each for each in self.placings}
+
+    @cached_property
+    def baseline(self) -> Placing | None:
+        """The best of the agents that ignore their observations, among those that set the bar."""
+        return next((each for each in self.placings if each.entry.blind and not each.flags), None)
+
+    @property
+    def usual(self) -> list[Placing]:
+        """The rows to show. Of the agents that ignore their observations, those are the best and any with a flag."""
+        return [each for each in self.placings if not each.entry.blind or each is self.baseline or each.flags]
+
+    @cached_property
+    def unit(self) -> str:
+        if not self.track.proved:
+            return self.board.unit
+        floors = [c.min_return for each in self.placings for victim in each.entry.victims for c in victim.certificates]
+        statistic = "median" if None in floors else "mean"
+        return f"Certified {statistic} {'normalised score' if self.board.references else 'return'}"
+
+    @cached_property
+    def x_label(self) -> str:
+        """Empty where the curve lies on no axis."""
+        if self.track.proved:
+            return "ℓ₂ budget per episode"
+        sized = (rung for each in self.placings for rung in each.curve if rung.x and rung.name in self.board.columns)
+        return next((self.board.columns[rung.name].threat.perturbation.label for rung in sized), "")
 
 
-@lru_cache(maxsize=64)
-def standings(board: Board) -> list[Standing]:
-    """Best first, and then the unranked. Equal worst cases share a rank."""
-    found = [standing_of(board, entry) for entry in board.entries if entry.attacked]
-    for each in found:
-        if each.clean and not each.entry.blind and fails_baselines(board, each.entry, each.clean):
-            each.flags.append(NOT_LEARNED)
-        if board.is_outside(each.entry) and any(board.is_short(each.entry.cell(a).results) for a in board.standard):
-            each.flags.append(SHORT_RUN)
-    scored = sorted((each for each in found if each.worst), key=lambda each: -_mean(each.worst))
-    ranked = [each for each in scored if SHORT_RUN not in each.flags] or scored
-    for each, (rank, peers) in zip(ranked, ranks_and_peers([s.worst for s in ranked if s.worst]), strict=True):
-        each.rank, each.peers = rank, peers
-    return ranked + [each for each in scored if not each.rank] + [each for each in found if not each.worst]
+@lru_cache(maxsize=1024)
+def ranking(board: Board, name: str) -> Ranking:
+    track = TRACKS[name]
+    placings = [each for entry in board.entries if not entry.blind and (each := track.place(board, entry))]
+    blind = [each for entry in board.baselines if (each := _baseline(board, entry))]
+    _apply_rules(board, placings, [each.score.mean for each in blind if each.score and not each.flags])
+    placings += blind if placings else []
+    placings.sort(key=lambda each: (bool(each.reason), _falling(each), each.entry.order))
+    _give_ranks([each for each in placings if not each.reason], proved=track.proved)
+    return Ranking(board, track, placings)
 
 
-def ranks_and_peers(scores: Sequence[Estimate]) -> list[tuple[int, list[tuple[int, int]]]]:
-    """For scores in falling order: each one's rank, and the runs of ranks that are within noise of it."""
-    ranks: list[int] = []
-    for place, each in enumerate(scores):
-        ranks.append(ranks[-1] if place and each.mean == scores[place - 1].mean else place + 1)
-    peers: list[list[tuple[int, int]]] = [[] for _ in scores]
-    if len(scores) > 1:
-        close = within_noise(scores)
-        np.fill_diagonal(close, False)
-        rows, edges = np.nonzero(np.diff(close, axis=1, prepend=False, append=False))
-        for row, start, end in zip(rows[::2].tolist(), edges[::2].tolist(), edges[1::2].tolist(), strict=True):
-            peers[row].append((ranks[start], ranks[end - 1]))
-    return [*zip(ranks, peers, strict=True)]
+@lru_cache(maxsize=256)
+def default_ranking(board: Board) -> Ranking:
+    """Every entry, by the first of the ranked tracks that has scores here, and with the others beside it."""
+    scored = [found for name in RANKED_TRACKS if (found := ranking(board, name)).has_scores]
+    lead, *beside = scored or [ranking(board, RANKED_TRACKS[0])]
+    reason = f"it has not been run on the {lead.track.name} track"
+    rest = [each for each in lead.placings if not each.score] + [
+        Placing(entry, [], entry.training_seeds, clean=entry.cell(board.clean).estimate, reason=reason)
+        for entry in board.entries
+        if not entry.blind and entry not in lead.by_entry
+    ]
+    rest.sort(key=lambda each: ([_falling(other.by_entry.get(each.entry)) for other in beside], each.entry.order))
+    first = [each for each in lead.placings if each.score]
+    if not lead.placings:
+        rest += filter(None, (_baseline(board, entry) for entry in board.baselines))
+    return replace(lead, placings=first + rest, beside=beside)
 
 
-def fails_baselines(board: Board, entry: Entry, clean: Estimate) -> bool:
-    """Whether a clean interval is not above those of the agents that ignore their observations."""
-    return clean.mean - (clean.margin or 0) <= _bar(board, board.is_outside(entry))
+def _falling(placing: Placing | None) -> float:
+    return -placing.score.mean if placing and placing.score else math.inf
 
 
-@lru_cache(maxsize=128)
-def _bar(board: Board, for_outsider: bool) -> float:
-    """A baseline from outside alters no published verdict."""
-    tops = [-math.inf]
-    for entry in (entry for entry in board.entries if entry.blind):
-        cell = entry.cell(clean_column(board) or "")
-        counts = not board.is_outside(entry) or (for_outsider and not board.is_short(cell.results))
-        if cell.estimate and counts and SELF_REPORTED not in flags(board, cell):
-            tops.append(cell.estimate.mean + (cell.estimate.margin or 0))
-    return max(tops)
+def _baseline(board: Board, entry: Entry) -> Placing | None:
+    """No attack can harm an agent that ignores its observations, so its clean score is its score on every track."""
+    if not (cell := entry.cell(board.clean)).estimate:
+        return None
+    made = Placing(entry, [], entry.training_seeds, cell.estimate, cell.estimate, doubts_of(board, cell.results))
+    made.rules = [SHORT_RUN] * board.is_short(cell.results)
+    made.reason = "it ignores its observations, so it is a baseline"
+    return made
 
 
-def flags(board: Board, cell: Score) -> list[str]:
-    """The stored reasons to doubt a cell, and those that show beside the board's other results."""
-    stored = [flag for result in cell.results for flag in result.flags]
-    worked_out = [doubt.name for result in cell.results for doubt in board.doubts.get(id(result), ())]
-    unchecked = [SELF_REPORTED for result in cell.results if result.returns and result.provenance.elsewhere]
-    idle = [CHANGED_NOTHING for result in cell.results if result.threat.size and result.threat.max_used == 0]
-    return sorted({*stored, *worked_out, *unchecked, *idle})  # files from before that flag lack it
+def _apply_rules(board: Board, placings: Sequence[Placing], baselines: Sequence[float]) -> None:
+    """Who may have a rank. Where every run is short, they rank among themselves."""
+    scored = [each for each in placings if each.score]
+    for each in scored:
+        if any(board.is_short(rung.results) for rung in each.curve):
+            each.rules.append(SHORT_RUN)
+        if each.clean and fails_baselines(board, each.entry, each.clean):
+            each.rules.append(NOT_LEARNED)
+        elif each.score and each.score.mean < max(baselines, default=-math.inf):
+            each.rules.append(BELOW_BASELINE)
+    barring = [NOT_LEARNED] + [SHORT_RUN] * any(SHORT_RUN not in each.rules for each in scored)
+    for each in scored:
+        each.reason = next((RANK_RULES[rule] for rule in barring if rule in each.rules), None)
 
 
-def score_flags(board: Board, cell: Score) -> tuple[str, ...]:
-    """Those of a score that is shown away from its entry's row in a ranking."""
-    return *flags(board, cell), *[SHORT_RUN] * board.is_short(cell.results)
-
-
-def entry_flags(board: Board, entry: Entry) -> tuple[str, ...]:
-    """The doubts that go with every score of an entry."""
-    clean = entry.cell(clean_column(board) or "").estimate
-    return (NOT_LEARNED,) if clean and not entry.blind and fails_baselines(board, entry, clean) else ()
-
-
-@lru_cache(maxsize=64)
-def clean_column(board: Board) -> str | None:
-    return next((name for name, result in board.columns.items() if result.threat.kind == "none"), None)
-
-
-def standing_of(board: Board, entry: Entry) -> Standing:
-    cells = [entry.cell(attack) for attack in board.standard]
-    scored = [cell for cell in cells if cell.estimate]
-    clean = next((cell.estimate for cell in scored if cell.results[0].threat.kind == "none"), None)
-    standing = Standing(entry, clean, flags=sorted({flag for cell in scored for flag in flags(board, cell)}))
-    if worst := worst_case(cells, blind=entry.blind):
-        standing.worst = worst.lowest.estimate
-        attacked = [_mean(cell.estimate) for cell in scored if cell.estimate is not clean]
-        standing.average = fmean(attacked) if attacked else None
-        if worst.waiver:
-            standing.flags.append(WAIVER)
-    return standing
-
-
-def _mean(estimate: Estimate | None) -> float:
-    assert estimate
-    return estimate.mean
+def _give_ranks(ranked: Sequence[Placing], *, proved: bool) -> None:
+    """Equal scores share a rank. One seed's certified score is a bound, which has no noise of its own."""
+    if not (scores := [each.score for each in ranked if each.score]):
+        return
+    ranks = (np.searchsorted(means := [-each.mean for each in scores], means) + 1).tolist()
+    low, high = np.array([each.ends if proved else each.interval or (-math.inf, math.inf) for each in scores]).T
+    close = (low[:, None] <= high) & (low <= high[:, None])
+    for each, rank, tied in zip(ranked, ranks, close[0].tolist(), strict=True):
+        each.rank, each.best = rank, tied
+    np.fill_diagonal(close, False)
+    rows, edges = np.nonzero(np.diff(close, axis=1, prepend=False, append=False))
+    for row, start, end in zip(rows[::2].tolist(), edges[::2].tolist(), edges[1::2].tolist(), strict=True):
+        ranked[row].peers.append((ranks[start], ranks[end - 1]))

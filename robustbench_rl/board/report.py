@@ -4,22 +4,15 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustbench_rl.board import (
-    certified,
-    curves,
-    formats,
-    reported,
-    robust_ppo,
-    selection,
-    sources,
-    tables,
-    tracks,
-)
+from robustbench_rl.board import certified, curves, formats, ranking_tables, reported, robust_ppo, selection, sources
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.columns import ChosenColumn, choose_columns
-from robustbench_rl.board.ranking import standings
+from robustbench_rl.board.ranking import default_ranking, ranking
+from robustbench_rl.board.tables import Table
+from robustbench_rl.board.tracks import TRACKS
 from robustbench_rl.errors import InputError, hint
 from robustbench_rl.files import atomic, require_writable
+from robustbench_rl.store.commands import command
 
 VIEWS = ("scores", "certificates", "paper")
 MAX_SERIES = 18
@@ -41,7 +34,7 @@ class ReportRequest:
         usual = by_suffix.get(self.output.suffix.lower(), "table") if self.output else "table"
         kind = _choice("format", self.kind or usual, formats.SUFFIXES)
         views = [_choice("view", view, VIEWS) for view in self.views]
-        track = self.track and _choice("track", self.track, tracks.TRACKS)
+        track = self.track and _choice("track", self.track, TRACKS)
         if track and (views or self.attacks):
             raise InputError("a track has its own columns. Leave out --view and --attack, or leave out --track")
         places = places or sources.default_folders()
@@ -62,15 +55,18 @@ class ReportRequest:
         return made
 
     def _chosen(self, boards: Sequence[Board]) -> Sequence[Board]:
-        """A task goes by its spec, or by its name alone."""
+        """A task goes by its spec, or by its name alone. One that names a dataset gives that part of its board."""
 
         def names(board: Board) -> set[str]:
             return {board.task.lower(), board.task.partition(":")[0].lower()}
 
+        def named(task: str, board: Board) -> list[Board]:
+            return [board] if task in names(board) else [part for part in board.parts if task in names(part)]
+
         if self.tasks:
-            tasks = [_choice("task here named", task, set().union(*map(names, boards))) for task in self.tasks]
-            asked = dict.fromkeys(board for task in tasks for board in boards if task in names(board))
-            boards = [*asked] if self.attacks else [board for board in boards if board in asked]
+            known = {name for board in boards for each in (board, *board.parts) for name in names(each)}
+            tasks = [_choice("task here named", task, known) for task in self.tasks]
+            boards = [*dict.fromkeys(each for task in tasks for board in boards for each in named(task, board))]
         if self.protocol:
             protocol = _choice("result under the protocol", self.protocol, {board.protocol for board in boards})
             boards = [board for board in boards if board.protocol == protocol]
@@ -100,14 +96,16 @@ def report(boards: Sequence[Board], kind: str, views: Sequence[str], attacks: Se
 
 
 def track_report(boards: Sequence[Board], kind: str, track: str) -> str | bytes:
-    if not (found := [each for board in boards if (each := tracks.ranking(board, track)).placings]):
+    if not (found := [each for board in boards if (each := ranking(board, track)).placings]):
         raise InputError(f"no result here is on the {track} track. Make some with: robustbench-rl run --track {track}")
     if kind not in formats.FIGURE_FORMATS:
-        return formats.write([*map(tracks.table, found)], kind)
+        return formats.write([*map(ranking_tables.table, found)], kind)
     figures: list[curves.Figure] = []
     for each in found:
         columns = frozenset(rung.name for placing in each.placings for rung in placing.curve)
-        figures += filter(None, [tracks.figure(each)]) if each.x_label else curves.robustness(each.board, columns)
+        figures += (
+            filter(None, [ranking_tables.figure(each)]) if each.x_label else curves.robustness(each.board, columns)
+        )
     return _drawn([figure.fullest(MAX_SERIES) for figure in figures], kind)
 
 
@@ -122,16 +120,22 @@ def _drawn(figures: Sequence[curves.Figure], kind: str) -> bytes:
     return formats.draw(figures, kind)
 
 
-def _tables(board: Board, views: Sequence[str]) -> Iterator[tables.Table]:
-    if "scores" in views and standings(board):
-        yield tables.leaderboard(board)
-        yield from tables.other_attacks(board)
+def _tables(board: Board, views: Sequence[str]) -> Iterator[Table]:
+    if "scores" in views:
+        others = [*ranking_tables.other_attacks(found := default_ranking(board))]
+        if found.has_scores:
+            yield ranking_tables.table(found)
+        elif others:
+            example = command("run", task=board.example.task, track=found.track.name)
+            others[-1].notes.append(f"No entry here is complete on a ranked track. To rank one, give it to: {example}")
+        yield from others
     if "certificates" in views and (shown := certified.certificates(board)):
         yield certified.table(board, shown)
-    if "paper" in views and (compared := reported.comparisons(board)):
-        yield reported.table(board, compared)
-    if "paper" in views and robust_ppo.rows(board):
-        yield robust_ppo.table(board)
+    for each in (board, *board.parts) if "paper" in views else ():
+        if compared := reported.comparisons(each):
+            yield reported.table(each, compared)
+        if robust_ppo.rows(each):
+            yield robust_ppo.table(each)
 
 
 def _figures(board: Board, views: Sequence[str], columns: Sequence[ChosenColumn] | None) -> Iterator[curves.Figure]:

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.curves import Point
+from robustbench_rl.board.curves import Point, setting
 from robustbench_rl.board.entries import Entry
-from robustbench_rl.board.ranking import clean_column, entry_flags, score_flags
+from robustbench_rl.board.flags import entry_flags, flag_notes
 from robustbench_rl.board.sources import published
-from robustbench_rl.board.tables import Item, Table, flag_notes, measured, names, point_record
-from robustbench_rl.estimates import Estimate
+from robustbench_rl.board.tables import NAMES, Item, Table, measured, names, point_record
 from robustbench_rl.registry.specs import without
 
 FILE = "reported/dmbp-yang-xu-2024.csv"
@@ -33,12 +32,10 @@ DIFFERENCES = (
 class Comparison:
     entry: Entry
     attack: str
-    ours: Estimate
+    ours: Point
     score: float
     std: float
     table: str
-    point: Point
-    """Ours, with its flags."""
 
 
 @cache
@@ -65,33 +62,32 @@ def _comparisons(board: Board) -> Iterator[Comparison]:
         (agent, defense), *pooled = entry.specs
         key = board.task.partition(":")[0], without(agent, "preset"), without(defense, "preset", "k")
         for row in () if pooled else _figures().get(key, ()):
-            if ours := (cell := entry.cell(attack := row["attack"])).estimate:
-                doubts = (*score_flags(board, cell), *entry_flags(board, entry))
-                point = replace(Point.scored(board, cell, 0, attack), flags=doubts)
-                yield Comparison(entry, attack, ours, float(row["score"]), float(row["std"]), row["table"], point)
+            if (cell := entry.cell(attack := row["attack"])).estimate:
+                ours = Point.scored(board, cell, 0, attack)
+                ours = replace(ours, flags=ours.flags + entry_flags(board, entry))
+                yield Comparison(entry, attack, ours, float(row["score"]), float(row["std"]), row["table"])
 
 
 def table(board: Board, shown: list[Comparison]) -> Table:
     caption = "Normalised scores. The paper is Yang and Xu, ICLR 2024. The two columns are not like for like."
-    header = ["Agent", "Defense", "Attack", "Ours ± 95% interval", f"{LABEL} ± std", "Its table", "Training"]
+    header = [*NAMES, "Attack", "Ours [95% interval]", f"{LABEL} ± std", "Its table", "Training"]
     made = Table(f"{board.title}: against the DMBP paper", caption, header, notes=[*DIFFERENCES])
     for each in shown:
-        attack, theirs = "Clean" if each.attack == clean_column(board) else each.attack, f"{each.score:.1f}"
+        attack, theirs = "Clean" if each.attack == board.clean else each.attack, f"{each.score:.1f}"
         made.rows.append(
             [
                 *names(each.entry),
                 Item(attack),
-                replace(measured(each.point, 1), style="strong"),
-                Item(theirs, "number", f"{each.std:.1f}"),
+                measured(each.ours, 1),
+                Item(theirs, "number", f"± {each.std:.1f}"),
                 Item(each.table),
                 Item(each.entry.budget),
             ]
         )
-        about = {"task": board.task, "protocol": board.protocol} | each.entry.record | {"attack": each.attack}
-        more = point_record(each.point) | {"reported_std": each.std, "reported_table": each.table}
+        about = setting(board) | each.entry.record | {"attack": each.attack}
+        more = point_record(each.ours) | {"reported_std": each.std, "reported_table": each.table}
         more |= {"training": each.entry.budget, "unit": board.unit}
-        values = {"value": each.ours.mean, "reported_by_its_authors_on_other_data": each.score}
+        values = {"value": each.ours.y, "reported_by_its_authors_on_other_data": each.score}
         made.records.append(about | values | more)
-        made.appended = more.keys()
     made.notes += flag_notes(made.doubts)
-    return made
+    return made.trimmed()

@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.curves import Point
+from robustbench_rl.board.curves import Point, setting
 from robustbench_rl.board.entries import Entry
-from robustbench_rl.board.ranking import entry_flags
+from robustbench_rl.board.flags import SEEDS_LEFT_OUT, entry_flags, flag_notes
 from robustbench_rl.board.sources import published
-from robustbench_rl.board.tables import Item, Table, flag_notes, measured, point_record
-from robustbench_rl.board.tracks.placing import SEEDS_LEFT_OUT
-from robustbench_rl.estimates import Limits
+from robustbench_rl.board.tables import Item, Table, measured, point_record
 from robustbench_rl.registry.specs import without
 
 FILE = "reported/robust-ppo-zhang-2021-liang-2022.csv"
@@ -84,21 +82,21 @@ def _returns(board: Board, point: Point) -> Point:
     if not board.references:
         return point
     low, scale = board.references.low, (board.references.high - board.references.low) / 100
-    limits = Limits(*(None if end is None else low + scale * end for end in point.limits))
-    return replace(point, y=low + scale * point.y, margin=point.margin and scale * point.margin, limits=limits)
+    interval = point.interval and (low + scale * point.interval[0], low + scale * point.interval[1])
+    return replace(point, y=low + scale * point.y, interval=interval)
 
 
 def table(board: Board) -> Table:
     attacks = columns(board.task)
     caption = (
-        f"Mean returns ± 95% interval, under an ℓ∞ error at each step of {SIZES[board.task]} of the policy's own stds. "
+        f"Mean returns [95% interval], under an ℓ∞ error at each step of {SIZES[board.task]} of the policy's own stds. "
         "The rows that name a source are its authors' figures (Zhang et al. 2021, Liang et al. 2022), and are not "
         "like for like with ours."
     )
     made = Table(f"{board.title}: against the papers on robust PPO", caption, ["Entry", "Source", "Clean", *ATTACKS])
     made.notes += DIFFERENCES
     for row in rows(board):
-        about = {"task": board.task, "protocol": board.protocol} | row.entry.record
+        about = setting(board) | row.entry.record
         cells = (
             measured(row.ours[name], 0) if name in row.ours else made.gap(row.entry.cell(name).reason or "")
             for name in attacks
@@ -111,7 +109,6 @@ def table(board: Board) -> Table:
             made.rows.append([Item(row.entry.label), Item(source), *cells])
             for name, value in figures.items():
                 made.records.append(about | {"attack": name, "reported_return": value} | _tail(source))
-    made.appended = ["low", "high", "episodes", "flags", "unit", "source", "reported_return"]
     made.notes += flag_notes(made.doubts)
     return made
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from robustbench_rl.board.boards import Board, boards
 from robustbench_rl.board.entries import Entry
-from robustbench_rl.board.vouching import sourced
+from robustbench_rl.board.ledger import sourced
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.commands import command
 from robustbench_rl.store.results import read_all

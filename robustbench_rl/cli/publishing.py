@@ -26,7 +26,9 @@ def report(
         ),
     ] = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: stdout.")] = None,
-    task: Annotated[list[str] | None, typer.Option(metavar="SPEC", help="Only these tasks.")] = None,
+    task: Annotated[
+        list[str] | None, typer.Option(metavar="SPEC", help="Only these environments, or tasks with a dataset.")
+    ] = None,
     protocol: Annotated[str | None, typer.Option(metavar="strict|paper", help="Only this protocol.")] = None,
     view: Annotated[
         list[str] | None, typer.Option(metavar="scores|certificates|paper", help="Default: the first two.")
@@ -35,7 +37,13 @@ def report(
     attack: Annotated[
         list[str] | None, typer.Option(metavar="SPEC", help="Repeatable: the columns of one table for all tasks.")
     ] = None,
-    track: Track = None,
+    track: Annotated[
+        str | None,
+        typer.Option(
+            metavar="adversary|noise|certified|standard",
+            help="Only this track. Default: adversary, with others beside it.",
+        ),
+    ] = None,
 ) -> None:
     """Write the leaderboard's tables, or draw its curves."""
     with working():

@@ -176,20 +176,10 @@ def _show(cells: list[Any], track: str | None, dry_run: bool, as_json: bool, out
 
 
 def _tables(cells: list[Any], track: str | None, out: Path | None) -> Iterator[Any]:
-    from robustbench_rl.printing.certificate_table import certificate_tables
-    from robustbench_rl.printing.table import tables
+    from robustbench_rl.printing.verdict import show
     from robustbench_rl.progress import Reporter
-    from robustbench_rl.store.results import ResultStore
 
-    warn = Reporter().warn
-    if out and cells[0].kind == "run":
-        yield from tables(cells, ResultStore(out.expanduser(), warn).certificates(cells))
-    else:
-        yield from certificate_tables(cells)
-    if out and track:
-        from robustbench_rl.board.tracks.places import places
-
-        yield from places(cells, track.strip().lower(), out.expanduser(), warn)
+    return show(cells, track, out, Reporter().warn)
 
 
 def _preview(cells: list[dict[str, Any]]) -> Iterator[str]:

@@ -16,7 +16,6 @@ from robustbench_rl.errors import hint, printable
 
 T = TypeVar("T")
 
-FORMER_KEYS = {"smoothing-σ": "sigma", "compared-under": "under"}
 MAX_HINTS, MAX_QUOTE = 12, 80
 YES, NO = "yes", "no"
 
@@ -153,7 +152,7 @@ def _visit() -> _Visit:
 
 
 def _asked() -> dict[str, list[str]]:
-    return {FORMER_KEYS.get(key, key): st.query_params.get_all(key) for key in st.query_params}
+    return {key: st.query_params.get_all(key) for key in st.query_params}
 
 
 def _read(key: str) -> list[str]:

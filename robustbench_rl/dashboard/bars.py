@@ -2,15 +2,16 @@
 
 from base64 import b64encode
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from robustbench_rl.board import tables
-from robustbench_rl.board.tables import MEANINGS, Item
-from robustbench_rl.board.tracks import Placing, Ranking
+from robustbench_rl.board import ranking_tables, tables
+from robustbench_rl.board.flags import MEANINGS, RANK_RULES
+from robustbench_rl.board.ranking import Ranking
+from robustbench_rl.board.tables import Item
+from robustbench_rl.board.tracks import Placing
 from robustbench_rl.dashboard import choices
 from robustbench_rl.dashboard.page import anchor, safe, spread
 from robustbench_rl.estimates import Estimate
-from robustbench_rl.store.rounding import rounded_down
 
 WIDTH, HEIGHT, EDGE = 112, 26, 3
 BLUE, GREY = "#2b8cc4", "#888"
@@ -50,19 +51,17 @@ def in_order(found: Ranking, shown: Sequence[Placing]) -> list[Placing]:
     return rows
 
 
-def score(found: Ranking, placing: Placing, estimate: Estimate, places: int) -> Item:
-    """A certified bound is rounded down."""
-    item = tables.number(estimate, places)
-    proved = found.track.name == "certified" and not placing.entry.blind
-    return replace(item, text=rounded_down(estimate.mean, places)) if proved else item
-
-
 def figure(item: Item) -> str:
-    return f"<b>{safe(item.text)}</b>{spread(item)}"
+    """Its flags are left to `chips`."""
+    text = f"<b>{safe(item.text)}</b>" if item.style == "best" else safe(item.text)
+    return text + spread(Item("", interval=item.interval))
 
 
 def chips(flags: Sequence[str]) -> str:
-    return "".join(f' <span class="rb-flag" title="{safe(MEANINGS.get(f, ""))}">! {safe(f)}</span>' for f in flags)
+    return "".join(
+        f' <span class="rb-flag" title="{safe(MEANINGS.get(f, ""))}">{"! " * (f not in RANK_RULES)}{safe(f)}</span>'
+        for f in flags
+    )
 
 
 def board(found: Ranking, shown: Sequence[Placing], *, brief: bool = False) -> str:
@@ -73,24 +72,26 @@ def board(found: Ranking, shown: Sequence[Placing], *, brief: bool = False) -> s
     line = found.baseline.score.mean if found.baseline and found.baseline.score else None
     places, rows = tables.digits(found.board), []
     for each in shown:
-        number = figure(score(found, each, each.score, places)) if each.score else "–"
+        number = figure(ranking_tables.score(found, each, places))
         unharmed = each.clean.mean if each.clean else 0
         bar = scale.bar(each.score.mean, each.score.interval, unharmed, line) if each.score else ""
-        cells = {"place": str(each.rank or ""), "name": _name(found, each), "figure right": number, "bar": bar}
+        cells = [("place", str(each.rank or "")), ("name", _name(found, each)), ("figure right", number), ("bar", bar)]
         if not brief:
-            clean = tables.number(each.clean, places) if each.clean else Item("–")
-            cells |= {
-                "figure right wide": clean.text + spread(clean),
-                "spark wide": _spark(found, each, heights, places),
-            }
+            items = [ranking_tables.score(other, other.by_entry.get(each.entry), places) for other in found.beside]
+            items.append(tables.number(each.clean, places) if each.clean else Item("–"))
+            cells += [("figure right wide", figure(item) + spread(Item("", mark=item.mark))) for item in items]
+            cells.append(("spark wide", _spark(found, each, heights, places)))
         kind = "blind unranked" if each is found.baseline else "" if each.rank else "unranked"
-        row = "".join(f'<td class="{classes}">{html}</td>' for classes, html in cells.items())
+        row = "".join(f'<td class="{classes}">{html}</td>' for classes, html in cells)
         rows.append(f'<tr class="{kind}">{row}</tr>')
     along = "as the budget grows" if found.x_label else "clean, then each attack"
+    beside = "".join(
+        f'<th class="right wide">{other.track.name.capitalize()}<small>track</small></th>' for other in found.beside
+    )
     head = (
         '<thead><tr><th class="right">Rank</th><th>Entry</th><th class="right">Score</th>'
-        '<th><small>with its 95% interval, over the clean score in grey</small></th><th class="right wide">Clean</th>'
-        f'<th class="wide">Curve<small>{along}</small></th></tr></thead>'
+        f"<th><small>with its 95% interval, over the clean score in grey</small></th>{beside}"
+        f'<th class="right wide">Clean</th><th class="wide">Curve<small>{along}</small></th></tr></thead>'
     )
     return f'<table class="rb rb-board">{"" if brief else head}<tbody>{"".join(rows)}</tbody></table>'
 
@@ -106,9 +107,9 @@ def _name(found: Ranking, placing: Placing) -> str:
             else "It ignores its observations."
         )
         return f'Blind baseline: {anchor(entry.agent, target)}<span class="rb-why">{why}</span>'
-    seeds = f" <small>{placing.seeds} seeds</small>" if placing.seeds > 1 else ""
+    about = ", ".join(filter(None, [entry.trained_on, f"{placing.seeds} seeds" * (placing.seeds > 1)]))
     why = "" if placing.rank else f'<span class="rb-why">No rank: {safe(placing.reason or "")}.</span>'
-    return anchor(entry.label, target) + seeds + chips(placing.flags) + why
+    return f"{anchor(entry.label, target)} <small>{safe(about)}</small>{chips(placing.flags)}{why}"
 
 
 def _levels(placing: Placing) -> list[tuple[str, Estimate | None]]:
@@ -134,6 +135,6 @@ def _spark(found: Ranking, placing: Placing, scale: Scale, places: int) -> str:
         column = f'<path d="M{x} {height(0)}V{y}" stroke="{colour}" stroke-width="{0.7 * step:.1f}"/>'
         shapes.append(f'<circle cx="{x}" cy="{y}" r="2" fill="{colour}"/>' if found.x_label else column)
     svg = f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}">{"".join(shapes)}</svg>'
-    values = (f"{name}: {score(found, placing, each, places).text if each else 'no score'}" for name, each in levels)
-    words = safe("; ".join(values))
+    texts = [tables.number(each, places, proved=found.track.proved).text if each else "no score" for _, each in levels]
+    words = safe("; ".join(f"{name}: {text}" for (name, _), text in zip(levels, texts, strict=True)))
     return f'<img src="data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}" alt="{words}" title="{words}">'

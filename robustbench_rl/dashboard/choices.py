@@ -21,6 +21,11 @@ def _fullest(board: Board) -> tuple[int, ...]:
     return has_own(board), board.protocol == "strict", board.variety, len(board.results)
 
 
+def with_parts(boards: Sequence[Board]) -> list[Board]:
+    """Each board, and after it the part for each of its datasets."""
+    return [each for board in boards for each in (board, *board.parts)]
+
+
 def board(
     boards: Sequence[Board], more: Sequence[int] = (), appeal: Callable[[Board], tuple[int, ...]] = _fullest
 ) -> tuple[Board, list[DeltaGenerator]]:
@@ -44,7 +49,7 @@ def link(view: str, board: Board, **choices: str) -> str:
 
 def siblings(board: Board, boards: Sequence[Board]) -> list[Board]:
     """Boards of the same task and protocol, which another version of the environment or the rules sets apart."""
-    return [b for b in boards if b is not board and (b.task, b.protocol) == (board.task, board.protocol)]
+    return [b for b in with_parts(boards) if b is not board and (b.task, b.protocol) == (board.task, board.protocol)]
 
 
 def mention_siblings(board: Board, boards: Sequence[Board], *, here: bool = False) -> None:
@@ -73,10 +78,10 @@ def track_command(track: str, board: Board | None) -> str:
 def usual_entries(entries: Sequence[Entry], count: int) -> list[Entry]:
     """The first few, but with room for the user's own, the published ones, and the same agents undefended."""
     own, published = ([each for each in entries if is_own(each) == mine] for mine in (True, False))
-    bare = {each.agent: each for each in reversed(entries) if not each.defended}
+    bare = {(each.agent, each.task): each for each in reversed(entries) if not each.defended}
 
     def with_bare(chosen: Sequence[Entry]) -> list[Entry]:
-        return [*dict.fromkeys(chain.from_iterable((each, bare.get(each.agent, each)) for each in chosen))]
+        return [*dict.fromkeys(chain.from_iterable((each, bare.get((each.agent, each.task), each)) for each in chosen))]
 
     agents = {each.agent for each in own}
     published.sort(key=lambda each: each.agent not in agents)

@@ -87,9 +87,8 @@ def downloads(name: str, tables: Sequence[Table] = (), figure: Figure | None = N
 
 def spread(item: Item) -> str:
     """What follows a number: its interval, and any mark."""
-    interval = f"±{item.margin}" if item.margin else item.interval
     mark = f'<sup class="{"doubt" * (item.mark == "!")}">{item.mark}</sup>' if item.mark else ""
-    return (f"<small>&thinsp;{interval}</small>" if interval else "") + mark
+    return (f"<small>&thinsp;{item.interval}</small>" if item.interval else "") + mark
 
 
 def _heading(text: str, right: bool) -> str:

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from robustbench_rl.board import sources, tracks
+from robustbench_rl.board import sources
+from robustbench_rl.board.ranking import default_ranking, ranking
+from robustbench_rl.board.tracks import TRACKS
 
 _LOCK = threading.Lock()
 
@@ -44,14 +46,15 @@ class Folders:
 @lru_cache(maxsize=1)
 def _read(folders: Folders, signature: int) -> sources.Shelf:
     """Results are kept from the garbage collector, whose walks over them would hold up the first view."""
-    tracks.ranking.cache_clear()
+    ranking.cache_clear()
+    default_ranking.cache_clear()
     gc.unfreeze()  # so that the previous ones can go
     gc.disable()
     try:
         shelf = sources.read(folders.own, folders.public)
         for board in shelf.boards:
-            for track in tracks.TRACKS:
-                tracks.ranking(board, track)
+            for track in TRACKS:
+                ranking(board, track)
         return shelf
     finally:
         gc.freeze()

@@ -8,24 +8,23 @@ from pathlib import Path
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.entries import Entry
 from robustbench_rl.grouping import grouped
-from robustbench_rl.store.schema import MeasuredThreat
 
 MAX_ATTACKS = 20
 GENERAL = {
     "Entry": "An agent + a defense. Together they are the victim of an attack.",
     "Clean": "The score when nothing is changed.",
-    "±": "Half of a 95% interval. Where that would pass the task's bounds, both ends are given, as in [0, 3].",
+    "[low, high]": "A 95% interval. It allows for failures too rare to have been seen, so it may be lopsided.",
+    "Trained on": "An entry either learned in the simulator, or had only a dataset of recorded episodes.",
     "!": "A flag, which is a reason to doubt a score. The notes above say what each one means.",
     "ε, eps": "An attack's budget, which is how much it may change the observations.",
     "Blind baseline": "An agent that ignores its observations. An entry that does no better has learned nothing.",
-    "Within noise of": "The ranks that do not differ from this one at the 5% level. Their order may be chance.",
-    "Within noise": "Two scores do not differ at the 5% level, so their order may be chance.",
+    "Within noise": "Two scores' intervals overlap, so their order may be chance.",
+    "Bold": "The best score, and those within noise of it.",
     "Interquartile mean": "The mean of the middle half of a defense's scores, one for each task.",
     "Certificate": "A proved lower bound on the return, under every attack within a budget, called its radius.",
     "σ": "The standard deviation of the noise that a smoothed victim adds to its own observations.",
     "Band": "The method by which a certificate allows for having seen only so many episodes, and its confidence.",
 }
-UNITS = {"raw": "", "std": ", in standard deviations of the dataset", "policy-std": ", in the policy's own scale"}
 
 
 @cache
@@ -49,20 +48,9 @@ def defenses(entries: Iterable[Entry]) -> dict[str, str]:
 def attacks(board: Board, columns: Iterable[str]) -> dict[str, str]:
     """Each attack once, whatever its size."""
     threats = [(name, board.columns[name].threat) for name in columns if name in board.columns]
-    by_name = grouped((each for each in threats if each[1].kind != "none"), lambda each: each[0].partition(":")[0])
+    by_name = grouped((each for each in threats if not each[1].harmless), lambda each: each[0].partition(":")[0])
     found = {}
     for name, alike in sorted(by_name.items())[:MAX_ATTACKS]:
-        allowed = dict.fromkeys(_allowed(threat) for _, threat in alike)
+        allowed = dict.fromkeys(threat.perturbation.rule for _, threat in alike)
         found[name] = " ".join(filter(None, [known()["attacks"].get(name), *allowed]))
     return found
-
-
-def _allowed(threat: MeasuredThreat) -> str:
-    if threat.kind == "mask":
-        return "As many as dims dimensions of the observation read zero."
-    if threat.kind == "gaussian":
-        return f"The standard deviation is ε{UNITS[threat.units]}."
-    if threat.norm == "linf":
-        return f"No dimension changes by more than ε at a step (ℓ∞){UNITS[threat.units]}."
-    what = "Each step's change has" if threat.per == "step" else "All of an episode's changes together have"
-    return f"{what} a length of at most ε (ℓ₂){UNITS[threat.units]}."

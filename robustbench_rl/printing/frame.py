@@ -7,10 +7,8 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from robustbench_rl.errors import InputError
-from robustbench_rl.estimates import Limits
 from robustbench_rl.registry.specs import without
 from robustbench_rl.store.certificate import Bounds, SampleCertificate
-from robustbench_rl.store.limits import limits
 from robustbench_rl.store.naming import shortened, with_labels_shared
 from robustbench_rl.store.schema import ROLES, Result
 
@@ -58,7 +56,7 @@ def _row(result: Result, names: Mapping[str, str]) -> dict[str, Any]:
     for role in ROLES:
         row[f"{role}_label"] = result.labels.get(role) or names[without(getattr(result, role), "seed")]
     if result.ci95:
-        for end, value in zip(("low", "high"), limits(result).clip(result.ci95), strict=True):
+        for end, value in zip(("low", "high"), result.ci95, strict=True):
             row |= {f"mean_{end}": value, f"score_{end}": result.normalized(value)}
     return row | {
         "attack_name": result.attack.partition(":")[0],
@@ -70,7 +68,7 @@ def _row(result: Result, names: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _sample(sample: SampleCertificate) -> dict[str, Any]:
-    low, high = Limits(sample.min_return, sample.max_return).clip(sample.ci95) if sample.ci95 else (None, None)
+    low, high = sample.ci95 or (None, None)
     return {name: value for name, value in sample if name in COLUMNS} | {"mean_low": low, "mean_high": high}
 
 

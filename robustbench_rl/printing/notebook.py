@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any
 
+from robustbench_rl.board.units import interval_notes
 from robustbench_rl.errors import printable
 from robustbench_rl.printing.table import brief
 from robustbench_rl.store.certificate import Bounds, SampleCertificate
@@ -29,7 +30,8 @@ class ResultList(list[Any]):
         more = f"<p>These are the first {len(rows)} of {len(self):,}. to_frame gives them all.</p>"
         # The classes keep MathJax from reading a name's dollar signs.
         table = f'<table class="tex2jax_ignore mathjax_ignore"><thead>{_line("th", header)}</thead><tbody>{body}'
-        return f"{table}</tbody></table>{more * (len(self) > len(rows))}"
+        notes = "".join(f"<p>{note}</p>" for note in interval_notes(cells))
+        return f"{table}</tbody></table>{notes}{more * (len(self) > len(rows))}"
 
 
 def _line(tag: str, texts: Iterable[str]) -> str:

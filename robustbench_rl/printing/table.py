@@ -1,89 +1,157 @@
-"""The table that `run` prints: attacks down the side, defenses across."""
+"""The table that `run` prints for one agent: attacks down the side, in sections, and defenses across."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from rich import box
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from robustbench_rl.board.doubts import doubts
-from robustbench_rl.board.worst_case import worst_case
-from robustbench_rl.grouping import grouped
-from robustbench_rl.store.limits import limits
-from robustbench_rl.store.naming import spec_names
+from robustbench_rl.board import ranking_tables, tables, units
+from robustbench_rl.board.curves import episode_range
+from robustbench_rl.board.doubts import Doubt
+from robustbench_rl.board.flags import flag_notes
+from robustbench_rl.board.places import Place
+from robustbench_rl.errors import printable
 from robustbench_rl.store.rounding import decimals, with_interval
 from robustbench_rl.store.schema import Result
 
 MAX_COLUMNS = 3
+HEADINGS = {"noise": "Noise", "standard": "The papers' attacks", "adversary": "Adversary", "": "Other attacks"}
 
 
 def brief(result: Result) -> str:
     """The score (the return, where there are no references) and its interval; or why there is none."""
     if result.mean is None:
         return result.status
-    values, raw = (result.mean, *(limits(result).clip(result.ci95) if result.ci95 else ())), result.score is None
-    mean, *interval = (value if raw else result.normalized(value) or 0.0 for value in values)
+    raw = result.score is None
+    mean, *interval = (x if raw else result.normalized(x) or 0.0 for x in (result.mean, *(result.ci95 or ())))
     return with_interval(mean, interval, decimals(result.returns or []) if raw else 1) + (" !" if result.flags else "")
 
 
-def tables(results: Sequence[Result], certificates: Sequence[Result] = ()) -> Iterator[RenderableType]:
-    """One table for each task, agent and setting, followed by the reasons for its gaps and flags."""
-    groups = grouped(results, lambda r: (r.task, r.agent, r.protocol, r.seed, r.episodes))
-    doubted = doubts([*results, *certificates])
-    agents, names = spec_names(results, "agent"), spec_names(results, "defense")
-    for (task, agent, protocol, seed, episodes), group in groups.items():
-        yield Text(f"\n{agents[agent]} on {task}", style="bold")
-        references = group[0].provenance.references
+@dataclass
+class AgentTable:
+    results: Sequence[Result]
+    agent: str
+    names: Mapping[str, str]
+    """For each defense's spec."""
+    places: Mapping[str, Mapping[str, Place]]
+    """For each track to show, by the defense's spec."""
+
+    def show(self, doubts: Sequence[Doubt]) -> Iterator[RenderableType]:
+        first, episodes = self.results[0], episode_range(self.results)
+        yield Text(f"\n{self.agent} on {first.task}", style="bold")
+        references = first.provenance.references
+        spread = " of one episode" if episodes == "1" else f" [95% interval] over {episodes} episodes"
         measure = "Normalised score" if references else "Mean return"
-        spread = f" [95% interval] over {episodes:,} episodes" if episodes > 1 else " of one episode"
-        yield Text(f"{measure}{spread}; protocol {protocol}, seed {seed}")
-        defenses = list(dict.fromkeys(result.defense for result in group))
-        for first in range(0, len(defenses), MAX_COLUMNS):
-            yield _table(group, defenses[first : first + MAX_COLUMNS], names)
+        yield Text(f"{measure}{spread}; protocol {first.protocol}, seed {first.seed}")
+        defenses = [*dict.fromkeys(result.defense for result in self.results)]
+        for start in range(0, len(defenses), MAX_COLUMNS):
+            yield self._table(defenses[start : start + MAX_COLUMNS])
+        for line in (*self._harms(), *self._standings(), *self._notes(doubts)):
+            yield Text(printable(line))
         if references:
             scale = f"0 and 100 are returns of {references.low:.0f} and {references.high:.0f}: {references.source}."
-            yield Text(scale, style="dim")
         else:
-            yield Text("These are raw returns, because the task has no reference scores.", style="dim")
-        yield from _notes(group, names)
-        members = {id(result) for result in group}
-        for doubt in doubted:
-            if id(doubt.result) in members:
-                cell = f"{names[doubt.result.defense]} under {doubt.result.attack}"
-                yield Text(f"! {doubt.name} ({cell}): {doubt.detail}")
+            scale = "These are raw returns, because the task has no reference scores."
+        yield Text(" ".join([scale, *units.interval_notes([first])]), style="dim")
+
+    @cached_property
+    def _cells(self) -> dict[tuple[str, str], Result]:
+        return {(result.attack, result.defense): result for result in self.results}
+
+    @cached_property
+    def _clean(self) -> list[str]:
+        return [*dict.fromkeys(result.attack for result in self.results if result.threat.harmless)]
+
+    def _sections(self) -> dict[str, list[str]]:
+        """Each attack once, under the first track that has it. A ladder is whole, wherever it stopped."""
+        made = self.results[0].provenance
+        left = [name for name in dict.fromkeys(result.attack for result in self.results) if name not in self._clean]
+        lists = {"noise": made.tracks.noise, "adversary": [*made.tracks.ladder]} if made.tracks else {}
+        lists = {track: attacks for track, attacks in lists.items() if track in self.places}
+        if self.places and {*made.standard_attacks} <= {*left, *self._clean}:
+            lists["standard"] = [name for name in made.standard_attacks if name not in self._clean]
+        sections: dict[str, list[str]] = {}
+        for track in HEADINGS:
+            taken = {name for attacks in sections.values() for name in attacks}
+            sections[track] = [name for name in lists.get(track, () if track else left) if name not in taken]
+        return {track: attacks for track, attacks in sections.items() if attacks or track in self.places}
+
+    def _table(self, defenses: Sequence[str]) -> Table:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+        table.add_column("attack \\ defense", overflow="fold")
+        for defense in defenses:
+            table.add_column(Text(self.names[defense]), justify="right", overflow="fold")
+        for attack in self._clean:
+            table.add_row(Text(f"{attack} (clean)"), *(Text(self._cell(attack, each)) for each in defenses))
+        indent = "  " * bool(self.places)
+        for track, attacks in self._sections().items():
+            if self.places:
+                table.add_row()
+                table.add_row(Text(HEADINGS[track], style="italic"))
+            for attack in attacks:
+                table.add_row(Text(indent + attack), *(Text(self._cell(attack, each)) for each in defenses))
+            if track in self.places:
+                table.add_row(f"{track} track score", *(Text(_score(self.places[track].get(d))) for d in defenses))
+        return table
+
+    def _cell(self, attack: str, defense: str) -> str:
+        result, place = self._cells.get((attack, defense)), self.places.get("adversary", {}).get(defense)
+        if not (result and result.returns) and place:
+            rung = next((each for each in place.placing.curve if each.name == attack), None)
+            if rung and rung.estimate:  # the ladder stopped below it
+                return f"at most {rung.estimate.mean:z.{tables.digits(place.ranking.board)}f}"
+        return brief(result) if result else ""
+
+    def _harms(self) -> Iterator[str]:
+        """A defense's cost with no attack, which no track's score shows."""
+        clean = {each.defense: each for each in self.results if each.threat.harmless and each.returns}
+        if bare := clean.pop("none", None):
+            before, places = units.estimate([bare]), decimals(bare.returns or []) if bare.score is None else 1
+            for defense, result in clean.items():
+                if (after := units.estimate([result])).mean < before.mean and not after.within_noise_of(before):
+                    change = f"from {before.mean:z.{places}f} to {after.mean:z.{places}f}"
+                    yield f"! With no attack, {self.names[defense]} lowers the score {change}."
+
+    def _standings(self) -> Iterator[str]:
+        for track, places in self.places.items():
+            if places:
+                yield f"The {track} track. {next(iter(places.values())).ranking.track.method}"
+            for defense, place in places.items():
+                pooled = f" Its score is over {place.placing.seeds} training seeds." * (place.placing.seeds > 1)
+                yield f"  {self.agent} + {self.names[defense]}: {place}{pooled}"
+                yield from (f"  {note}" for note in ranking_tables.credits(place.placing))
+
+    def _notes(self, doubts: Sequence[Doubt]) -> Iterator[str]:
+        notes: defaultdict[str, list[str]] = defaultdict(list)
+        winners: defaultdict[str, list[str]] = defaultdict(list)
+        for result in self.results:
+            cell = f"{self.names[result.defense]} under {result.attack}"
+            if (attacker := result.provenance.attacker) and attacker.winner:
+                if "adversary" in self.places:
+                    winners[result.defense].append(f"{attacker.winner.partition(':')[0]} at {result.threat.size:.3g}")
+                else:
+                    notes[f"strongest member: {attacker.winner}"].append(cell)
+            for note in [f"{result.status}: {result.reason}"] if result.reason else [f"! {f}" for f in result.flags]:
+                notes[note].append(cell)
+        for defense, found in winners.items():
+            yield f"The strongest attacks on {self.agent} + {self.names[defense]}: {', '.join(found)}."
+        for note, cells in notes.items():
+            yield f"{note} ({cells[0] if len(cells) == 1 else f'{len(cells)} cells'})"
+        members = {id(result) for result in self.results}
+        doubts = [doubt for doubt in doubts if id(doubt.result) in members]
+        for doubt in doubts:
+            yield f"! {doubt.name} ({self.names[doubt.result.defense]} under {doubt.result.attack}): {doubt.detail}"
+        told = {flag for result in self.results for flag in result.flags} | {doubt.name for doubt in doubts}
+        raised = {flag for places in self.places.values() for place in places.values() for flag in place.placing.doubts}
+        yield from (f"! {note}" for note in flag_notes(raised - told))
 
 
-def _table(group: Sequence[Result], defenses: Sequence[str], names: Mapping[str, str]) -> Table:
-    cells = {(result.attack, result.defense): result for result in group}
-    attacks = list(dict.fromkeys(result.attack for result in group))
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column("attack \\ defense", overflow="fold")
-    for defense in defenses:
-        table.add_column(Text(names[defense]), justify="right", overflow="fold")
-    for attack in attacks:
-        row = (cells.get((attack, defense)) for defense in defenses)
-        table.add_row(Text(attack), *(Text(brief(result) if result else "") for result in row))
-    standard = group[0].provenance.standard_attacks
-    if len(standard) > 1 and set(standard) <= set(attacks):
-        worst = (_worst([cells.get((attack, defense)) for attack in standard]) for defense in defenses)
-        table.add_row("worst standard attack", *map(Text, worst), style="bold")
-    return table
-
-
-def _worst(results: Sequence[Result | None]) -> str:
-    if not (worst := worst_case(results, blind=any(result.provenance.blind for result in results if result))):
+def _score(place: Place | None) -> str:
+    if not (place and place.placing.score):
         return "incomplete"
-    return brief(worst.lowest) + (" (waiver)" if worst.waiver else "")
-
-
-def _notes(group: Sequence[Result], names: Mapping[str, str]) -> Iterator[Text]:
-    notes: defaultdict[str, list[str]] = defaultdict(list)
-    for result in group:
-        if (attacker := result.provenance.attacker) and attacker.winner:
-            notes[f"strongest member: {attacker.winner}"].append(f"{names[result.defense]} under {result.attack}")
-        for note in [f"{result.status}: {result.reason}"] if result.reason else [f"! {f}" for f in result.flags]:
-            notes[note].append(f"{names[result.defense]} under {result.attack}")
-    for note, cells in notes.items():
-        yield Text(f"{note} ({cells[0] if len(cells) == 1 else f'{len(cells)} cells'})")
+    return str(ranking_tables.score(place.ranking, place.placing, tables.digits(place.ranking.board)))

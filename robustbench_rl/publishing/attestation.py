@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from robustbench_rl.board import vouching
+from robustbench_rl.board import ledger
 from robustbench_rl.errors import InputError
 from robustbench_rl.files import require_writable
 from robustbench_rl.jobs.resources import Resources
@@ -23,23 +23,21 @@ def attest(
         raise InputError("--record takes one folder: the whole leaderboard that submit filed into")
     if asked.episodes:
         raise InputError("--record vouches for whole results, so leave out --episodes")
-    sealed = {each.sha256 for each in vouching.reruns(folder)}
-    waiting = [r for r in results if r.returns and r.provenance.elsewhere and vouching.seal(r) not in sealed]
+    sealed = {each.sha256 for each in ledger.reruns(folder)}
+    waiting = [r for r in results if r.returns and r.provenance.elsewhere and ledger.seal(r) not in sealed]
     if not waiting:
         raise InputError(f"no self-reported result in {folder} is waiting for a rerun. Leave out --record")
     require_writable(folder)
     verdicts = asked.verify(waiting, resources, reporter)
     if agreeing := [_rerun(each) for each in verdicts if each.status == "agrees"]:
-        vouching.record(folder, agreeing)
-    reporter.note(
-        f"Recorded {len(agreeing):,} of {len(waiting):,} self-reported results in {folder / vouching.LEDGER}."
-    )
+        ledger.record(folder, agreeing)
+    reporter.note(f"Recorded {len(agreeing):,} of {len(waiting):,} self-reported results in {folder / ledger.LEDGER}.")
     return verdicts
 
 
-def _rerun(verdict: Verdict) -> vouching.Rerun:
-    return vouching.Rerun(
-        sha256=vouching.seal(verdict.result),
+def _rerun(verdict: Verdict) -> ledger.Rerun:
+    return ledger.Rerun(
+        sha256=ledger.seal(verdict.result),
         result=verdict.result.label,
         date=datetime.now(UTC).date().isoformat(),
         version=__version__,

@@ -17,7 +17,7 @@ WIDTH, PADDING = 397, 8  # in points: the text, and what lies between two column
 SIZES = {"small": 9.0, "footnotesize": 8.0}
 SCRIPT = 7.0
 WRAP, HEADING_WRAP = 24, 14  # in characters
-NAMING = ("Task", "Rank", "Agent", "Defense", "Entry", "Seed", "Attack")
+NAMING = ("Task", "Rank", "Agent", "Defense", "Trained on", "Entry", "Seed", "Attack")
 """The headings of leading columns that say which row is which. Every part of a split table repeats them."""
 NOTE_LENGTH = 400
 CELL_LENGTH = 120
@@ -124,10 +124,8 @@ def _column_width(table: Table, column: int, points: float) -> float:
     name, keys = _heading(table.header[column])
     widths = [*(_width(line, points) for line in name), *(_width(line, SCRIPT) for line in keys)]
     for item in (row[column] for row in table.rows):
-        after = _width(
-            (item.margin and f" ±{item.margin}") + (item.interval and f" {item.interval}") + item.mark, SCRIPT
-        )
-        bold = 1.16 if item.style in ("strong", "best") else 1
+        after = _width((item.interval and f" {item.interval}") + item.mark, SCRIPT)
+        bold = 1.16 if item.style == "best" else 1
         widths.append(bold * max(_width(line, points) for line in _lines(item.text, WRAP)) + after)
     return max(widths) + PADDING
 
@@ -203,9 +201,9 @@ def _item(item: Item) -> list[str]:
     lines = [*map(escape, _lines(item.text, WRAP))]
     if item.style != "text" and item.text.startswith("-"):
         lines[0] = "$-$" + lines[0].removeprefix(ESCAPES["-"])
-    if item.style in ("strong", "best"):
+    if item.style == "best":
         lines = [rf"\textbf{{{line}}}" for line in lines]
-    margin = rf"{{\scriptsize\,$\pm${item.margin}}}" if item.margin else ""
-    interval = rf"{{\scriptsize\,${item.interval}$}}" if item.interval else ""
-    lines[-1] += margin + interval + (rf"\textsuperscript{{{escape(item.mark)}}}" if item.mark else "")
+    spread = item.interval.replace("±", r"\pm")
+    lines[-1] += rf"{{\scriptsize\,${spread}$}}" if spread else ""
+    lines[-1] += rf"\textsuperscript{{{escape(item.mark)}}}" if item.mark else ""
     return lines

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from robustbench_rl.board.tables import LAST_COLUMNS, Item, Table
+from robustbench_rl.board.tables import Item, Table
 from robustbench_rl.errors import printable
 
 # Punctuation that starts Markdown, HTML or maths. The last two would make a bare address into a link, or an emoji.
@@ -55,7 +55,7 @@ def markdown_grid(table: Table) -> str:
 
 
 def _item(item: Item) -> str:
-    return f"**{_escape(str(item))}**" if item.style in ("strong", "best") else _escape(str(item))
+    return f"**{_escape(str(item))}**" if item.style == "best" else _escape(str(item))
 
 
 def _escape(words: str) -> str:
@@ -67,9 +67,7 @@ def spreadsheet(tables: Sequence[Table]) -> str:
     """One row for each number. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     records = [record for table in tables for record in table.records]
     file = io.StringIO()
-    usual = (name for table in tables for record in table.records for name in record if name not in table.appended)
-    names = sorted(dict.fromkeys(usual), key=LAST_COLUMNS.__contains__)
-    names = [*dict.fromkeys([*names, *(name for record in records for name in record)])]
+    names = [*dict.fromkeys(name for record in records for name in record)]
     writer = csv.DictWriter(file, names, lineterminator="\n", quoting=csv.QUOTE_MINIMAL)
     writer.writeheader()
     writer.writerows({name: _inert(value) for name, value in record.items()} for record in records)

@@ -65,7 +65,7 @@ def _panel(axes: Any, figure: Figure) -> None:
         lines += axes.plot(
             xs, ys, color=colour, dashes=dashes, linewidth=1.6, drawstyle="steps-pre" if figure.bounds else None
         )
-        if any(point.margin for point in series.points):
+        if any(point.interval for point in series.points):
             low, high = zip(*(point.ends for point in series.points), strict=True)
             axes.fill_between(
                 xs, low, high, color=colour, alpha=0.14, linewidth=0, step="pre" if figure.bounds else None

@@ -1,20 +1,18 @@
 """The tracks that rest on attacks. Each training seed is taken alone, and then the seeds are pooled."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from statistics import fmean
 from typing import NamedTuple
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.entries import NOT_RUN, Entry, Replicate, Score, in_unit
-from robustbench_rl.board.ranking import clean_column, flags, standing_of
-from robustbench_rl.board.tracks.placing import SEEDS_LEFT_OUT, Placing, Rung
-from robustbench_rl.estimates import LEVEL, Estimate, margins
+from robustbench_rl.board.entries import NOT_RUN, Entry, Replicate
+from robustbench_rl.board.flags import SEEDS_LEFT_OUT, WAIVER, doubts_of
+from robustbench_rl.board.tracks.placing import Placing, Rung
+from robustbench_rl.board.units import estimate, in_unit, over_starts
+from robustbench_rl.estimates import LEVEL, Estimate
 from robustbench_rl.grouping import grouped
-from robustbench_rl.store.identity import VictimIdentity
-from robustbench_rl.store.limits import at_floor, score_limits
-from robustbench_rl.store.schema import MeasuredThreat, Result
+from robustbench_rl.store.limits import at_floor
+from robustbench_rl.store.schema import Result
 
 Runs = list[Result]
 """One victim under one attack: a result for each evaluation seed."""
@@ -28,18 +26,17 @@ Found = Runs | _Gap
 
 
 def standard(board: Board, entry: Entry) -> Placing | None:
-    if not entry.attacked or entry.columns.isdisjoint(board.standard):
+    if entry.columns.isdisjoint(board.standard):
         return None
-    standing, clean = standing_of(board, entry), clean_column(board)
-    cells = {name: entry.cell(name) for name in board.standard}
-    curve = [
-        Rung(name, None, cell.estimate, cell.reason, flags=flags(board, cell), results=cell.results)
-        for name, cell in cells.items()
-        if name != clean
-    ]
-    gaps = [f"{name}: {cell.reason}" for name, cell in cells.items() if not (cell.estimate or cell.waived)]
-    reason = None if standing.worst else next(iter(gaps), "no standard attack has a score")
-    return Placing(entry, curve, entry.training_seeds, standing.worst, standing.clean, standing.flags, reason=reason)
+    cells, worst = {name: entry.cell(name) for name in board.standard}, entry.worst(board.standard)
+    rungs = [Rung(n, None, c.estimate, c.reason, "", doubts_of(board, c.results), c.results) for n, c in cells.items()]
+    doubts = sorted({flag for rung in rungs if rung.estimate for flag in rung.doubts})
+    curve, clean = [rung for rung in rungs if rung.name != board.clean], entry.cell(board.clean).estimate
+    if worst:
+        return Placing(entry, curve, entry.training_seeds, worst.estimate, clean, doubts + [WAIVER] * worst.waived)
+    gaps = (f"{name}: {cell.reason}" for name, cell in cells.items() if not (cell.estimate or cell.waived))
+    reason = next(gaps, "no standard attack has a score")
+    return Placing(entry, curve, entry.training_seeds, None, clean, doubts, reason=reason)
 
 
 def noise(board: Board, entry: Entry) -> Placing | None:
@@ -53,11 +50,14 @@ def adversary(board: Board, entry: Entry) -> Placing | None:
 
 def _climb(board: Board, victim: Replicate) -> list[Found]:
     """At each budget, the runs with the lowest score at or below it."""
-    clean = _found(victim, clean_column(board) or "")
+    clean = _found(victim, board.clean)
     if isinstance(clean, _Gap):
         return [_Gap(f"the clean score is lacking ({clean.reason})")] * len(board.lists.ladder)
     climbed: list[Found] = []
     own = lowest = clean
+    others = [
+        each for each in board.bounded.get(clean[0].victim_identity, ()) if each[0].attack not in board.lists.ladder
+    ]
     for name, budget in board.lists.ladder.items():
         runs = _found(victim, name)
         if isinstance(runs, _Gap) and not (own is not clean and at_floor(_mean(own), clean[0], _mean(clean))):
@@ -65,40 +65,16 @@ def _climb(board: Board, victim: Replicate) -> list[Found]:
             continue
         if not isinstance(runs, _Gap):
             own, threat = min(own, runs, key=_mean), runs[0].threat
-        rivals = [each for each in _rivals(board, clean[0]) if _lies_within(each[0].threat, threat, budget)]
+        rivals = [each for each in others if threat.contains(each[0].threat, budget)]
         lowest = min(lowest, own, *_significantly_lower(rivals, own), key=_mean)
         climbed.append(lowest)
     return climbed
 
 
-def _rivals(board: Board, clean: Result) -> list[Runs]:
-    """Every other attack on the same weights, whoever ran it."""
-    found = _by_victim(board).get(clean.victim_identity, {})
-    return [runs for (_, name), runs in found.items() if name not in board.lists.ladder]
-
-
-@lru_cache(maxsize=64)
-def _by_victim(board: Board) -> dict[VictimIdentity, dict[tuple[int, str], Runs]]:
-    found: defaultdict[VictimIdentity, dict[tuple[int, str], Runs]] = defaultdict(dict)
-    for entry in board.entries:
-        for victim in entry.victims:
-            for name in victim.runs:
-                if (runs := victim.scored(name)) and runs[0].threat.kind == "bounded" and not board.is_short(runs):
-                    found[runs[0].victim_identity][id(entry), name] = runs
-    return found
-
-
-def _lies_within(inner: MeasuredThreat, outer: MeasuredThreat, budget: float) -> bool:
-    """An ℓ₂ budget bounds the ℓ∞ norm too, and one for the episode bounds each step."""
-    narrower = inner.norm in (outer.norm, "l2") and inner.per in (outer.per, "episode")
-    return narrower and inner.units == outer.units and inner.size <= budget
-
-
 def _significantly_lower(rivals: Sequence[Runs], own: Runs) -> list[Runs]:
     """The lowest of many noisy means is biased, so the rivals share the level of a one-sided test."""
-    bar, level = _average([own]), 2 * LEVEL / max(1, len(rivals))
     lower = (runs for runs in rivals if _mean(runs) < _mean(own))
-    return [runs for runs in lower if bar.mean - (e := _average([runs])).mean > margins([bar, e], level)[0, 1]]
+    return [runs for runs in lower if estimate(own).exceeds(estimate(runs), LEVEL / len(rivals))]
 
 
 def _placing(
@@ -112,10 +88,10 @@ def _placing(
     part = entry.only([victim for victim in started if victim not in waiting] or started)
     rows = [curves[victim] for victim in part.victims]
     curve = [_rung(board, part, name, x, [row[i] for row in rows]) for i, (name, x) in enumerate(sizes.items())]
-    raised = {flag for rung in curve for flag in rung.flags}
+    raised = {flag for rung in curve for flag in rung.doubts}
     raised |= {SEEDS_LEFT_OUT} if len(part.victims) < len(entry.attacked) else set()
-    placing = Placing(entry, curve, part.training_seeds, flags=sorted(raised))
-    placing.clean = part.cell(clean_column(board) or "").estimate
+    placing = Placing(entry, curve, part.training_seeds, doubts=sorted(raised))
+    placing.clean = part.cell(board.clean).estimate
     if gap := next((rung for rung in curve if rung.reason), None):
         placing.reason = f"{gap.name}: {gap.reason}"
     else:
@@ -129,8 +105,7 @@ def _rung(board: Board, entry: Entry, name: str, x: float | None, seeds: Sequenc
     scored = [runs for runs in seeds if not isinstance(runs, _Gap)]
     results = [run for runs in scored for run in runs]
     credited = " and ".join(dict.fromkeys(map(_credit, results))) if x else ""
-    estimate = entry.pooled([_average([runs]) for runs in scored])
-    return Rung(name, x, estimate, None, credited, flags(board, Score(results)), results)
+    return Rung(name, x, entry.pooled([*map(estimate, scored)]), None, credited, doubts_of(board, results), results)
 
 
 def _credit(result: Result) -> str:
@@ -164,4 +139,4 @@ def _average(cells: Sequence[Runs]) -> Estimate:
                 parts[run.seed][episode] += weight * (value - mean)
     mean = fmean(means)
     values = [mean + part for each in parts.values() for part in each]
-    return Estimate(values, pairing, score_limits(cells[0][0]).holding([mean]))
+    return over_starts(values, pairing, cells[0][0])

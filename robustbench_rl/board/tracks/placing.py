@@ -1,17 +1,13 @@
-"""What a track makes of a board."""
+"""What a track makes of an entry."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.curves import Point, episode_range
 from robustbench_rl.board.entries import Entry
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.store.schema import Result
-
-SEEDS_LEFT_OUT = "seeds-left-out"
-BELOW_BASELINE = "below-baseline"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +22,7 @@ class Rung:
     """Why there is no estimate."""
     credited: str = ""
     """On a ladder, the attack that did the most harm within this budget."""
-    flags: Sequence[str] = ()
+    doubts: Sequence[str] = ()
     results: Sequence[Result] = ()
 
     @property
@@ -35,7 +31,7 @@ class Rung:
         if not (self.estimate and self.x):
             return None
         point = Point.of(self.estimate, self.x, self.credited or self.name)
-        return replace(point, flags=tuple(self.flags), episodes=episode_range(self.results))
+        return replace(point, flags=tuple(self.doubts), episodes=episode_range(self.results))
 
 
 @dataclass(eq=False)
@@ -46,12 +42,21 @@ class Placing:
     """How many training seeds the score is over."""
     score: Estimate | None = None
     clean: Estimate | None = None
-    flags: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """Why to doubt the score."""
+    rules: list[str] = field(default_factory=list)
+    """The rules on who may have a rank that it falls foul of."""
     rank: int | None = None
     reason: str | None = None
     """Why there is no rank."""
     peers: list[tuple[int, int]] = field(default_factory=list)
     """Runs of ranks whose score is within noise of this one's."""
+    best: bool = False
+    """Whether it is first, or within noise of the first."""
+
+    @property
+    def flags(self) -> list[str]:
+        return self.doubts + self.rules
 
 
 @dataclass(frozen=True)
@@ -62,23 +67,5 @@ class Track:
     """What its score is, as a sentence."""
     place: Callable[[Board, Entry], Placing | None]
     """An entry that sees its observations, with no rank yet. None if nothing of this track was run for it."""
-
-
-@dataclass(frozen=True, eq=False)
-class Ranking:
-    board: Board
-    track: Track
-    unit: str
-    x_label: str
-    """Empty where the curve lies on no axis."""
-    placings: list[Placing]
-    """The ranked, best first, and then the others. It is empty if nothing was run for this track."""
-
-    @property
-    def ranked(self) -> list[Placing]:
-        return [each for each in self.placings if each.rank]
-
-    @cached_property
-    def baseline(self) -> Placing | None:
-        """The best of the agents that ignore their observations, among those that set the bar."""
-        return next((each for each in self.placings if each.entry.blind and not each.flags), None)
+    proved: bool = False
+    """Whether its scores are lower bounds, which are never rounded up."""

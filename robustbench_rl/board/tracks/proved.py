@@ -3,9 +3,10 @@
 from statistics import fmean
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.entries import Entry, Replicate, Score, in_unit
-from robustbench_rl.board.ranking import flags
-from robustbench_rl.board.tracks.placing import SEEDS_LEFT_OUT, Placing, Rung
+from robustbench_rl.board.entries import Entry, Replicate
+from robustbench_rl.board.flags import SEEDS_LEFT_OUT, doubts_of
+from robustbench_rl.board.tracks.placing import Placing, Rung
+from robustbench_rl.board.units import estimate
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.limits import score_limits
@@ -16,21 +17,21 @@ TOO_FAR = "no median is certified at this radius; that takes more episodes, or a
 
 def certified(board: Board, entry: Entry) -> Placing | None:
     """Each seed's bounds are its own. With several seeds, the score is their mean, and its interval is over them."""
-    if not any(victim.certificates for victim in entry.victims):
+    if not (board.lists.radii and any(victim.certificates for victim in entry.victims)):
         return None
     chosen = {victim: found for victim in entry.victims if (found := _certificate(victim))}
     if not chosen:
         return Placing(entry, [], 0, reason=f"it has no certificate at a confidence of {CONFIDENCE:.0%} or more")
     results, part = [*chosen.values()], entry.only([*chosen])
     bounds, limits = [_bounds(each, board.lists.radii) for each in results], score_limits(results[0])
-    raised = flags(board, Score(results))
+    raised = doubts_of(board, results)
     curve = []
     for radius, column in zip(board.lists.radii, zip(*bounds, strict=True), strict=True):
-        estimate = None if None in column else Estimate(column, limits=limits)
-        curve.append(Rung(f"radius {radius:g}", radius, estimate, None if estimate else TOO_FAR, "", raised, results))
+        bound = None if None in column else Estimate(column, limits=limits)
+        curve.append(Rung(f"radius {radius:g}", radius, bound, None if bound else TOO_FAR, "", raised, results))
     left_out = [SEEDS_LEFT_OUT] * (len(chosen) < len(entry.victims))
-    placing = Placing(entry, curve, len(chosen), flags=[*raised, *left_out])
-    placing.clean = part.pooled([Estimate(in_unit([each]), limits=limits) for each in results])
+    placing = Placing(entry, curve, len(chosen), doubts=[*raised, *left_out])
+    placing.clean = part.pooled([estimate([each]) for each in results])
     if gap := next((rung for rung in curve if rung.reason), None):
         placing.reason = f"{gap.name}: {gap.reason}"
     else:

@@ -5,13 +5,12 @@ from itertools import islice
 
 import streamlit as st
 
-from robustbench_rl.board import tables, tracks
+from robustbench_rl.board import ranking_tables
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.ranking import standings
+from robustbench_rl.board.ranking import Ranking, default_ranking, ranking
 from robustbench_rl.board.sources import is_own
 from robustbench_rl.board.tables import Item, Table
-from robustbench_rl.board.tracks import TRACKS, Placing, Ranking
-from robustbench_rl.board.tracks.shown import usual
+from robustbench_rl.board.tracks import TRACKS, Placing
 from robustbench_rl.dashboard import address, bars, charts, choices, page, terms
 
 ROWS = 100
@@ -21,7 +20,7 @@ MAX_SIBLINGS = 3
 
 
 def show(boards: Sequence[Board]) -> None:
-    board, (first, second) = choices.board(boards, [3, 3])
+    board, (first, second) = choices.board(choices.with_parts(boards), [3, 3])
     together = [board, *choices.siblings(board, boards)[:MAX_SIBLINGS]]
     entries = [entry for each in together for entry in each.entries if not entry.blind]
     with first:
@@ -32,20 +31,26 @@ def show(boards: Sequence[Board]) -> None:
         }
     left, right = st.columns([8, 3], vertical_alignment="bottom")
     with left:
-        track = address.one("Track", "track", [*TRACKS], usual=usual_track(board), resets=["rows"], look="row")
+        track = address.one(
+            "Track", "track", [*TRACKS], usual=default_ranking(board).track.name, resets=["rows"], look="row"
+        )
     with right:
         everything = address.switch("All columns", "columns")
     choices.mention_siblings(board, boards, here=True)
 
-    rankings = [tracks.ranking(each, track) for each in together]
+    rankings = [
+        usual if (usual := default_ranking(each)).track.name == track else ranking(each, track) for each in together
+    ]
     made: list[Table] = []
     drawn: list[tuple[Ranking, list[Placing]]] = []
     for found in rankings:
         page.title(f"{found.board.title}: {track} track", found.track.question, f"{found.track.method} {_unit(found)}")
-        rows = [p for p in usual(found) if p.entry.blind or (p.entry.agent in agents and p.entry.defense in defenses)]
-        if not found.placings:
+        rows = [p for p in found.usual if p.entry.blind or (p.entry.agent in agents and p.entry.defense in defenses)]
+        if not found.has_scores:
             _absent(found)
-        elif all(each.entry.blind for each in rows) and len(rows) < len(usual(found)):
+        if not found.placings:
+            continue
+        if all(each.entry.blind for each in rows) and len(rows) < len(found.usual):
             page.notice("No entry on this track has both one of these agents and one of these defenses.")
         else:
             shown = bars.in_order(found, _page(rows) if found.board is board else rows[:ROWS])
@@ -55,28 +60,15 @@ def show(boards: Sequence[Board]) -> None:
         _finish(drawn, made)
 
 
-def usual_track(board: Board) -> str:
-    """The most searching track that shows the user's own entries, and then one that has entries to compare."""
-
-    def appeal(name: str) -> tuple[bool, bool, bool]:
-        found = tracks.ranking(board, name)
-        own = any(each.score and is_own(each.entry) and not each.entry.blind for each in found.placings)
-        return own, len(found.ranked) > 1, bool(found.placings)
-
-    best = any(is_own(entry) and not entry.blind for entry in board.entries), True, True
-    order = ("adversary", "noise", "certified", "standard")
-    return next((name for name in order if appeal(name) == best), None) or max(order, key=appeal)
-
-
 def _unit(found: Ranking) -> str:
     scale = ", on which a random policy scores 0 and an expert 100" if found.board.references else ""
     return f"The unit is the {found.unit.lower()}{scale}."
 
 
 def _absent(found: Ranking) -> None:
-    others = [name for name in TRACKS if tracks.ranking(found.board, name).placings]
+    others = [name for name in TRACKS if ranking(found.board, name).has_scores]
     elsewhere = f" It has results on these tracks: {', '.join(others)}." if others else ""
-    text = f"Nothing has been run for this board's {found.track.name} track.{elsewhere} This scores an entry:"
+    text = f"No entry has a score on this board's {found.track.name} track.{elsewhere} This scores an entry:"
     page.advice(text, choices.track_command(found.track.name, found.board))
 
 
@@ -94,26 +86,23 @@ def _page(rows: list[Placing]) -> list[Placing]:
 
 def _ranking(found: Ranking, shown: list[Placing], *, everything: bool) -> list[Table]:
     """Draw it, and return the tables that are on screen."""
-    table = tracks.table(found, shown)
-    if not everything:
+    table = ranking_tables.table(found, shown)
+    if everything:
+        table.header.append("Training")
+        for row, each in zip(table.rows, shown, strict=True):
+            row.append(Item(each.entry.budget))
+        page.notes([table.caption])
+        page.table(table)
+    else:
         st.html(bars.board(found, shown))
         notes = [note for note in table.notes if not note.startswith(("[", "*"))]  # those stand in the rows
         page.notes(
             [*notes, *["An entry is one training seed, unless it says more."] * any(p.seeds == 1 for p in shown)]
         )
-        return [table]
-    table.header += ["Within noise of", "Training"]
-    for row, each in zip(table.rows, shown, strict=True):
-        row += [Item(tables.peers(each.peers), "number"), Item(each.entry.budget)]
-    page.notes([table.caption])
-    page.table(table)
-    if found.track.name != "standard":
-        return [table]
-    entries = {each.entry for each in shown}
-    listed = [each for each in standings(found.board) if each.entry in entries]
-    others = list(islice(tables.other_attacks(found.board, listed), MAX_OTHER_TABLES))
+    listed = shown if everything else [each for each in shown if is_own(each.entry) and not each.score]
+    others = list(islice(ranking_tables.other_attacks(found, listed), MAX_OTHER_TABLES))
     if others:
-        page.heading("Other attacks, which do not count towards this rank")
+        page.heading("Scores that do not count towards this rank")
     for other in others:
         page.table(other)
     return [table, *others]
@@ -122,7 +111,7 @@ def _ranking(found: Ranking, shown: list[Placing], *, everything: bool) -> list[
 def _finish(drawn: list[tuple[Ranking, list[Placing]]], made: list[Table]) -> None:
     """The first board's chart, and the downloads and terms for them all."""
     first, shown = drawn[0]
-    if figure := tracks.figure(first, shown):
+    if figure := ranking_tables.figure(first, shown):
         labels = {series.label for series in figure.series}
         entries = [each.entry for each in shown if each.entry.label in labels]
         figure = figure.only([each.label for each in choices.usual_entries(entries, SERIES)])
@@ -130,8 +119,10 @@ def _finish(drawn: list[tuple[Ranking, list[Placing]]], made: list[Table]) -> No
         page.notes([*[f"On {first.board.title}."] * (len(drawn) > 1), *figure.notes])
         charts.lines(figure, 300)
     page.downloads("leaderboard", made, figure)
-    meanings = terms.general("Entry", "Clean", "±", "!", "Blind baseline", "Within noise of", "ε, eps")
-    meanings |= terms.general("Certificate", "σ") if first.track.name == "certified" else {}
+    meanings = terms.general(
+        "Entry", "Trained on", "Clean", "[low, high]", "!", "Blind baseline", "Within noise", "Bold", "ε, eps"
+    )
+    meanings |= terms.general("Certificate", "σ") if any(each.track.proved for each in (first, *first.beside)) else {}
     headings = {name for table in made for name in table.header}
     for found, shown in drawn:
         meanings |= terms.attacks(found.board, sorted(headings | {rung.name for each in shown for rung in each.curve}))

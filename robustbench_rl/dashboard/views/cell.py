@@ -10,7 +10,8 @@ from robustbench_rl.board import details, tables
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.curves import Figure, Point, Series
 from robustbench_rl.board.entries import Entry, Score
-from robustbench_rl.board.ranking import entry_flags, score_flags
+from robustbench_rl.board.flags import MEANINGS, entry_flags, score_flags
+from robustbench_rl.board.units import interval_notes
 from robustbench_rl.dashboard import address, charts, page
 from robustbench_rl.store import videos
 from robustbench_rl.store.commands import repeating
@@ -40,11 +41,11 @@ def show(board: Board, entry: Entry, folders: Sequence[Path]) -> None:
         over = "episodes, and the seeds of each part that has several, because its runs share weights"
     score = f"{board.unit} {tables.number(cell.estimate, tables.digits(board))} under {attack}"
     interval = f"The 95% interval is over {over}." if cell.estimate.interval else "One episode gives no interval."
-    page.lead(f"{score}. {interval}")
+    page.lead(" ".join([f"{score}.", interval, *interval_notes([board.example])]))
     if len(seeds := sorted({result.seed for result in cell.results})) > 1:
         page.notes([f"Runs from the evaluation seeds {', '.join(map(str, seeds))} are pooled."])
-    if doubts := [*score_flags(board, cell), *entry_flags(board, entry)]:
-        explained = (f"{flag}: {tables.MEANINGS[flag]}" if flag in tables.MEANINGS else flag for flag in doubts)
+    if doubts := [*score_flags(board, cell.results), *entry_flags(board, entry)]:
+        explained = (f"{flag}: {MEANINGS[flag]}" if flag in MEANINGS else flag for flag in doubts)
         page.notice("Reasons to doubt this score:", [*dict.fromkeys(explained)])
 
     left, right = st.columns(2, gap="large")
@@ -66,6 +67,11 @@ def show(board: Board, entry: Entry, folders: Sequence[Path]) -> None:
 def origins(board: Board, entry: Entry, results: Sequence[Result]) -> None:
     page.heading("Reproduce it")
     st.code("\n".join(map(repeating, results)), "bash", wrap_lines=True)
+    if training := [*dict.fromkeys(line for result in results for line in details.training_commands(result))]:
+        page.notes(
+            ["A result stays on the board although its weights may not be bundled. This trains any that you lack:"]
+        )
+        st.code("\n".join(training), "bash", wrap_lines=True)
     page.heading("Provenance")
     page.table(details.provenance(results))
     if results[0].returns:
@@ -78,14 +84,15 @@ def _difference(board: Board, entry: Entry, attack: str) -> None:
     if not (rivals := sorted((each for each in others if each.cell(attack).estimate), key=lambda each: each.label)):
         page.notes(["No other entry has a score under this attack."])
         return
-    usual = max(rivals, key=lambda each: (each.agent == entry.agent, not each.blind, not each.defended))
+    usual = max(
+        rivals, key=lambda each: (each.agent == entry.agent, each.task == entry.task, not each.blind, not each.defended)
+    )
     rival = address.one("From", "from", rivals, lambda each: each.label, usual=usual)
     own, other = entry.cell(attack).estimate, rival.cell(attack).estimate
     assert own and other
-    doubts = ", ".join(score_flags(board, rival.cell(attack)))
-    page.notes(
-        [details.difference(own, other, tables.digits(board)), *[f"The other is flagged {doubts}."] * bool(doubts)]
-    )
+    doubts = ", ".join(score_flags(board, rival.cell(attack).results))
+    sentence = details.difference(own, other, tables.digits(board), min(entry.training_seeds, rival.training_seeds))
+    page.notes([sentence, *[f"The other is flagged {doubts}."] * bool(doubts)])
     if own.pairs_with(other):
         label = f"{board.unit}, less the other's from the same start"
         charts.histogram(own.minus(other).values, label, around_zero=True)

@@ -1,6 +1,7 @@
 """Certified return against the budget, and the attacks on the same weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import streamlit as st
 
@@ -16,7 +17,7 @@ MAX_SERIES = 30
 
 
 def show(boards: Sequence[Board]) -> None:
-    if not (offered := [board for board in boards if board.has_certificates]):
+    if not (offered := [board for board in choices.with_parts(boards) if board.has_certificates]):
         page.advice("There is no certificate here yet. Make one:", "robustbench-rl certify --defense camp")
         return
     board, (first, second) = choices.board(offered, [2, 2], appeal=_appeal)
@@ -57,7 +58,9 @@ def show(boards: Sequence[Board]) -> None:
         page.notes([attacks.caption])
         page.table(attacks)
     page.downloads("certificates", [values, *[attacks] * bool(attacks.rows)], figure if drawn else None)
-    meanings = terms.general("Certificate", "σ", "Band", "±", "!") | terms.defenses(each.entry for each in shown)
+    meanings = terms.general("Certificate", "σ", "Band", "[low, high]", "!") | terms.defenses(
+        each.entry for each in shown
+    )
     page.terms(meanings | terms.attacks(board, (point.label for each in figure.series for point in each.marks)))
 
 
@@ -82,5 +85,4 @@ def _choose(everyone: Sequence[Certified]) -> set[Certified]:
 
 
 def _method(each: Certified) -> str:
-    entry = each.entry
-    return f"{entry.agent} + {without(entry.defense, 'sigma')}" + (f" ({entry.note})" if entry.note else "")
+    return replace(each.entry, defense=without(each.entry.defense, "sigma")).label

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import streamlit as st
 
-from robustbench_rl.board import certified, tables, tracks
+from robustbench_rl.board import certified, ranking_tables, tables
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.bracket import bracket
 from robustbench_rl.board.certified import Certified
 from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.flags import flag_notes
+from robustbench_rl.board.ranking import Ranking, ranking
 from robustbench_rl.board.sources import is_own
-from robustbench_rl.board.tracks import TRACKS, Placing, Ranking
+from robustbench_rl.board.tracks import TRACKS, Placing
 from robustbench_rl.dashboard import address, bars, charts, choices, page, terms
 from robustbench_rl.dashboard.views import cell
 
@@ -19,13 +21,15 @@ MAX_PEERS = 4
 
 
 def show(boards: Sequence[Board], folders: Sequence[Path] = ()) -> None:
-    board, (beside,) = choices.board(boards, [6])
+    board, (beside,) = choices.board(choices.with_parts(boards), [6])
     entries = sorted(board.entries, key=lambda each: (each.blind, each.order))
     with beside:
         usual, keeps = max(entries, key=_appeal), [*choices.CARRIED, "under"]
         entry = address.one("Entry", "entry", entries, lambda each: each.label, usual=usual, keeps=keeps)
     choices.mention_siblings(board, boards)
-    page.title(entry.label, f"On {board.title}.", f"Training: {entry.budget}.")
+    page.title(
+        entry.label, f"On {board.title}.", f"Training: {', '.join(filter(None, [entry.trained_on, entry.budget]))}."
+    )
     _places(board, entry)
     bound = _worst_case(board, entry)
     if entry.columns:
@@ -35,7 +39,9 @@ def show(boards: Sequence[Board], folders: Sequence[Path] = ()) -> None:
         for proof in (each for each in proofs if not each.returns):
             page.notice(f"There is no certificate. It was {proof.status}: {proof.reason}")
         cell.origins(board, entry, proofs)
-    meanings = terms.general("Clean", "±", "!", "ε, eps", "Within noise", "Certificate", "σ") | terms.protocol(board)
+    meanings = terms.general(
+        "Clean", "[low, high]", "!", "ε, eps", "Within noise", "Certificate", "σ"
+    ) | terms.protocol(board)
     page.terms(meanings | terms.attacks(board, sorted(entry.columns)) | terms.defenses([entry]))
 
 
@@ -46,22 +52,22 @@ def _appeal(entry: Entry) -> tuple[bool, ...]:
 
 def _places(board: Board, entry: Entry) -> None:
     rows, raised = [], set[str]()
-    for found in (tracks.ranking(board, name) for name in TRACKS):
-        if placing := next((each for each in found.placings if each.entry is entry), None):
+    for found in (ranking(board, name) for name in TRACKS):
+        if placing := found.by_entry.get(entry):
             link = page.anchor(
                 found.track.name.capitalize(), choices.link("leaderboard", board, track=found.track.name)
             )
-            item = placing.score and bars.score(found, placing, placing.score, tables.digits(board))
+            item = ranking_tables.score(found, placing, tables.digits(board))
             place = page.safe(_place(found, placing)) + bars.chips(placing.flags)
             rows.append(
-                f'<tr><td class="short">{link}</td><td class="right">{bars.figure(item) if item else "–"}</td>'
+                f'<tr><td class="short">{link}</td><td class="right">{bars.figure(item)}</td>'
                 f'<td class="name">{place}</td></tr>'
             )
             raised |= {*placing.flags}
     if rows:
         head = '<thead><tr><th>Track</th><th class="right">Score</th><th>Place</th></tr></thead>'
         st.html(f'<table class="rb rb-places">{head}<tbody>{"".join(rows)}</tbody></table>')
-        page.notes(tables.flag_notes(raised))
+        page.notes(flag_notes(raised))
 
 
 def _place(found: Ranking, placing: Placing) -> str:

@@ -1,15 +1,15 @@
 """The first page: what is measured, and who leads."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import streamlit as st
 
-from robustbench_rl.board import overview, tables, tracks
+from robustbench_rl.board import overview, ranking_tables, tables
 from robustbench_rl.board.boards import Board
+from robustbench_rl.board.flags import BELOW_BASELINE, flag_notes
+from robustbench_rl.board.ranking import Ranking, ranking
 from robustbench_rl.board.sources import has_own
-from robustbench_rl.board.tracks import TRACKS, Placing, Ranking
-from robustbench_rl.board.tracks.placing import BELOW_BASELINE
+from robustbench_rl.board.tracks import RANKED_TRACKS, TRACKS, Placing
 from robustbench_rl.dashboard import address, bars, choices, page, terms
 from robustbench_rl.dashboard.page import anchor, safe
 
@@ -20,16 +20,18 @@ MAX_RIVALRIES, MAX_BOARDS, MAX_OWN = 6, 60, 8
 def show(boards: Sequence[Board]) -> None:
     page.title(
         "How much return does an agent keep when its observations are corrupted?",
-        "Each entry is a reinforcement-learning agent + a defense. Four tracks rank them, and higher is better.",
+        "Each entry is a reinforcement-learning agent + a defense. Each track ranks them, and higher is better.",
         "A blue bar is what an entry keeps, and the grey bar behind it is its score when nothing is corrupted.",
     )
     _own(boards)
-    cards = [_card(name, [tracks.ranking(board, name) for board in boards]) for name in TRACKS]
+    cards = [_card(name, [ranking(board, name) for board in boards]) for name in TRACKS]
     st.html(f'<div class="rb-cards">{"".join(cards)}</div>')
     _defenses(boards)
     _leaders(boards)
     entries = (entry for board in boards for entry in board.entries)
-    meanings = terms.general("Entry", "Interquartile mean", "±", "!", "Blind baseline", "Within noise")
+    meanings = terms.general(
+        "Entry", "Trained on", "Interquartile mean", "[low, high]", "!", "Blind baseline", "Within noise", "Bold"
+    )
     page.terms(meanings | terms.defenses(entries))
 
 
@@ -74,7 +76,7 @@ def _unit(found: Ranking) -> str:
 def _defenses(boards: Sequence[Board]) -> None:
     page.heading("Which defense helps, across tasks?")
     found = {name: overview.rivalries(boards, name) for name in TRACKS}
-    usual = max(TRACKS, key=lambda name: min(overview.FEWEST_TASKS, len(found[name][0].tasks)) if found[name] else 0)
+    usual = next((name for name in RANKED_TRACKS if found[name]), RANKED_TRACKS[0])
     track = address.one("Track", "track", [*TRACKS], usual=usual, look="row")
     if not (shown := found[track][:MAX_RIVALRIES]):
         page.notes([f"No two defenses have a score on the {track} track for the same agents on two tasks or more."])
@@ -86,7 +88,7 @@ def _defenses(boards: Sequence[Board]) -> None:
         rows = "".join(
             f'<tr><td class="name">{safe(each.defense)}{bars.chips(each.flags)}'
             f'<span class="rb-why">{safe(terms.known()["defenses"].get(each.defense, ""))}</span></td>'
-            f'<td class="figure right">{bars.figure(replace(row[1], mark=""))}</td>'
+            f'<td class="figure right">{bars.figure(row[1])}</td>'
             f'<td class="bar">{scale.bar(each.mean, each.interval)}</td>'
             f'<td class="right wins"><small>best on {each.wins}</small></td></tr>'
             for each, row in zip(rivalry.defenses, table.rows, strict=True)
@@ -105,7 +107,7 @@ def _leaders(boards: Sequence[Board]) -> None:
     page.heading("The leader on every task")
     rows, raised = [], set[str]()
     for board in boards[:MAX_BOARDS]:
-        rankings, places = [tracks.ranking(board, name) for name in TRACKS], tables.digits(board)
+        rankings, places = [ranking(board, name) for name in TRACKS], tables.digits(board)
         cells = [_leader(each, each.ranked[0], places) if each.ranked else "–" for each in rankings]
         raised |= {
             flag
@@ -123,13 +125,12 @@ def _leaders(boards: Sequence[Board]) -> None:
         [
             *left_out,
             "– No entry has a rank on that track. Scores compare only within a task.",
-            *tables.flag_notes(raised),
+            *flag_notes(raised),
         ]
     )
 
 
 def _leader(found: Ranking, first: Placing, places: int) -> str:
-    assert first.score
     target = choices.link("leaderboard", found.board, track=found.track.name)
     if BELOW_BASELINE in first.flags:
         return f"<small>{anchor('No ranked entry beats the blind baseline', target)}</small>"
@@ -137,5 +138,6 @@ def _leader(found: Ranking, first: Placing, places: int) -> str:
     among = (
         f"best of {len(found.ranked):,}" + ", within noise" * bool(first.peers) if found.ranked[1:] else "the only one"
     )
-    number = bars.figure(bars.score(found, first, first.score, places))
+    number = bars.figure(ranking_tables.score(found, first, places))
+    link += f" <small>{safe(first.entry.trained_on)}</small>"
     return f"{link}<br>{number} <small>{among}</small>{bars.chips(first.flags)}"

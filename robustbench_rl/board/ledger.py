@@ -1,4 +1,4 @@
-"""Self-reported results, and the ledger in which a maintainer's reruns vouch for them.
+"""Self-reported results, and the ledger of those that a maintainer has run again.
 
 The ledger is one file at the top of a leaderboard's folder. Nothing in a result can stand in for it, and `submit`
 never writes to it.
@@ -19,7 +19,7 @@ from robustbench_rl.store.schema import Result
 
 SELF_REPORTED = "self-reported"
 LEDGER = "verified.jsonl"
-_CLAIMS = {"kind", "task", "agent", "defense", "attack", "protocol", "seed", "returns"}
+_CLAIMS = {"kind", "protocol", "seed", "returns"}  # specs are respelled when a default changes; the identity is not
 
 
 class Rerun(BaseModel):
@@ -38,7 +38,7 @@ class Rerun(BaseModel):
 
 
 def seal(result: Result) -> str:
-    """A hash of what a result claims, so that a rerun vouches for no other cell, weights, package or returns."""
+    """A hash of what a result claims, so that a rerun counts for no other cell, weights, package or returns."""
     plugins = [[each.package, each.version, each.source] for each in result.provenance.plugins]
     claims = [result.identity, result.model_dump(include=_CLAIMS), plugins]
     return hashlib.sha256(json.dumps(claims, sort_keys=True).encode()).hexdigest()
@@ -72,10 +72,10 @@ def sourced(results: Sequence[Result], folder: Path, warn: Callable[[str], None]
     except DamagedFileError as error:
         warn(str(error))
         sealed = set()
-    vouched = {id(r) for r in results if r.provenance.elsewhere and seal(r) in sealed}
+    rerun = {id(r) for r in results if r.provenance.elsewhere and seal(r) in sealed}
     apart, kept = set[int](), set[tuple[str, str, str]]()
-    for runs in grouped((r for r in results if r.returns), lambda r: (r.task, r.victim_identity)).values():
-        if all(run.provenance.elsewhere for run in runs) and not all(id(run) in vouched for run in runs):
+    for runs in grouped((r for r in results if r.returns), lambda r: (r.environment, r.victim_identity)).values():
+        if all(run.provenance.elsewhere for run in runs) and not all(id(run) in rerun for run in runs):
             apart.update(map(id, runs))
         else:
             kept.add(_specs(runs[0]))
@@ -83,7 +83,7 @@ def sourced(results: Sequence[Result], folder: Path, warn: Callable[[str], None]
     for gap in (result for result in results if not result.returns and _specs(result) in specs):
         if gap.provenance.elsewhere or _specs(gap) not in kept:
             apart.add(id(gap))
-    return [(SELF_REPORTED * (id(r) in apart), r.noting(elsewhere=[]) if id(r) in vouched else r) for r in results]
+    return [(SELF_REPORTED * (id(r) in apart), r.noting(elsewhere=[]) if id(r) in rerun else r) for r in results]
 
 
 def _specs(result: Result) -> tuple[str, str, str]:

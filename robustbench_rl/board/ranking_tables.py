@@ -1,0 +1,142 @@
+"""A ranking as a table and as a figure, and the scores that it leaves out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from robustbench_rl.board import tables
+from robustbench_rl.board.curves import Figure, Point, Series, sample_size
+from robustbench_rl.board.entries import NOT_RUN
+from robustbench_rl.board.flags import doubts_of, flag_notes
+from robustbench_rl.board.ranking import Ranking
+from robustbench_rl.board.tables import NAMES, Item, Table
+from robustbench_rl.board.tracks import Placing, Rung
+from robustbench_rl.board.units import interval_notes
+from robustbench_rl.store.rounding import rounded_down
+
+TRACK_SCORE = "track score"
+OTHER_COLUMNS = 7
+BOLD = "Bold marks the best score and those within noise of it, which means that their intervals overlap."
+
+
+def table(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Table:
+    """`shown` picks rows. Ranks are always those of the whole ranking."""
+    board, shown, proved = ranking.board, ranking.usual if shown is None else shown, ranking.track.proved
+    rungs = max((each.curve for each in ranking.placings), key=len, default=[])
+    columns = [rung.name if rung.x is None else f"{rung.x:.3g}" for rung in rungs]
+    others = [f"{other.track.name.capitalize()} track" for other in ranking.beside]
+    header = ["Rank", *NAMES, "Score", "Within noise of", *others, "Clean", *columns, "Seeds", "Flags", "Rank rules"]
+    made, places = Table(f"{board.title}: {ranking.track.name} track", _caption(ranking), header), tables.digits(board)
+    for each in shown:
+        row = [_rank(made, each), *tables.names(each.entry), score(ranking, each, places)]
+        row += [Item(tables.peers(each.peers), "number")]
+        row += [score(other, other.by_entry.get(each.entry), places) for other in ranking.beside]
+        row += [tables.number(each.clean, places) if each.clean else Item("–", "gap")]
+        row += [
+            replace(tables.number(rung.estimate, places, proved=proved, doubts=rung.doubts), interval="")
+            if rung.estimate
+            else made.gap(rung.reason or "")
+            for rung in each.curve
+        ] or [Item("", "number")] * len(rungs)
+        row += [tables.seeds(each.entry, each.seeds), Item(", ".join(each.doubts)), Item(", ".join(each.rules))]
+        made.rows.append(row)
+        made.records += _records(ranking, each)
+    made.notes += [note for each in shown for note in credits(each)]
+    made.notes += flag_notes(made.doubts | {flag for each in shown for flag in each.flags})
+    made.notes += tables.seed_notes({each.entry: each.seeds for each in shown})
+    made.notes += interval_notes([board.example])
+    return made.trimmed()
+
+
+def score(ranking: Ranking, placing: Placing | None, places: int) -> Item:
+    if not (placing and placing.score):
+        return Item("–", "gap")
+    proved = ranking.track.proved and not placing.entry.blind
+    return tables.number(placing.score, places, best=placing.best, proved=proved, doubts=placing.doubts)
+
+
+def credits(placing: Placing) -> Iterator[str]:
+    """Where an attack from outside the ladder did more harm than the ladder's own."""
+    own = {rung.name for rung in placing.curve}
+    for rung in placing.curve:
+        if rung.credited and any(each.threat.size and each.attack not in own for each in rung.results):
+            yield f"{placing.entry.label} is lowered at {rung.x:.3g} by {rung.credited}."
+
+
+def other_attacks(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Iterator[Table]:
+    """The scores that the ranking's table lacks. Where it has no scores at all, these are all of them."""
+    board, places, left = ranking.board, tables.digits(ranking.board), {}
+    for each in ranking.usual if shown is None else shown:
+        given = {board.clean, *(rung.name for rung in each.curve if rung.estimate)} if ranking.has_scores else set()
+        left[each.entry] = each.entry.columns - given
+    extra = sorted(set().union(*left.values()), key=board.column_order)
+    for first in range(0, len(extra), OTHER_COLUMNS):
+        columns = extra[first : first + OTHER_COLUMNS]
+        header = [*NAMES, *("Clean" if name == board.clean else name for name in columns), "Seeds"]
+        title = f"{board.title}: scores under {'other attacks' if ranking.has_scores else 'each attack'}"
+        made = Table(title, f"{board.unit} [95% interval].", header)
+        entries = {entry: entry.training_seeds for entry, names in left.items() if not names.isdisjoint(columns)}
+        for entry, count in entries.items():
+            row = tables.names(entry)
+            for name in columns:
+                doubts = doubts_of(board, (cell := entry.cell(name)).results)
+                if cell.estimate:
+                    row.append(tables.number(cell.estimate, places, doubts=doubts))
+                else:
+                    row.append(made.gap(cell.reason or NOT_RUN))
+                if name in left[entry]:
+                    values = tables.record(name, cell.estimate, cell.reason, doubts, cell.results)
+                    made.records.append(tables.about(board, entry) | values)
+            made.rows.append([*row, tables.seeds(entry, count)])
+        made.notes += [*flag_notes(made.doubts), *tables.seed_notes(entries), *interval_notes([board.example])]
+        yield made.trimmed()
+
+
+def figure(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Figure | None:
+    """Each entry's curve from its clean score on, where the track has an axis."""
+    series, board, proved = [], ranking.board, ranking.track.proved
+    for each in ranking.usual if shown is None else shown:
+        points = [rung.point for rung in each.curve if rung.point]
+        points = [replace(point, text=rounded_down(point.y)) for point in points] if proved else points
+        if points:
+            start = [Point.of(each.clean, 0, "clean")] if each.clean and not proved else []
+            sample = sample_size([result for rung in each.curve for result in rung.results], each.seeds)
+            series.append(Series(each.entry.label, each.entry.group, start + points, (), sample, tuple(each.flags)))
+    title, notes = f"The {ranking.track.name} track", [] if proved else interval_notes([board.example])
+    made = Figure(title, board.title, ranking.x_label, ranking.unit, series, notes=notes, bounds=proved)
+    return made if series else None
+
+
+def _caption(ranking: Ranking) -> str:
+    board, track = ranking.board, ranking.track
+    text = f"{track.question} {track.method} {ranking.unit} [95% interval]; {board.simulator}."
+    if references := board.references:
+        text += f" 0 and 100 are returns of {references.low:.0f} and {references.high:.0f}: {references.source}."
+    text += f" Numbers in the header are the {ranking.x_label}." if ranking.x_label else ""
+    units = (
+        f" The {each.track.name} track gives the {each.unit.lower()}." for each in ranking.beside if each.track.proved
+    )
+    return f"{text}{''.join(units)} {BOLD}"
+
+
+def _rank(made: Table, placing: Placing) -> Item:
+    if placing.rank or placing.entry.blind:
+        return Item(str(placing.rank or "baseline"), "number")
+    return made.gap(f"no rank: {placing.reason}")
+
+
+def _records(ranking: Ranking, placing: Placing) -> Iterator[dict[str, Any]]:
+    """The row `track score` is the one that ranks. A track beside it has a row such as `noise score`."""
+    board = ranking.board
+    row = tables.about(board, placing.entry) | {"training_seeds": placing.seeds, "track": ranking.track.name}
+    row |= {"unit": ranking.unit, "rank": placing.rank, "within_noise_of": tables.peers(placing.peers, whole=True)}
+    yield row | tables.record(TRACK_SCORE, placing.score, placing.reason, placing.flags) | {"best": placing.best}
+    for other in ranking.beside:
+        if (each := other.by_entry.get(placing.entry)) and each.score:
+            own = {"training_seeds": each.seeds, "track": other.track.name, "unit": other.unit, "rank": each.rank}
+            own |= {"within_noise_of": tables.peers(each.peers, whole=True), "best": each.best}
+            yield row | own | tables.record(f"{other.track.name} score", each.score, each.reason, each.flags)
+    clean = Rung(board.clean, estimate=placing.clean)
+    for rung in [clean] * bool(placing.clean) + placing.curve:
+        more = {"size": rung.x, "credited": rung.credited} | ({"unit": board.unit} if rung is clean else {})
+        yield row | tables.record(rung.name, rung.estimate, rung.reason, rung.doubts, rung.results) | more
