@@ -3,8 +3,9 @@ import pytest
 from scipy import stats
 
 from made_up import board_of, certificate, result
-from robustbench_rl.board import certified, tracks
+from robustbench_rl.board import certified, ranking_tables
 from robustbench_rl.board.bracket import bracket
+from robustbench_rl.board.ranking import ranking
 
 LISTS = {"noise": [], "ladder": {"auto:eps=0.1": 0.1, "auto:eps=0.2": 0.2}, "radii": [0.5], "episodes": 20}
 ABOUT = {"provenance": {"tracks": LISTS, "min_return": 0}}
@@ -35,7 +36,7 @@ def test_the_gap_runs_from_the_certificate_up_to_the_best_attack_on_the_same_wei
 
 def test_with_no_certificate_the_ladder_lies_above_the_tasks_lowest_return():
     board = board_of([run("none", 100), run("auto:eps=0.1", 60), run("auto:eps=0.2", 70), run("pgd:eps=0.3", 5)])
-    found, (placing,) = bracket(board, board.entries[0], None), tracks.ranking(board, "adversary").placings
+    found, (placing,) = bracket(board, board.entries[0], None), ranking(board, "adversary").placings
     assert [point.y for point in found.attacked] == [100, 60, 60] == [100, *(r.estimate.mean for r in placing.curve)]
     assert {low for _, low, _ in found.figure().gap} == {0} and "no certificate" in found.table().notes[0]
 
@@ -48,5 +49,5 @@ def test_with_no_floor_there_is_no_gap_to_shade():
 
 def test_a_tracks_figure_keeps_flags_and_steps_down_between_certified_radii():
     board = board_of([certificate("a", [100] * 100, flags=["self-reported"], **ABOUT)])
-    figure = tracks.figure(tracks.ranking(board, "certified"))
+    figure = ranking_tables.figure(ranking(board, "certified"))
     assert figure.bounds and figure.series[0].legend == "a + none ! (100 episodes)"

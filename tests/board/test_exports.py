@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from helpers import cli
-from made_up import HOSTILE, board_of, certificate, entry, result, stored
-from robustbench_rl.board import certified, curves, details, formats, reported, sources, tables
-from robustbench_rl.board.ranking import standings
+from made_up import HOSTILE, board_of, certificate, entry, result, standard, stored
+from robustbench_rl.board import certified, curves, details, formats, ranking_tables, reported, sources, tables
+from robustbench_rl.board.ranking import default_ranking
 from robustbench_rl.estimates import Estimate
 
 needs_tex = pytest.mark.skipif(not all(map(shutil.which, ["pdflatex", "pdftoppm"])), reason="no pdflatex and poppler")
@@ -26,6 +26,10 @@ HOPPER = {"task": "hopper-medium-replay", "provenance": {"references": {"low": 0
 
 def records(*made):
     return list(csv.DictReader(io.StringIO(formats.write(made, "csv"))))
+
+
+def leaderboard(board):
+    return ranking_tables.table(standard(board))
 
 
 def output(*words):
@@ -40,14 +44,14 @@ def test_a_flag_goes_wherever_its_score_goes():
     proved = board_of(runs, [certificate("cql", [100] * 20, flags=["zero-gradients"], **HOPPER)])
     bounds = certified.certificates(proved)
     for table in (
-        tables.leaderboard(board),
-        *tables.other_attacks(board),
+        leaderboard(board),
+        *ranking_tables.other_attacks(standard(board)),
         tables.curve(curves.robustness(board)[0], 1),
         reported.table(board, reported.comparisons(board)),
         certified.table(proved, bounds),
         certified.attack_table(proved, bounds),
     ):
-        assert {"zero-gradients" in row["flags"] for row in records(table) if row.get("attack") != "average"} == {True}
+        assert {"zero-gradients" in row["flags"] for row in records(table) if row.get("attack") != "none"} == {True}
         assert all(any(item.mark == "!" for item in row) for row in table.rows)
         for kind in ("table", "markdown", "latex"):
             assert "most gradients were zero" in formats.write([table], kind), table.title
@@ -61,17 +65,11 @@ def test_spreadsheets_say_what_their_numbers_are():
     row = records(tables.curve(curves.robustness(board)[0], 1))[0]
     assert (row["task"], row["protocol"], row["unit"]) == ("hopper-medium-replay", "strict", "Normalised score")
     row = records(reported.table(board, reported.comparisons(board)))[0]
-    assert (float(row["high"]), row["reported_std"]) == (pytest.approx(55 + 12.706 * 5, abs=0.01), "8.8")
+    assert (2 * float(row["high"]), row["reported_std"]) == (pytest.approx(board.example.ci95[1]), "8.8")
     (bound,) = certified.certificates(board)
     row = records(certified.table(board, [bound], 5))[0]
     assert (row["training_seed"], row["evaluation_seed"], row["target"]) == ("0", "0", "5")
     assert bound.at(float(row["target_radius"])) == pytest.approx(5)
-
-
-def test_new_columns_follow_the_released_ones_whichever_table_comes_first():
-    board = board_of(entry("a", *[[1, 2]] * 3), [certificate("a", [1, 2])])
-    names = [*records(certified.table(board, certified.certificates(board)), tables.leaderboard(board))[0]]
-    assert names[-5:] == ["flags", "reason", "training_seed", "evaluation_seed", "unattacked_mean"]
 
 
 @pytest.mark.parametrize("floor", [None, 0])
@@ -108,7 +106,7 @@ def test_marks_stand_apart_and_colour_follows_the_defense_over_many_seeds():
 def test_a_figure_says_how_many_entries_it_leaves_out():
     figure = curves.robustness(board_of(*(entry(name, *[[1, 2]] * 3) for name in "abc")))[0]
     assert "2 of 3 entries" in formats.draw([figure.fullest(2)], "svg").decode()
-    assert not figure.fullest(3).notes
+    assert figure.fullest(3).notes == figure.notes
 
 
 @given(st.lists(st.tuples(st.integers(1, 60), st.integers(0, 3)), max_size=12))
@@ -127,27 +125,27 @@ def test_adjacent_ranks_make_one_run():
 
 def test_pooled_evaluation_seeds_are_noted():
     first = entry("a", *[[1, 2]] * 3)
-    assert not any("evaluation seeds" in note for note in tables.leaderboard(board_of(first)).notes)
-    notes = tables.leaderboard(board_of(first, entry("a", *[[3, 4]] * 3, seed=7))).notes
+    assert not any("evaluation seeds" in note for note in leaderboard(board_of(first)).notes)
+    notes = leaderboard(board_of(first, entry("a", *[[3, 4]] * 3, seed=7))).notes
     assert "For a + none, runs from the evaluation seeds 0, 7 are pooled." in notes
 
 
 @pytest.mark.parametrize(
-    ("own", "other", "words"),
+    ("own", "other", "seeds", "words"),
     [
-        ([0, 0], [1, 1], "-1.0, from too few episodes"),
-        ([3], [1], "+2.0, from too few episodes"),
-        ([1, 2, 3, 4, 5, 6], [1, 2, 3, 4, 5, 6], "within noise"),
-        ([1, 2, 3, 4, 5, 7], [0, 1, 2, 3, 4, 5], "+1.2 ± 0.4, paired by episode: more than noise"),
+        ([3], [1], 1, "+2.0, from too few episodes to say whether that is more than noise."),
+        ([1, 2, 3, 4, 5, 7], [0, 1, 2, 3, 4, 5], 1, "+1.2, which is within noise: their intervals overlap."),
+        ([8, 9, 10], [0, 1, 2], 3, "+8.0, which is more than noise: their intervals are apart."),
+        ([8, 9, 10], [0, 1, 2], 2, "A claim about the methods takes 3 training seeds of each."),
     ],
 )
-def test_a_difference_needs_enough_episodes(own, other, words):
-    assert words in details.difference(Estimate(own, "same"), Estimate(other, "same"), 1)
+def test_a_difference_follows_the_intervals(own, other, seeds, words):
+    assert details.difference(Estimate(own), Estimate(other), 1, seeds).endswith(words)
 
 
 def test_a_citation_covers_every_training_seed():
     board = board_of(*(entry("a", [1, 2], training_seed=seed) for seed in range(5)))
-    (pooled,) = (each.entry for each in standings(board))
+    (pooled,) = board.entries
     cited = details.citation(board, pooled, runs := pooled.cell("none").results)
     assert "over 5 training seeds" in cited and "seed=" not in cited and all(run.identity in cited for run in runs)
 
@@ -195,8 +193,9 @@ def test_latex_is_legible_in_a_text_five_and_a_half_inches_wide():
     assert min(size for size, text in words if "dmbp" in text or "camp" in text) >= 8
 
     text = output("pdftotext", "-layout", "paper.pdf", "-")
-    board = next(b for b in sources.read([], sources.published()).boards if b.task == "hopper-medium-replay")
-    assert all(item.text in text for row in tables.leaderboard(board).rows for item in row if item.margin)
+    board = next(b for b in sources.read([], sources.published()).boards if b.task == "highway")
+    rows = ranking_tables.table(default_ranking(board)).rows
+    assert all(item.text in text for row in rows for item in row if item.interval)
     output("pdftoppm", "-r", "40", "-gray", "paper.pdf", "page")
     for path in Path().glob("page-*"):
         (inked,) = np.nonzero(np.asarray(Image.open(path)).min(axis=0) < 200)

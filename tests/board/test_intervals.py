@@ -1,6 +1,5 @@
 import csv
 import io
-import tomllib
 from itertools import product
 
 import numpy as np
@@ -8,20 +7,17 @@ import pytest
 from scipy import stats
 
 import robustbench_rl
-from helpers import ROOT, score, task_of
-from made_up import certificate, entry, result, stored
-from robustbench_rl.board import certified, curves, tables
+from helpers import cli, score
+from made_up import certificate, entry, result, standard, stored
+from robustbench_rl.board import certified, curves, ranking_tables, tables
 from robustbench_rl.board.boards import boards
+from robustbench_rl.estimates import NO_KNOWN_FAILURE
 from robustbench_rl.printing.certificate_table import certificate_tables
 from robustbench_rl.printing.table import brief
 from robustbench_rl.store.limits import limits
 
 ONE_WIN = [1] + [0] * 9
-BOUNDED = [
-    {"provenance": {"min_return": 0, "max_return": 1}},
-    {"task": "pong"},
-    {"task": "gym:min_return=0", "configs": {"task": {"min_return": 0.0, "max_return": None}}},
-]
+BOUNDED = {"provenance": {"min_return": 0, "max_return": 1}}
 
 
 def board_of(results):
@@ -29,25 +25,43 @@ def board_of(results):
     return board
 
 
-@pytest.mark.parametrize("known", BOUNDED)
-def test_no_interval_passes_the_tasks_bounds(known):
-    runs = entry("a", *[ONE_WIN] * 3, **known)
-    assert runs[0].ci95 == pytest.approx((-0.126, 0.326), abs=1e-3)
-    assert brief(runs[0]) == "0.10 [0.00, 0.33]"
-    proved = certificate("a", ONE_WIN, **known)
-    assert "0.10 [0.00, 0.33]" in str(list(certificate_tables([proved]))[1])
+def test_every_place_shows_one_interval_and_it_keeps_within_the_bounds():
+    runs, proved = entry("a", *[ONE_WIN] * 3, **BOUNDED), certificate("a", ONE_WIN, max_return=1, **BOUNDED)
+    high = 0.1 + np.hypot(stats.t.ppf(0.975, 9) * stats.sem(ONE_WIN), 0.9 * stats.beta.ppf(0.95, 1, 10))
+    shown, expected = f"0.10 [0.00, {high:.2f}]", pytest.approx((0, high))
+    assert runs[0].ci95 == expected and brief(runs[0]) == shown
+    assert shown in str(list(certificate_tables([proved]))[1])
+    assert [*robustbench_rl.to_frame(runs).loc[0, ["mean_low", "mean_high"]]] == expected
 
     stored(runs)
-    for kind, shown in {"table": "0.10 [0.00, 0.33]", "latex": "$[0.00, 0.33]$"}.items():
-        assert shown in robustbench_rl.report(format=kind)
-    rows = csv.DictReader(io.StringIO(robustbench_rl.report(format="csv")))
-    assert {float(row["low"]) for row in rows if row["low"]} == {0}
+    for asked in ({}, {"track": "standard"}, {"attack": "pgd"}):
+        assert shown in robustbench_rl.report(**asked) and NO_KNOWN_FAILURE not in robustbench_rl.report(**asked)
+        assert f"$[0.00, {high:.2f}]$" in robustbench_rl.report(format="latex", **asked)
+        rows = [*csv.DictReader(io.StringIO(robustbench_rl.report(format="csv", **asked)))]
+        assert [(float(row["low"]), float(row["high"])) for row in rows] == [expected] * len(rows)
 
     board = board_of([*runs, proved])
     figure = curves.robustness(board)[0]
     points = [*figure.series[0].points, *certified.figures(board)[0].series[0].marks]
-    assert [point.ends for point in points] == [pytest.approx((0, 0.326), abs=1e-3)] * 3
-    assert str(tables.curve(figure, 2).rows[0][1]).startswith("0.10 [0.00, 0.33]")
+    assert [point.ends for point in points] == [expected] * 3
+    assert str(tables.curve(figure, 2).rows[0][1]).startswith(shown)
+
+
+def test_every_table_says_where_intervals_cannot_allow_for_a_rare_failure():
+    stored(entry("a", *[[1, 2]] * 3))
+    for asked in ({}, {"track": "standard"}, {"attack": "pgd"}):
+        assert NO_KNOWN_FAILURE in robustbench_rl.report(**asked)
+    assert "no lowest return" in robustbench_rl.report(format="svg").decode()
+    assert NO_KNOWN_FAILURE in robustbench_rl.load_results()._repr_html_()
+    assert (
+        NO_KNOWN_FAILURE in cli("run --task gym:id=Pendulum-v1,horizon=2 --agent random --attack none --jobs 1").stdout
+    )
+
+
+def test_seeds_that_agree_exactly_may_all_have_missed_a_failure():
+    seeds = [result("a", "none", [1] * 50, training_seed=seed, **BOUNDED) for seed in range(3)]
+    assert board_of(seeds).entries[0].cell("none").estimate.interval == pytest.approx(seeds[0].ci95)
+    assert seeds[0].ci95[0] < 0.95
 
 
 def test_bounds_are_on_the_boards_scale_and_hold_over_seeds():
@@ -56,11 +70,8 @@ def test_bounds_are_on_the_boards_scale_and_hold_over_seeds():
     assert board_of(seeds).entries[0].cell("none").estimate.interval == (0, 100)
 
 
-def test_a_new_result_records_its_bounds_and_older_files_get_the_tasks_own():
+def test_a_new_result_records_its_bounds():
     assert limits(score(agent="threshold")) == (0, 1)
-    older = tomllib.loads((ROOT / "robustbench_rl/store/unrecorded_bounds.toml").read_text())
-    for name in (name for name in older if not name.startswith("kitchen")):  # that needs another MuJoCo
-        assert limits(result("a", "none", task=name)) == (task_of(name).min_return, task_of(name).max_return)
 
 
 def crossed(returns):
@@ -87,7 +98,7 @@ def crossed(returns):
     ],
 )
 def test_seeds_count_only_as_far_as_they_are_independent(pairs, shown):
-    table = tables.leaderboard(crossed({pair: [1, 2] for pair in pairs}))
+    table = ranking_tables.table(standard(crossed({pair: [1, 2] for pair in pairs})))
     assert table.rows[0][table.header.index("Seeds")].text == shown
     assert table.records[0]["training_seeds"] == int(shown[0])
 

@@ -12,15 +12,22 @@ from scipy import stats
 
 import robustbench_rl
 from helpers import cli, refusal
-from made_up import HOSTILE, board_of, certificate, entry, result, stored
-from robustbench_rl.board import certified, curves, reported, sources, tables
+from made_up import HOSTILE, board_of, certificate, entry, result, standard, stored
+from robustbench_rl.board import certified, curves, ranking_tables, reported, sources
 from robustbench_rl.board.boards import boards
-from robustbench_rl.board.ranking import standings
-from robustbench_rl.estimates import Estimate, margins
+from robustbench_rl.estimates import Estimate
+
+
+def standings(board):
+    return standard(board).placings
+
+
+def notes(board):
+    return ranking_tables.table(standard(board)).notes
 
 
 def rows(board):
-    table = tables.leaderboard(board)
+    table = ranking_tables.table(standard(board))
     return [dict(zip(table.header, map(str, row), strict=True)) for row in table.rows]
 
 
@@ -30,11 +37,10 @@ def test_entries_rank_by_their_lowest_mean_clean_included():
         entry("helped", [30, 32, 29], [80, 82, 78], [70, 72, 68]),
         entry("steady", [50, 52, 48], [45, 47, 43], [32, 30, 31]),
     )
-    shown = [(r["Rank"], r["Agent"], r["Worst case"], r["Average"], r["Within noise of"]) for r in rows(board)]
-    assert shown == [
-        ("1", "steady", "31.0 ± 2.5", "38.0", "2"),
-        ("2", "helped", "30.3 ± 3.8", "75.0", "1"),
-        ("3", "brittle", "10.0 ± 5.0", "50.0", ""),
+    assert [(r["Rank"], r["Agent"], r["Score"], r["Within noise of"]) for r in rows(board)] == [
+        ("1", "steady", "31.0 [28.5, 33.5]", "2"),
+        ("2", "helped", "30.3 [26.5, 34.1]", "1"),
+        ("3", "brittle", "10.0 [5.0, 15.0]", ""),
     ]
     assert {row["Seeds"] for row in rows(board)} == {"1*"}
 
@@ -44,21 +50,22 @@ def test_differences_match_scipy(seed):
     rng = np.random.default_rng(seed)
     a, c = rng.normal(size=12), 3 * rng.normal(size=30)
     b = a + 0.2 * rng.normal(size=12)
-    found = margins([Estimate([*a], "same"), Estimate([*b], "same"), Estimate([*c], "other"), Estimate([1.0])])
-    paired, welch = (
-        stats.ttest_rel(a, b).confidence_interval(),
-        stats.ttest_ind(a, c, equal_var=False).confidence_interval(),
-    )
-    assert found[0, 1] == pytest.approx((paired.high - paired.low) / 2)
-    assert found[0, 2] == pytest.approx((welch.high - welch.low) / 2, rel=0.005)
-    assert np.isinf(found[3, :3]).all()
+    paired = stats.ttest_rel(a + 0.1, b, alternative="greater").pvalue
+    welch = stats.ttest_ind(a + 1.5, c, equal_var=False, alternative="greater").pvalue
+    for one, other, p in ((a + 0.1, Estimate([*b], "same"), paired), (a + 1.5, Estimate([*c], "other"), welch)):
+        own = Estimate([*one], "same")
+        assert own.exceeds(other, min(0.5, 1.2 * p)) == (p < 0.5) and not own.exceeds(other, 0.8 * min(0.5, p))
+    assert not Estimate([9.0]).exceeds(Estimate([*c]))
 
 
 def test_training_seeds_pool_as_means_and_certificates_do_not():
     seeds = [entry("a", *[[m - 1, m + 1] * 50] * 3, training_seed=i) for i, m in enumerate((10, 20, 30))]
     board = board_of(*seeds, [certificate("a", [10 * (i + 1)] * 100, training_seed=i) for i in range(3)])
     (row,) = rows(board)
-    assert (row["Seeds"], row["Worst case"]) == ("3", f"20.0 ± {stats.t.ppf(0.975, 2) * 10 / 3**0.5:.1f}")
+    assert (row["Seeds"], row["Score"]) == (
+        "3",
+        "20.0 [{:.1f}, {:.1f}]".format(*stats.t.interval(0.95, 2, 20, 10 / 3**0.5)),
+    )
     share = 1 - (np.log(40) / 200) ** 0.5
     assert [each.at(0) for each in certified.certificates(board)] == pytest.approx([10 * share, 20 * share, 30 * share])
     assert certified.certificates(board)[0].radius(5) == pytest.approx(0.5 * stats.norm.ppf(share))
@@ -76,8 +83,7 @@ def test_a_drawn_curve_keeps_to_its_bound_when_an_attack_lies_far_out():
 
 @pytest.mark.parametrize("flag", ["zero-gradients", "non-finite-gradients", "random-victim-not-averaged"])
 def test_an_attacks_flags_are_explained_under_the_table(flag):
-    notes = tables.leaderboard(board_of(entry("a", [3, 4], [2, 3], [1, 2], flags=[flag]))).notes
-    assert any(note.startswith(f"{flag}: ") for note in notes)
+    assert any(note.startswith(f"{flag}: ") for note in notes(board_of(entry("a", *[[1, 2]] * 3, flags=[flag]))))
 
 
 @pytest.mark.parametrize(
@@ -86,7 +92,6 @@ def test_an_attacks_flags_are_explained_under_the_table(flag):
         {"protocol": "paper"},
         {"provenance": {"env_id": "Toy-v1"}},
         {"provenance": {"versions": {"mujoco": "3.1.0"}}},
-        {"provenance": {"standard_attacks": ["none"]}},
         {"provenance": {"files": {"toy.path": "abc"}}},
         {"revisions": {"task": 2}},
     ],
@@ -110,8 +115,8 @@ def test_gaps_show_their_reason_and_only_a_missing_critic_is_waived():
         [*entry("hiding", [9, 10], [9, 10]), result("hiding", "pgd:eps=0.1", reason="no gradient")],
     )
     waived, hiding = rows(board)
-    assert (waived["Rank"], waived["Flags"], hiding["Rank"], hiding["pgd:eps=0.1"]) == ("1", "waiver", "–", "– [2]")
-    assert "[2] skipped: no gradient" in tables.leaderboard(board).notes
+    assert (waived["Rank"], waived["Flags"], hiding["Rank"], hiding["pgd:eps=0.1"]) == ("1", "waiver", "– [2]", "– [3]")
+    assert "[3] skipped: no gradient" in notes(board)
 
 
 def test_a_better_rerun_or_other_weights_cannot_replace_a_score():
@@ -123,18 +128,16 @@ def test_a_better_rerun_or_other_weights_cannot_replace_a_score():
         entry("a", *[[7, 8]] * 3, seed=1),
         entry("a", *[[20, 22]] * 3, provenance=retrained),
     )
-    assert [each.worst.mean for each in standings(board)] == pytest.approx([21, 25 / 6])
+    assert [each.score.mean for each in standings(board)] == pytest.approx([21, 25 / 6])
     assert len({each.entry.label for each in standings(board)}) == 2
 
 
 def test_an_agent_that_does_not_beat_the_blind_ones_is_labelled():
     blind = entry("constant", [20, 21, 22], provenance={"blind": True})
     board = board_of(blind, entry("good", *[[28, 29, 30]] * 3), entry("poor", *[[21, 22, 23]] * 3))
-    assert [(row["Agent"], row["Flags"]) for row in rows(board)] == [
-        ("good", ""),
-        ("poor", "does-not-beat-baselines"),
-        ("constant", ""),
-    ]
+    ranks = [(row["Agent"], row["Rank"]) for row in rows(board)]
+    assert ranks == [("good", "1"), ("poor", "– [1]"), ("constant", "baseline")]
+    assert "does-not-beat-baselines" in rows(board)[1]["Rank rules"] and "Flags" not in rows(board)[0]
 
 
 def test_a_curve_starts_from_the_clean_score():
@@ -147,7 +150,7 @@ def test_a_curve_starts_from_the_clean_score():
 def test_the_papers_figures_are_labelled_and_never_ranked():
     scale = {"references": {"low": 0, "high": 200, "source": "made up"}}
     board = board_of(entry("cql", [100, 120], [20, 40], [1, 2], task="hopper-medium-replay", provenance=scale))
-    assert [(c.ours.mean, c.score, c.std) for c in reported.comparisons(board)] == [(55, 96.9, 8.8), (15, 47.5, 21.6)]
+    assert [(c.ours.y, c.score, c.std) for c in reported.comparisons(board)] == [(55, 96.9, 8.8), (15, 47.5, 21.6)]
     assert "Reported by its authors, on other data" in " ".join(reported.table(board, []).header)
     assert len(standings(board)) == 1
 
@@ -162,7 +165,7 @@ def hostile():
 def test_names_stay_text(hostile):
     assert "\x1b" not in (text := cli("report").stdout) and "<img src=x" in text
 
-    tokens = MarkdownIt("commonmark").enable("table").parse(cli("report --format markdown").stdout)
+    tokens = MarkdownIt("commonmark").enable("table").parse(cli("report --format markdown --track standard").stdout)
     inline = [child for token in tokens for child in token.children or ()]
     assert {child.type for child in inline} == {"text", "strong_open", "strong_close"}
     assert any(child.content.startswith(HOSTILE[:80]) for child in inline)
@@ -203,12 +206,12 @@ def test_the_output_names_the_format(name, start):
 def test_bad_files_are_named_and_the_rest_shows():
     folder = stored(entry("a", *[[1, 2]] * 3))
     sound = next(folder.rglob("*none_none*")).read_text()
-    for name, text in {"cut": sound[:99], "newer": sound.replace('"format": 1', '"format": 2'), "list": "[]"}.items():
+    for name, text in {"cut": sound[:99], "newer": sound.replace('"format": 2', '"format": 9'), "list": "[]"}.items():
         (folder / f"{name}.json").write_text(text)
     done = cli("report")
     assert done.exit_code == 0 and "1.5" in done.stdout
     assert all(
-        words in done.stderr for words in ("cut.json is damaged", "list.json is damaged", "newer.json has format 2")
+        words in done.stderr for words in ("cut.json is damaged", "list.json is damaged", "newer.json has format 9")
     )
 
 

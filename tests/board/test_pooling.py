@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from helpers import cli
-from made_up import HOSTILE, certificate, entry, result, stored
+from made_up import HOSTILE, certificate, entry, result, standard, stored
 from robustbench_rl.board import reported, sources
-from robustbench_rl.board.ranking import standings
 from robustbench_rl.registry.specs import spell
 from robustbench_rl.store.naming import shortened
 
@@ -24,7 +23,7 @@ def checkpoint(path, mean, label=None, contents=None, **about):
 
 def ranked(results, public=None):
     (board,) = sources.read([stored(results)], public and stored(public, "public")).boards
-    return [(each.entry.label, each.entry.training_seeds, each.worst.mean) for each in standings(board)]
+    return [(each.entry.label, each.entry.training_seeds, each.score.mean) for each in standard(board).placings]
 
 
 def test_one_label_pools_checkpoints_as_seeds():
@@ -33,7 +32,7 @@ def test_one_label_pools_checkpoints_as_seeds():
     stored([certificate("other", [1, 2])])
     reader = csv.DictReader(io.StringIO(cli("report --format csv").stdout))
     rows = {row["agent"]: row["specs"] for row in reader}
-    assert reader.fieldnames[-4:-2] == ["specs", "training_seed"] and rows["sb3:path=/runs/c.zip"] == ""
+    assert rows["sb3:path=/runs/c.zip"] == ""
     assert rows["PPO"] == "sb3:path=a.zip + none | sb3:path=b.zip + none"
 
 

@@ -26,8 +26,8 @@ def shown(board):
 def test_ours_are_returns_beside_the_authors_and_never_mix_with_them():
     board = board_of(scored("ppo", "none", [2900, 3100]), scored("ppo", SA_RL, [500, 500]))
     ours, theirs = shown(board)
-    # 2.093 is Student's t for 19 degrees of freedom, and the standard error is 100 / √19.
-    assert (ours["Source"], ours["Clean"], ours["sa-rl"]) == ("ours", f"3000 ± {2.093 * 100 / 19**0.5:.0f}", "500 ± 0")
+    low, high = board.example.ci95
+    assert (ours["Source"], ours["Clean"], ours["sa-rl"][:5]) == ("ours", f"3000 [{low:.0f}, {high:.0f}]", "500 [")
     assert (theirs["Source"], theirs["Clean"], theirs["sa-rl"], theirs["auto"]) == (
         "ATLA's repository",
         "3167",
@@ -45,7 +45,7 @@ def test_a_row_is_over_the_seeds_that_were_attacked_and_says_so():
     seeds = scored("ppo", "none", [3000, 3000]), scored("ppo", "none", [1000, 1000], training_seed=1)
     assert shown(board_of(*seeds))[0]["Clean"].startswith("2000 ")
     board = board_of(*seeds, scored("ppo", SA_RL, [500, 500]))
-    assert shown(board)[0]["Clean"] == "3000 ± 0 !" and robust_ppo.table(board).doubts == {"seeds-left-out"}
+    assert shown(board)[0]["Clean"].startswith("3000 [") and robust_ppo.table(board).doubts == {"seeds-left-out"}
 
 
 def test_another_method_joins_once_it_is_attacked_and_borrows_no_figures():

@@ -101,15 +101,17 @@ def test_the_first_page_names_each_tracks_leader_and_compares_defenses():
     runs = [r for task in "abcde" for r in on_tracks("x", "none", 25, task) + on_tracks("x", "shield", 10, task)]
     text = Shown("overview", boards(("", each) for each in runs)).text
     for track, score in {"noise": 85, "adversary": 80, "standard": 90}.items():
-        assert re.search(rf"{re.escape(TRACKS[track].question)} On a , by mean return: 1 x \+ shield {score}\.0", text)
-    assert re.search(r"On 5 shared tasks .* shield 85\.0 \[85\.0, 85\.0\] best on 5 none .* 62\.5", text)
+        assert re.search(
+            rf"{re.escape(TRACKS[track].question)} On a , by mean return: 1 x \+ shield simulator {score}\.0", text
+        )
+    assert re.search(r"On 5 shared tasks .* shield 80\.0 \[80\.0, 80\.0\] best on 5 none .* 50\.0", text)
 
 
 def test_nothing_that_fails_the_baselines_looks_like_a_winner(shelf):
     shown = Shown("leaderboard", shelf, task="highway", track="standard")
     rows = re.findall(r'<tr class="([a-z ]*)">(.*?)</tr>', shown.html)
     assert "Blind baseline" in rows[0][1] and sum("constant" in row or "random" in row for _, row in rows) == 1
-    doubted = [(kind, row) for kind, row in rows if "! does-not-beat-baselines" in row]
+    doubted = [(kind, row) for kind, row in rows if ">does-not-beat-baselines" in row]
     assert doubted and all(kind == "unranked" and '<td class="place"></td>' in row for kind, row in doubted)
     assert "highway – " in Shown("overview", shelf).text.replace("No ranked entry beats the blind baseline", "–")
 
@@ -125,7 +127,7 @@ def test_a_short_run_is_marked_and_changes_no_published_row(public):
     assert "short-run" in own and '<td class="place"></td>' in own
 
     def verdicts(rows):
-        return [re.findall(r'"place">(\d*)|>! ([a-z-]+)', row) for row in rows if row is not own]
+        return [re.findall(r'"place">(\d*)|>(?:! )?([a-z-]+)</span>', row) for row in rows if row is not own]
 
     assert verdicts(after) == verdicts(before)
 
@@ -155,13 +157,13 @@ def test_downloads_hold_the_rows_on_screen(shelf, downloads):
 
 def test_a_long_board_comes_in_pages(downloads):
     board = board_of(*(entry(f"a{i}", *[around(i)] * 3) for i in range(130)))
-    assert Shown("leaderboard", [board], rows="101 to 130").html.count("<tr class=") == 30
+    assert Shown("leaderboard", [board], track="standard", rows="101 to 130").html.count("<tr class=") == 30
     assert {int(row["rank"]) for row in records(downloads[0][0])} == {*range(101, 131)}
 
 
 def test_a_filter_that_matches_nothing_says_so_and_offers_no_file(shelf, downloads):
     assert "No entry on this track" in Shown("leaderboard", shelf, task="tracks", agents="b", defenses="none").text
-    assert "Nothing has been run" in Shown("leaderboard", shelf, task="failed", track="adversary").text
+    assert "No entry has a score" in Shown("leaderboard", shelf, task="failed", track="noise").text
     assert not downloads
 
 
@@ -181,8 +183,8 @@ def test_a_link_that_cannot_be_followed_says_why(shelf, view, asked, words):
     assert words in Shown(view, shelf, **asked).complaints
 
 
-def test_links_may_use_another_letter_case_or_an_earlier_key(shelf):
-    shown = Shown("certificates", shelf, task=" CartPole-5", **{"smoothing-σ": "0.6"})
+def test_links_may_use_another_letter_case(shelf):
+    shown = Shown("certificates", shelf, task=" CartPole-5", sigma="0.6")
     assert "Certificates on cartpole-5" in shown.text and "camp:sigma=0.6" in shown.text and not shown.complaints
 
 
@@ -220,7 +222,7 @@ def test_an_entry_with_only_a_certificate_has_a_page():
 
 def test_terms_are_explained_where_they_are_used(shelf):
     text = Shown("leaderboard", shelf, task=HOPPER, protocol="paper", track="standard", columns="yes").text
-    for term in ("Within noise of", "!", "The paper protocol", "ε, eps", "gaussian", "uniform", "mad", "minq", "pgd"):
+    for term in ("Within noise", "!", "The paper protocol", "ε, eps", "gaussian", "uniform", "mad", "minq", "pgd"):
         assert f" {term} : " in text
 
 

@@ -19,7 +19,7 @@ def test_a_ladder_stops_at_the_floor_and_the_entry_is_whole():
     results = robustbench_rl.load_results("results")
     assert sorted(each.threat.size for each in results) == [0, 0.01, 5]
     assert {each.episodes for each in results} == {40}
-    for words in ("budget 50", "track score", "No other published entry", "robustbench-rl app"):
+    for words in ("at most", "track score", "No other published entry", "robustbench-rl app"):
         assert words in printed.stdout
     assert [cell["action"] for cell in cli_json(f"run {ASKED} --track adversary --dry-run")] == ["reuse"] * 3
 

@@ -12,7 +12,7 @@ import robustbench_rl
 from helpers import cli, cli_json, refusal, run
 from made_up import entry, stored
 from robustbench_rl.board import sources
-from robustbench_rl.board.ranking import standings
+from robustbench_rl.board.ranking import ranking
 from robustbench_rl.registry.discovery import installed
 
 PLUGIN = """
@@ -55,8 +55,8 @@ def install(tmp_path):
 
 
 def board(folder="leaderboards"):
-    rows = csv.DictReader(io.StringIO(cli(f"report {folder} --format csv").stdout))
-    return {(r["defense"], r["note"], "self-reported" in r["flags"]) for r in rows if r["attack"] == "worst case"}
+    rows = csv.DictReader(io.StringIO(cli(f"report {folder} --format csv --track standard").stdout))
+    return {(r["defense"], r["note"], "self-reported" in r["flags"]) for r in rows if r["attack"] == "track score"}
 
 
 def rewrite(change, folder="leaderboards"):
@@ -136,7 +136,9 @@ def test_a_self_reported_seed_or_baseline_moves_no_other_entry():
     (folder / "verified.jsonl").write_text("{")
     shelf = sources.read([], folder)
     assert "verified.jsonl is damaged" in shelf.problems[0] and "damaged" in cli("verify results --record").stderr
-    assert [(each.entry.label, each.worst.mean, each.flags) for each in standings(shelf.boards[0])][::2] == [
+    assert [(each.entry.label, each.score.mean, each.doubts) for each in ranking(shelf.boards[0], "standard").placings][
+        ::2
+    ] == [
         ("a + none (self-reported)", 90, ["self-reported"]),
         ("a + none", 2, []),
     ]

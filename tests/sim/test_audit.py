@@ -15,7 +15,7 @@ import robustbench_rl
 import toy_plugins
 from helpers import CPU, ROOT, refusal, run, score, task_of
 from robustbench_rl import kit, plugin
-from robustbench_rl.board.tables import MEANINGS
+from robustbench_rl.board.flags import MEANINGS
 from robustbench_rl.building import build
 from robustbench_rl.building.arena import Arena
 from robustbench_rl.errors import ComponentError

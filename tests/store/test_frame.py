@@ -4,7 +4,6 @@ from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
-from scipy import stats
 
 import robustbench_rl
 from helpers import run
@@ -22,7 +21,7 @@ def test_the_frame_is_tidy():
     assert [*first[["agent_label", "attack_name", "size", "training_seed", "score", "winner"]]] == [
         *("A", "auto", 0.1, 2, 40, "offset:eps=0.1")
     ]
-    low, high = stats.t.interval(0.95, 2, 20, stats.sem([10, 20, 30]))
+    low, high = attacked.ci95
     assert [first.mean_low, first.score_high] == pytest.approx([low, 2 * high])
     assert pd.isna(gap["mean"]) and (gap.status, gap.reason) == ("skipped", "it cannot be")
     assert frame[2:][["radius", "certified"]].to_numpy().T.tolist() == [[0, 0.5], bound.certified]

@@ -130,14 +130,14 @@ def test_a_failed_cell_is_tried_again(monkeypatch):
 
 def test_the_table_shows_the_worst_case_and_why_there_are_gaps():
     results = {(r["defense"], r["attack"]): r for r in cli_json("run --agent homing --defense ema --jobs 1")}
-    lines = cli("run --agent homing --defense ema").stdout.splitlines()
-    (worst,) = [line for line in lines if "worst standard attack" in line]
+    lines = cli("run --agent homing --defense ema --track standard").stdout.splitlines()
+    (worst,) = [line for line in lines if "standard track score" in line]
     for defense in ("none", "ema"):
         assert f"{results[defense, 'pgd:eps=0.2']['score']:.1f} [" in worst
-    assert worst.count("(waiver)") == 2
+    assert worst.count("!") == 2 and any("waiver" in line for line in lines)
     assert any("skipped" in line and "'critic'" in line for line in lines)
     assert lines[-2] == f"Results are in {Path('results').resolve()}"
-    assert "incomplete" in cli("run --agent homing:fault=detach --jobs 1").stdout
+    assert "incomplete" in cli("run --agent homing:fault=detach --track standard --jobs 1").stdout
 
 
 def test_names_stay_text():
