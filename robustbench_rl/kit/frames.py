@@ -13,8 +13,10 @@ def push(stack: Tensor | None, frame: Tensor, frames: int, first: Tensor | None 
         return frame
     if stack is None:
         return torch.cat([frame] * frames, 1)
-    pushed = torch.cat([stack[:, frame.shape[1] :], frame], 1)
-    return pushed if first is None else push(None, frame, frames).where(by_row(first, frame), pushed)
+    earlier = stack[:, frame.shape[1] :]
+    if first is not None:
+        earlier = push(None, frame, frames - 1).where(by_row(first, frame), earlier)
+    return torch.cat([earlier, frame], 1)
 
 
 def by_row(values: Tensor, like: Tensor) -> Tensor:

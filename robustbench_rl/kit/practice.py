@@ -69,7 +69,7 @@ class TrainingBatch:
         return Transition(np.array(reward, np.float32), np.array(terminated, bool), ended)
 
     def _restart(self, chosen: Array) -> None:
-        if not len(slots := np.flatnonzero(chosen)):
+        if not len(slots := chosen.nonzero()[0]):
             return
         if self._coach:
             returns = self._batch.returns[slots].astype(np.float32)
@@ -101,11 +101,12 @@ class Practice(TrainingBatch):
         """Take actions in the task's range. Return the rewards, where episodes terminated, and where they ended."""
         batch, outcome = self._batch, self._step(action, self._stacks)
         self._restart(outcome.ended)
-        self.first = torch.zeros_like(self.first) if batch.first is None else batch.first
+        self.first = self._none if batch.first is None else batch.first
         self.true = push(self.true, batch.frames, self._task.frames, batch.first)
         return outcome
 
     def _start(self, envs: Any, count: int) -> None:
         super()._start(envs, count)
-        self.first = torch.ones(count, dtype=torch.bool, device=self._device)
+        self._none = torch.zeros(count, dtype=torch.bool, device=self._device)
+        self.first = ~self._none
         self.true = self._stacks = push(None, self._batch.frames, self._task.frames)

@@ -50,7 +50,7 @@ class Rng:
         offsets = torch.arange(0, count * size, size, device=rows.device)[:, None]
         return Rng(self._generators, (offsets + rows).flatten(), size * count)
 
-    def select(self, rows: Tensor | slice) -> "Rng":
+    def select(self, rows: Tensor) -> "Rng":
         """The generator for some rows of the batch."""
         return Rng(self._generators, self._rows[rows], self._size)
 

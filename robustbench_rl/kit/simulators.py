@@ -42,10 +42,10 @@ class Simulators(_Copying):
     def step(self, slots: Array, rows: Tensor, action: Tensor) -> tuple[Tensor, Array, Array, Array]:
         """The next frames, the rewards, and where episodes terminated or were cut. `rows` is `slots` on the device."""
         self.action = action.cpu().numpy()
-        if not (self.action >= 0 if self._discrete else np.isfinite(self.action)).all():
+        if not _all(self.action >= 0 if self._discrete else np.isfinite(self.action)):
             raise NoAction
         self.frames, reward, terminated, truncated = self._envs.step(slots, self.action)
-        _require_finite(np.isfinite(reward).all() and np.isfinite(self.frames).all())
+        _require_finite(_all(np.isfinite(reward)) and _all(np.isfinite(self.frames)))
         return self._send(self.frames), reward, terminated, truncated
 
     def close(self) -> None:
@@ -78,6 +78,10 @@ class DeviceSimulators(_Copying):
 
     def close(self) -> None:
         self._envs.close()
+
+
+def _all(values: Array) -> bool:
+    return bool(np.count_nonzero(values) == values.size)  # several times as quick as `all`, on a small array
 
 
 def _require_finite(finite: object) -> None:

@@ -72,8 +72,8 @@ class Batch:
 
     def drop(self) -> Tensor:
         """Take out the episodes that have ended, and return the places that the others had."""
-        kept = np.flatnonzero(~self.ended)
-        index = torch.as_tensor(kept, device=self.rows.device)
+        kept = (~self.ended).nonzero()[0]
+        index = torch.from_numpy(kept).to(self.rows.device)
         self.slots, self.steps, self.ended = self.slots[kept], self.steps[kept], self.ended[kept]
         tensors = self.rows, self.frames, self.first, self.victim, self.perturbers
         self.rows, self.frames, self.first, self.victim, self.perturbers = map_rows(
@@ -83,10 +83,10 @@ class Batch:
 
     def restart(self, chosen: Array, seeds: Sequence[int]) -> None:
         """Start a new episode in each row where `chosen` is True, from one seed for each."""
-        slots, first = self.slots[chosen], torch.tensor(chosen, device=self.rows.device)
-        index = torch.as_tensor(np.flatnonzero(chosen), device=self.rows.device)
-        self.frames = self.frames.index_copy(0, index, self.envs.reset(slots, seeds))
-        self.steps, self.ended, self.returns[slots] = self.steps * ~chosen, self.ended & ~chosen, 0
+        places, others, device = chosen.nonzero()[0], ~chosen, self.rows.device
+        slots, first = self.slots[places], torch.from_numpy(chosen.copy()).to(device)
+        self.frames = self.frames.index_copy(0, torch.from_numpy(places).to(device), self.envs.reset(slots, seeds))
+        self.steps, self.ended, self.returns[slots] = self.steps * others, self.ended & others, 0
         self.first = first if self.first is None else first | self.first
 
 
@@ -150,13 +150,13 @@ def _perturbed(place: Place, value: Any, batch: Batch, perturbers: Sequence[Pert
 
 
 def _simulate(batch: Batch, action: Tensor) -> tuple[Tensor, Array, Array, Array]:
-    if not batch.ended.any():
+    if not np.count_nonzero(batch.ended):
         return batch.envs.step(batch.slots, batch.rows, action)
-    frames, running = batch.frames, np.flatnonzero(~batch.ended)
+    frames, running = batch.frames, (~batch.ended).nonzero()[0]
     reward, terminated, truncated = (np.zeros(len(frames), kind) for kind in (float, bool, bool))
     if len(running):
-        index = torch.as_tensor(running, device=frames.device)
-        outcome = batch.envs.step(batch.slots[running], batch.rows[index], action[index])
+        index = torch.from_numpy(running).to(frames.device)
+        outcome = batch.envs.step(batch.slots[running], *(x.index_select(0, index) for x in (batch.rows, action)))
         moved, reward[running], terminated[running], truncated[running] = outcome
         frames = frames.index_copy(0, index, moved)
     return frames, reward, terminated, truncated

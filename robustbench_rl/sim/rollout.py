@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -128,8 +129,8 @@ def rollout(
                 seen = {"observation": frames, "action": envs.action, "next_observation": envs.frames}
                 observer(Step(rows=batch.slots, reward=reward, terminated=terminated, **seen))  # type: ignore[arg-type]
                 frames = envs.frames[~ended]
-            if ended.any():
-                if (~ended).sum() <= stragglers:
+            if over := np.count_nonzero(ended):
+                if len(ended) - over <= stragglers:
                     break
                 batch.drop()
 

@@ -123,7 +123,9 @@ def _continued(
 def _of_rows(context: StepContext, rows: Tensor, copies: int = 1) -> StepContext:
     """The context of some rows, or of several copies of them, each with its own noise."""
     index = rows.repeat(copies)
-    last_action, mask, first = map_rows(lambda x: x[index], (context.last_action, context.mask, context.first))
+    last_action, mask, first = map_rows(
+        lambda x: x.index_select(0, index), (context.last_action, context.mask, context.first)
+    )
     rng = context.rng.select(rows).repeat(copies)
     return replace(context, last_action=last_action, mask=mask, first=first, rng=rng)
 
