@@ -14,8 +14,9 @@ from robustbench_rl.building import build
 from robustbench_rl.errors import ComponentError, Unsupported
 from robustbench_rl.kit import Attack, Trajectories
 from robustbench_rl.plugin import Threat
+from robustbench_rl.sim.attacker import Adversary
 from robustbench_rl.sim.audit import Audit
-from robustbench_rl.sim.rollout import Adversary, Step, rollout, smoothing_noise
+from robustbench_rl.sim.rollout import Step, rollout, smoothing_noise
 from robustbench_rl.sim.victim import Victim
 from robustbench_rl.spec.attackers import beside
 from robustbench_rl.spec.choices import AttackChoice

@@ -114,7 +114,7 @@ class Masked:
 
 
 class Attack:
-    """One instance serves one shard of episodes. An attack that has a trainer extends `torch.nn.Module` too."""
+    """One instance serves one batch of episodes. An attack that has a trainer extends `torch.nn.Module` too."""
 
     def perturb(self, observation: Tensor, context: AttackContext) -> Tensor | Masked:
         """What to deliver in place of the true frames. The runner checks it against the declared threat."""

@@ -22,13 +22,17 @@ class AttackState(NamedTuple):
     memory: dict[str, Tensor]
     true_input: Tensor
 
+    def forget(self, rows: Tensor | None) -> "AttackState":
+        """With the memory zeroed where `rows` is True."""
+        if rows is None:
+            return self
+        return self._replace(memory=map_rows(lambda x: x.detach().masked_fill(by_row(rows, x), 0), self.memory))
+
 
 def remember(state: AttackState | None, true: Tensor, task: Task, first: Tensor | None) -> AttackState:
     """The state once these true frames have come. `first` is True in any rows whose episode has just restarted."""
     memory, stack = state or ({}, None)
-    if first is not None:
-        memory = map_rows(lambda x: x.detach().masked_fill(by_row(first, x), 0), memory)
-    return AttackState(memory, push(stack, true.clone(), task.frames, first))
+    return AttackState(memory, push(stack, true.clone(), task.frames, first)).forget(first)
 
 
 def propose(

@@ -24,17 +24,11 @@ class Batch:
 
     envs: Simulators | DeviceSimulators
     horizon: int
-    slots: Array
-    """Each row's environment."""
-    rows: Tensor
-    """The same, on the device."""
     frames: Tensor
     """The true frames, which the victim has yet to see."""
     steps: Array
     """How far each row is into its episode."""
     ended: Array
-    returns: Array
-    """For each environment, even one whose row was dropped: what its latest episode has earned."""
     clock: int = 0
     """The steps that the batch has taken."""
     first: Tensor | None = None
@@ -43,31 +37,30 @@ class Batch:
     perturbers: dict[int, State] = field(default_factory=dict)
     """The state of each, by its place in the list that `step` is given."""
 
+    def __post_init__(self) -> None:
+        self.slots: Array = np.arange(len(self.frames))
+        """Each row's environment."""
+        self.rows = torch.arange(len(self.frames), device=self.frames.device)
+        """The same, on the device."""
+        self.returns = np.zeros(len(self.frames))
+        """For each environment, even one whose row was dropped: what its latest episode has earned."""
+
     @classmethod
     def start(cls, envs: Simulators | DeviceSimulators, seeds: Sequence[int], horizon: int) -> "Batch":
         """An episode from each seed."""
-        count = len(seeds)
-        return cls._of(envs, horizon, envs.reset(np.arange(count), seeds), np.zeros(count, int), np.zeros(count, bool))
-
-    @classmethod
-    def _of(cls, envs: Any, horizon: int, frames: Tensor, steps: Array, ended: Array, **others: Any) -> "Batch":
-        count = len(frames)
-        fresh = {
-            "slots": np.arange(count),
-            "rows": torch.arange(count, device=frames.device),
-            "returns": np.zeros(count),
-        }
-        return cls(envs=envs, horizon=horizon, frames=frames, steps=steps, ended=ended, **fresh | others)
+        frames, steps = envs.reset(np.arange(len(seeds)), seeds), np.zeros(len(seeds), int)
+        return cls(envs=envs, horizon=horizon, frames=frames, steps=steps, ended=steps.astype(bool))
 
     def copy(self, rows: Tensor, seeds: Sequence[int]) -> "Batch":
         """Some rows, with their simulators and victims but no perturber. `seeds` decide the simulators' futures."""
-        frames, first, victim = map_rows(
-            lambda x: x.detach().index_select(0, rows), (self.frames, self.first, self.victim)
-        )
-        chosen, clock = rows.cpu().numpy(), self.clock % self.horizon
-        envs = self.envs.copy(self.slots[chosen], seeds)
-        return self._of(
-            envs, self.horizon, frames, self.steps[chosen], self.ended[chosen], clock=clock, first=first, victim=victim
+        chosen, tensors = rows.cpu().numpy(), {"frames": self.frames, "first": self.first, "victim": self.victim}
+        return Batch(
+            envs=self.envs.copy(self.slots[chosen], seeds),
+            horizon=self.horizon,
+            steps=self.steps[chosen],
+            ended=self.ended[chosen],
+            clock=self.clock % self.horizon,
+            **map_rows(lambda x: x.detach().index_select(0, rows), tensors),
         )
 
     def drop(self) -> Tensor:

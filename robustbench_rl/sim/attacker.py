@@ -77,11 +77,11 @@ class Attacker:
             flag=self.flags.add,
             fork=Episodes(self._player, batch, context.rng).fork,
         )
-        self._random_victim = probe.random
-        delivery = self.budget.deliver(true, proposal, rows, first if self._spares_first else None)
+        self._random_victim, spared = probe.random, first if self._spares_first else None
+        delivery = self.budget.deliver(true, proposal, rows, spared)
         if clock % SETTLE_EVERY == 0:
             self.budget.settle()
-        return delivery, (own, following)
+        return delivery, (own.forget(spared), following)
 
     @contextmanager
     def settling(self) -> Iterator[None]:

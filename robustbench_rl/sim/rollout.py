@@ -16,8 +16,7 @@ from robustbench_rl.kit import Response, State, StepContext
 from robustbench_rl.kit.rng import Streams
 from robustbench_rl.kit.simulators import DeviceSimulators, Simulators
 from robustbench_rl.kit.step import Batch
-from robustbench_rl.sim.attacker import Adversary as Adversary
-from robustbench_rl.sim.attacker import Attacker
+from robustbench_rl.sim.attacker import Adversary, Attacker
 from robustbench_rl.sim.audit import Audit
 from robustbench_rl.sim.player import Player
 from robustbench_rl.sim.victim import Victim
@@ -127,7 +126,7 @@ def rollout(
                 audit.stepped(batch.slots, batch.frames, reward)
             if observer and isinstance(envs, Simulators):
                 seen = {"observation": frames, "action": envs.action, "next_observation": envs.frames}
-                observer(Step(rows=batch.slots, reward=reward, terminated=terminated, **seen))  # type: ignore[arg-type]
+                observer(Step(rows=batch.slots, reward=reward, terminated=terminated, **seen))
                 frames = envs.frames[~ended]
             if over := np.count_nonzero(ended):
                 if len(ended) - over <= stragglers:

@@ -19,8 +19,9 @@ from robustbench_rl.board.flags import MEANINGS
 from robustbench_rl.building import build
 from robustbench_rl.building.arena import Arena
 from robustbench_rl.errors import ComponentError
+from robustbench_rl.sim.attacker import Adversary
 from robustbench_rl.sim.audit import Audit
-from robustbench_rl.sim.rollout import Adversary, rollout
+from robustbench_rl.sim.rollout import rollout
 from robustbench_rl.sim.victim import Victim
 from robustbench_rl.spec.catalog import Catalog
 from robustbench_rl.store import weights as store

@@ -18,7 +18,8 @@ from robustbench_rl.building import build
 from robustbench_rl.building.assets import Assets
 from robustbench_rl.jobs.placement import JOINED_SHARDS
 from robustbench_rl.progress import Reporter
-from robustbench_rl.sim.rollout import Adversary, rollout
+from robustbench_rl.sim.attacker import Adversary
+from robustbench_rl.sim.rollout import rollout
 from robustbench_rl.sim.victim import Smoothing, Victim
 from robustbench_rl.spec.catalog import Catalog
 

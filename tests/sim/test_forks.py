@@ -9,7 +9,8 @@ import torch
 from helpers import CPU, run, task_of
 from robustbench_rl import kit, plugin
 from robustbench_rl.errors import ComponentError
-from robustbench_rl.sim.rollout import Adversary, rollout
+from robustbench_rl.sim.attacker import Adversary
+from robustbench_rl.sim.rollout import rollout
 from robustbench_rl.sim.victim import Smoothing, Victim
 
 THREAT = plugin.Threat(kind="bounded", norm="linf", eps=0.1)

@@ -12,6 +12,7 @@ import toy_plugins
 from helpers import CPU, Recorder, run, score, task_of
 from robustbench_rl import kit, plugin
 from robustbench_rl.building.arena import Arena
+from robustbench_rl.sim.audit import Audit
 from robustbench_rl.sim.rollout import rollout
 from robustbench_rl.sim.victim import Smoothing, Victim
 from robustbench_rl.spec.catalog import Catalog
@@ -141,7 +142,7 @@ def test_a_wide_batch_plays_each_episode_as_its_own_shard_does(attack):
         return rollout(victim, adversary, seed=1, shard=shard, episodes=episodes, device=CPU, **options)
 
     steps, apart = [], [play(2, 4), play(3, 4), play(4, 3)]
-    wide = play(2, 11, observer=steps.append)
+    wide = play(2, 11, observer=steps.append, audit=Audit(victim))
     assert 0 < len(steps[-1].rows) < 11
     assert wide.returns == pytest.approx([value for each in apart for value in each.returns], abs=1e-5)
     assert wide.used == pytest.approx([value for each in apart for value in each.used], abs=1e-5)

@@ -22,7 +22,7 @@ def raise_if_machine_fault(error: RuntimeError) -> None:
 
 
 class Slopes:
-    """Takes one shard's gradients, and flags those that cannot be trusted. Call `begin` and `finish` at each step."""
+    """Takes one batch's gradients, and flags those that cannot be trusted. Call `begin` and `finish` at each step."""
 
     def __init__(self, samples: int, *, count_zeros: bool = True) -> None:
         """A random victim is averaged over `samples` draws. An attack of size zero has no need to count zeros."""
