@@ -94,9 +94,9 @@ def rollout(
     task = victim.task
     streams = Streams(seed, range(shard, shard - (-episodes // task.shard_size)), task.shard_size)
     player = Player(victim, adversary.threat if adversary and adversary.disclosed else None, explore)
-    attackers = (
-        [Attacker(adversary, player, streams, episodes, device)] if adversary and adversary.attack is not None else []
-    )
+    attacker = None
+    if adversary and adversary.attack is not None:
+        attacker = Attacker(adversary, player, streams, episodes, device)
     on_device = task.make_device_envs and device.type != "cpu" and not observer
     envs = (DeviceSimulators if on_device else Simulators)(task, episodes, device)
 
@@ -108,10 +108,7 @@ def rollout(
             tracer(*traced, response.policy_input[0, -len(traced[0]) :])
         return response, state
 
-    audited, settled = (
-        audit.watching() if audit else nullcontext(),
-        attackers[0].settling() if attackers else nullcontext(),
-    )
+    audited, settled = audit.watching() if audit else nullcontext(), attacker.settling() if attacker else nullcontext()
     with isolated(device), torch.no_grad(), settled, audited, closing(envs):
         starts = [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)]
         batch = Batch.start(envs, starts, task.horizon)
@@ -119,9 +116,8 @@ def rollout(
             audit.started(envs, starts, batch.frames)
         frames = envs.frames if isinstance(envs, Simulators) else None
         for _ in range(horizon or task.horizon):
-            reward, terminated, ended = player.step(
-                batch, streams.open("victim", batch.clock, batch.rows), respond, attackers
-            )
+            rng = streams.open("victim", batch.clock, batch.rows)
+            reward, terminated, ended = player.step(batch, rng, respond, [attacker] if attacker else [])
             if audit:
                 audit.stepped(batch.slots, batch.frames, reward)
             if observer and isinstance(envs, Simulators):
@@ -134,7 +130,7 @@ def rollout(
                 batch.drop()
 
     outcome = Outcome(returns=batch.returns.tolist(), flags=set(audit.flags if audit else ()))
-    for attacker in attackers:
+    if attacker:
         outcome.max_used, outcome.used, doubts = attacker.budget.close()
         outcome.flags |= doubts | attacker.flags
     return outcome

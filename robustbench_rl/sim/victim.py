@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.errors import ComponentError, InputError, Unsupported
-from robustbench_rl.kit import Filter, Policy, RecurrentPolicy, Response, State, StepContext
+from robustbench_rl.kit import Filter, Policy, RecurrentPolicy, Response, Rng, State, StepContext
 from robustbench_rl.kit.frames import push
 from robustbench_rl.kit.policy import map_rows
 from robustbench_rl.kit.repeats import Watch
@@ -109,7 +109,8 @@ def _continued(
     """Call a filter or a recurrent policy. Episodes that restart now get what it gives at step 0, with no state."""
     if memory is None or context.first is None or not len(rows := context.first.nonzero()[:, 0]):
         return part(seen, memory, context)
-    started, parts = part(seen[rows], None, replace(_of_rows(context, rows), step=0)), list[Tensor]()
+    fresh = replace(_of_rows(context, rows, context.rng.select(rows)), step=0)
+    started, parts = part(seen[rows], None, fresh), list[Tensor]()
     map_rows(parts.append, started)  # type: ignore[arg-type]
 
     def merged(running: Tensor) -> Tensor:
@@ -120,14 +121,12 @@ def _continued(
     return map_rows(merged, part(seen, memory, context))
 
 
-def _of_rows(context: StepContext, rows: Tensor, copies: int = 1) -> StepContext:
-    """The context of some rows, or of several copies of them, each with its own noise."""
-    index = rows.repeat(copies)
-    last_action, mask, first = map_rows(
-        lambda x: x.index_select(0, index), (context.last_action, context.mask, context.first)
+def _of_rows(context: StepContext, index: Tensor, rng: Rng) -> StepContext:
+    """The context of some rows, which may repeat."""
+    last_action, mask, first = (
+        None if x is None else x.index_select(0, index) for x in (context.last_action, context.mask, context.first)
     )
-    rng = context.rng.select(rows).repeat(copies)
-    return replace(context, last_action=last_action, mask=mask, first=first, rng=rng)
+    return replace(context, last_action=last_action, mask=mask, first=first, rng=rng)  # type: ignore[arg-type]
 
 
 def expect_shape(value: Any, shape: Sequence[int], who: str) -> None:
@@ -170,8 +169,9 @@ class VictimProbe:
             context, copies = self._context, leading[:-1].numel()
             if leading[-1] != len(context.last_action):
                 raise ComponentError("a critic with memory is asked about all the running episodes at once")
-            memory = map_rows(lambda x: torch.cat([x] * copies), self._unattacked)
-            context = _of_rows(context, torch.arange(leading[-1], device=inputs.device), copies)
+            index = torch.arange(leading[-1], device=inputs.device).repeat(copies)
+            memory = map_rows(lambda x: x.index_select(0, index), self._unattacked)
+            context = _of_rows(context, index, context.rng.repeat(copies))
             return policy.q_step(inputs.clone(), actions, memory, context).reshape(*leading, -1)
 
     def _try(
@@ -180,12 +180,14 @@ class VictimProbe:
         """Flatten candidates into one batch, in which `index` says whose episode each row is."""
         context = self._context
         leading = tried.shape[: -len(self._victim.task.input_shape)]
+        rng = context.rng if rows is None else context.rng.select(rows)
         if rows is None:
             rows = torch.arange(len(context.last_action), device=tried.device)
         if not leading or leading[-1] != len(rows):
             raise ComponentError(f"the attack probed {len(rows)} episodes with shape {tuple(tried.shape)}")
         copies = leading[:-1].numel()
-        index, context = rows.repeat(copies), _of_rows(context, rows, copies)
+        index = rows if copies == 1 else rows.repeat(copies)
+        context = _of_rows(context, index, rng.repeat(copies))
         before = None if self.random else self._generator_states()
         with torch.set_grad_enabled(tried.requires_grad):
             response = respond(tried.flatten(0, len(leading) - 1).clone(), index, context)
