@@ -97,7 +97,8 @@ def test_leaning_spends_evenly_and_always_one_way():
 
     task, recorder = dataclasses.replace(task_of("sign"), make_envs=Steady, horizon=6), Recorder()
     assert score(task=task, agent="threshold", defense=recorder, attack="pgd:eps=2.2,lean=4", episodes=1).mean == 2
-    assert recorder.log[-1][0].tolist() == [[1, 0]]
+    last = [seen for seen, context in recorder.log if context.step == 5][-1]  # the audit then repeats earlier steps
+    assert last.tolist() == [[1, 0]]
 
 
 @pytest.mark.parametrize("prune", [0, 1])
