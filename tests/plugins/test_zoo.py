@@ -47,7 +47,7 @@ def test_the_papers_suites_can_be_planned(suite):
     try:
         cells = run(suite=suite, dry_run=True)
     except robustbench_rl.InputError as error:
-        assert "robustbench-rl[" in str(error)
+        assert "pip install gymnasium-robotics" in str(error)
         pytest.skip(str(error))
     assert {cell["action"] for cell in cells} <= {"run", "train"}
 

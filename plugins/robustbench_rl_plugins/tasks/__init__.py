@@ -21,6 +21,6 @@ def too_new_mujoco(what: str) -> InputError | None:
     if tuple(map(int, mujoco.__version__.split(".")[:2])) < ROBOTICS_BREAKS_AT:
         return None
     return InputError(
-        f"{what} does not build on mujoco {mujoco.__version__}. Install robustbench-rl[kitchen], which brings "
-        "a mujoco before {}.{}, best in a virtual environment of its own".format(*ROBOTICS_BREAKS_AT)
+        f"{what} does not build on mujoco {mujoco.__version__}. Run pip install gymnasium-robotics "
+        "'mujoco<{}.{}', best in a virtual environment of its own".format(*ROBOTICS_BREAKS_AT)
     )

@@ -212,7 +212,7 @@ def test_the_real_cartpole_file_splits_where_its_physics_jumps():
 
 @pytest.mark.slow
 def test_cql_and_dmbp_train_on_the_real_door_dataset(monkeypatch):
-    pytest.importorskip("gymnasium_robotics", reason="Adroit needs robustbench-rl[robotics]")
+    pytest.importorskip("gymnasium_robotics", reason="Adroit needs gymnasium-robotics")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(outside("minari")))
     line = f"run --task minari:id=D4RL/door/human-v2 --agent {CQL} --defense {DMBP} --attack none --episodes 2 --jobs 1"
     _, defended = cli_json(line)

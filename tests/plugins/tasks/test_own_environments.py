@@ -266,6 +266,6 @@ def test_fetch_names_the_mujoco_that_it_needs_or_builds_with_kitchens():
 
     if tuple(map(int, mujoco.__version__.split(".")[:2])) >= (3, 12):
         message = refusal("run --task gym:id=FetchReach-v4 --agent random")
-        assert f"mujoco {mujoco.__version__}" in message and "robustbench-rl[kitchen]" in message
+        assert f"mujoco {mujoco.__version__}" in message and "'mujoco<3.12'" in message
     else:
         assert score(task="gym:id=FetchReach-v4", agent=idle(4), episodes=1).returns == [-50]

@@ -78,7 +78,7 @@ def registered(env_id: str) -> EnvSpec:
     try:
         return gymnasium.spec(name)
     except gymnasium.error.Error as error:
-        advice = "For your own, write module:Id. Adroit and Kitchen need robustbench-rl[robotics]."
+        advice = "For your own, write module:Id. Adroit and Kitchen need: pip install gymnasium-robotics"
         raise InputError(f"no environment is registered as '{name}'. {error} {advice}") from None
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 
 from robustbench_rl.plugin import GymEnvs, InputError, References, Task
-from robustbench_rl_plugins.tasks import minari_data, quiet_mujoco, too_new_mujoco
+from robustbench_rl_plugins.tasks import ROBOTICS_BREAKS_AT, minari_data, quiet_mujoco, too_new_mujoco
 from robustbench_rl_plugins.tasks.robotics import ADROIT, KITCHEN, RoboticsConfig
 
 Env = gymnasium.Env[Any, Any]
@@ -33,7 +33,7 @@ class Reused(GymEnvs):
 
 
 def adroit(name: str, config: RoboticsConfig) -> Task:
-    _register("robotics")
+    _register()
     env_id, (horizon, low, high) = f"AdroitHand{name.title()}-v1", ADROIT[name]
     return _task(
         name,
@@ -48,7 +48,7 @@ def adroit(name: str, config: RoboticsConfig) -> Task:
 
 def kitchen(name: str, config: RoboticsConfig) -> Task:
     """Each goal pays 1 when it is first reached. The datasets pay for it at every step, as D4RL's do."""
-    _register("kitchen")
+    _register(" 'mujoco<{}.{}'".format(*ROBOTICS_BREAKS_AT))
     if refusal := too_new_mujoco("Franka Kitchen"):
         raise refusal
     env_id, (horizon, last) = "FrankaKitchen-v1", KITCHEN[name]
@@ -71,13 +71,13 @@ def kitchen(name: str, config: RoboticsConfig) -> Task:
     )
 
 
-def _register(extra: str) -> None:
+def _register(also: str = "") -> None:
     quiet_mujoco()
     try:
         with redirect_stderr(StringIO()):  # it prints a notice about Adroit's rewards; results record its version
             import_module("gymnasium_robotics")
     except ModuleNotFoundError:
-        raise InputError(f"this task needs gymnasium-robotics: pip install 'robustbench-rl[{extra}]'") from None
+        raise InputError(f"this task needs gymnasium-robotics: pip install gymnasium-robotics{also}") from None
 
 
 def _task(name: str, env_id: str, make: Callable[..., Env], **fields: Any) -> Task:
