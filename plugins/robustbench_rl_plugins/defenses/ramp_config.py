@@ -44,3 +44,7 @@ class FinetuneConfig(RampConfig):
 
 def share(context: BuildContext[FinetuneConfig]) -> float:
     return context.config.finetune_share if context.config.finetune else 1.0
+
+
+def teachers(context: BuildContext[FinetuneConfig]) -> list[dict[str, str]]:
+    return [{"defense": "none"}] if context.config.finetune else []

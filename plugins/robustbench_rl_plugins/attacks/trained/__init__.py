@@ -1,18 +1,21 @@
 """Attacks that are trained against one victim: their keys and costs. The modules beside this one carry them out."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from robustbench_rl.plugin import AttackPlugin, BuildContext, Task, TrainConfig, Trainer, hookimpl
+from robustbench_rl.plugin import SHORTHAND, AttackPlugin, BuildContext, Task, TrainConfig, Trainer, hookimpl
 from robustbench_rl_plugins.attacks import NormedConfig, adaptive_threat
 
-Effort = Literal["low", "standard", "high"]
+Effort = Annotated[
+    Literal["low", "standard", "high"], Field(description="low, standard or high: sets how long the search is")
+]
+"""It is a shorthand in the attacks that load no other. The rest pass it on, so no other key stands for it."""
 
 
 class EffortConfig(NormedConfig):
-    effort: Effort = Field(default="standard", description="low, standard or high: sets how long the search is")
+    effort: Effort = "standard"
 
 
 class TrainedConfig(EffortConfig, TrainConfig):
@@ -44,6 +47,8 @@ class OffsetConfig(TrainedConfig):
     updates: ClassVar[Mapping[str, int]] = {"low": 4, "standard": 12, "high": 40}
     shards = 2.4
 
+    effort: Annotated[Effort, SHORTHAND] = "standard"
+
 
 class SwitchConfig(TrainedConfig):
     updates: ClassVar[Mapping[str, int]] = {"low": 4, "standard": 12, "high": 60}
@@ -56,6 +61,7 @@ class WaveConfig(TrainedConfig):
     updates: ClassVar[Mapping[str, int]] = {"low": 4, "standard": 12, "high": 60}
     shards = 3.2
 
+    effort: Annotated[Effort, SHORTHAND] = "standard"
     shape: Literal["square", "sawtooth"] = Field(
         default="square", description="square jumps both ways; sawtooth drifts one way, and jumps back"
     )
@@ -88,6 +94,7 @@ class SaRlConfig(PpoConfig):
 class PaAdConfig(PpoConfig):
     updates: ClassVar[Mapping[str, int]] = {"low": 12, "standard": 45, "high": 200}
 
+    effort: Annotated[Effort, SHORTHAND] = "standard"
     samples: int = Field(default=4, ge=1, le=1_000, description="draws averaged, if the victim is random")
 
 
@@ -109,6 +116,7 @@ class RsConfig(TrainedConfig):
     shards = 1.6
     widest = 512
 
+    effort: Annotated[Effort, SHORTHAND] = "standard"
     horizon: int = Field(default=500, ge=2, le=10**6, description="steps at which training episodes are cut")
     radius: float = Field(default=0.1, ge=0, description="how far from an action Q is kept smooth")
     weight: float = Field(default=0.1, ge=0, description="λ: the weight of that penalty")
@@ -122,8 +130,11 @@ def _trainer(learner: str, overhead: float, *, from_offset: bool = False) -> Tra
         step = 2e-3 / task.shard_size + 6e-4 / config.episodes
         return overhead * step * config.steps * config.episodes * min(config.horizon, task.horizon)
 
-    teachers = [{"attack": "offset"}] if from_offset else []
-    return Trainer(learner=f"{__name__}.{learner}", seconds=seconds, teachers=lambda context: teachers)
+    def teachers(context: BuildContext[TrainedConfig]) -> list[dict[str, str]]:
+        loads = from_offset and getattr(context.config, "start", "offset") == "offset"
+        return [{"attack": f"offset:effort={context.config.effort}"}] if loads else []
+
+    return Trainer(learner=f"{__name__}.{learner}", seconds=seconds, teachers=teachers)
 
 
 @hookimpl

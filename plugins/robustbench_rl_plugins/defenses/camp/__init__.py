@@ -37,7 +37,7 @@ def share(context: BuildContext[CampConfig]) -> float:
 
 
 def teachers(context: BuildContext[CampConfig]) -> list[dict[str, str]]:
-    return [{"defense": "gaussian-aug"}] if context.config.distill else []
+    return [{"defense": f"gaussian-aug:sigma={context.config.sigma}"}] if context.config.distill else []
 
 
 @hookimpl

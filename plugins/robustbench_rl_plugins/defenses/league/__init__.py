@@ -61,6 +61,11 @@ class LeagueConfig(RampConfig):
             keys = {name: value for name, value in keys.items() if name not in ("effort", "keep", "rivals")}
         return "league:" + ",".join(f"{name}={value}" for name, value in keys.items())
 
+    @property
+    def search(self) -> str:
+        """The spec of the attack that looks for weaknesses before each round."""
+        return f"auto:eps={self.eps},units={self.units},norm=linf,per=step,effort={self.effort}"
+
     @model_validator(mode="after")
     def _has_members(self) -> Self:
         if not any(getattr(self, kind) for kind in KINDS):
@@ -74,6 +79,12 @@ def agent_defaults(context: BuildContext[LeagueConfig]) -> dict[str, Any]:
     return {**TRAINING, **BY_FAMILY.get(context.task.family, FORESIGHT), "memory": config.memory, "least_scale": scale}
 
 
+def teachers(context: BuildContext[LeagueConfig]) -> list[dict[str, str]]:
+    """The agent of each earlier round, and the search against it. The rounds stop early once no attack hurts."""
+    config = context.config
+    return [{"defense": config.after(done), "attack": config.search} for done in range(config.rounds)]
+
+
 @hookimpl
 def register_defenses() -> list[DefensePlugin]:
     return [
@@ -83,7 +94,9 @@ def register_defenses() -> list[DefensePlugin]:
             config=LeagueConfig,
             needs=lambda config: config.needs("vector-observations", "policy-gradient"),
             agent_trainer=Trainer(
-                coach=f"{__name__}.method:League", share=lambda c: ROUND_SHARE if c.config.rounds else 1
+                coach=f"{__name__}.method:League",
+                share=lambda c: ROUND_SHARE if c.config.rounds else 1,
+                teachers=teachers,
             ),
             agent_defaults=agent_defaults,
             usual_agent="ppo",

@@ -45,9 +45,8 @@ def seats(weights: list[float], envs: int) -> list[slice]:
 def recruit(context: TrainContext[LeagueConfig]) -> tuple[int, list[Rival]]:
     """The rounds that the agent to start from has had, and the rivals to train with. It needs none once none hurts."""
     config, rivals = context.config, []
-    auto = f"auto:eps={config.eps},units={config.units},norm=linf,per=step,effort={config.effort}"
     for done in range(config.rounds):
-        found = context.challenge(auto, defense=config.after(done))
+        found = context.challenge(config.search, defense=config.after(done))
         if not (hurting := [rival for rival in found if rival.kept < config.keep]):
             return done, []
         rivals += hurting[:NEWCOMERS]

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from robustbench_rl.plugin import DefensePlugin, Task, Trainer, hookimpl
 from robustbench_rl_plugins.agents.dqn import sees_pixels
-from robustbench_rl_plugins.defenses.ramp_config import FinetuneConfig, share
+from robustbench_rl_plugins.defenses.ramp_config import FinetuneConfig, share, teachers
 
 
 class RadialConfig(FinetuneConfig):
@@ -30,7 +30,7 @@ def register_defenses() -> list[DefensePlugin]:
             summary="PPO or DQN with a second loss, at the worst that interval bounds allow (Oikarinen et al. 2021)",
             config=RadialConfig,
             needs=lambda config: config.needs("interval-bounds"),
-            agent_trainer=Trainer(coach=f"{__name__}.method:Radial", share=share),
+            agent_trainer=Trainer(coach=f"{__name__}.method:Radial", share=share, teachers=teachers),
             usual_agent="ppo",
         )
     ]

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from robustbench_rl.plugin import DefensePlugin, Task, Trainer, hookimpl
 from robustbench_rl_plugins.agents import dqn
-from robustbench_rl_plugins.defenses.ramp_config import FinetuneConfig, share
+from robustbench_rl_plugins.defenses.ramp_config import FinetuneConfig, share, teachers
 from robustbench_rl_plugins.defenses.sa_ppo import CITATION
 
 
@@ -34,7 +34,7 @@ def register_defenses() -> list[DefensePlugin]:
             summary="DQN with a hinge that keeps its best action ahead under any small error (Zhang et al. 2020)",
             config=SaDqnConfig,
             needs=lambda config: config.needs("discrete-actions", dqn.TRAINS_AS_DQN, "interval-bounds"),
-            agent_trainer=Trainer(coach=f"{__name__}.method:SaDqn", share=share),
+            agent_trainer=Trainer(coach=f"{__name__}.method:SaDqn", share=share, teachers=teachers),
             usual_agent="dqn",
         )
     ]
