@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from robustbench_rl.plugin import TEST_TIME, BuildContext, DefensePlugin, Task, TrainConfig, Trainer, hookimpl
+from robustbench_rl.plugin import TEST_TIME, Before, BuildContext, DefensePlugin, Task, TrainConfig, Trainer, hookimpl
 
 # The paper's Table 4, by task family: the embedding width ζ, and the loss's length M.
 TABLE_4 = {
@@ -58,6 +58,9 @@ class DmbpConfig(TrainConfig):
         default=3,
         description="the step at which the chain starts; auto judges it from the observations, and table reads it off "
         "the attack (--protocol paper)",
+    )
+    trust_smooth: Annotated[bool, TEST_TIME, Before(False)] = Field(
+        default=False, description="k=auto passes observations on while any dimension is too smooth to hold noise"
     )
     samples: Annotated[int, TEST_TIME] = Field(
         default=0, ge=0, le=1_000, description="random chains averaged; 0 follows the posterior mean"

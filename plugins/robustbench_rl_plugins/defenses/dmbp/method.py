@@ -50,6 +50,8 @@ class Dmbp(Filter):
     first: Tensor
     """The mean of the dataset's first observations, from which an episode's first infilling starts."""
     first_variance: Tensor
+    safe: Tensor
+    """True in the dimensions that no attack may change."""
     judged_sizes: Tensor
     judged_starts: Tensor
     judged_bars: Tensor
@@ -68,6 +70,9 @@ class Dmbp(Filter):
         space: Any = context.task.action_space
         bounds = [0, 1] if context.task.discrete else [space.low.tolist(), space.high.tolist()]
         self.register_buffer("bounds", torch.tensor(bounds).float(), persistent=False)
+        attackable = context.task.attackable
+        safe = torch.zeros(sizes[0], dtype=torch.bool) if attackable is None else ~torch.tensor(attackable)
+        self.register_buffer("safe", safe, persistent=False)
         self.register_buffer("judged_sizes", torch.tensor(JUDGED_SIZES), persistent=False)
         self.register_buffer("judged_starts", torch.tensor(JUDGED_STARTS), persistent=False)
         self.betas, self.alpha_bars = schedule(max(config.diffusion_steps, config.infiller))
@@ -107,11 +112,12 @@ class Dmbp(Filter):
             start: int | Tensor
             if config.k == "auto":
                 reading = self._read(reading, observation, action, context.step)
-                start = self.judged_starts[torch.bucketize(reading.variance.sqrt(), self.judged_sizes)]
+                start = self._judge(reading)
             else:
                 start = table_start(context.threat or Threat(kind="none")) if config.k == "table" else config.k
             chain = self.reverse if history is None else reverse  # a first step is too rare to be worth preparing
-            estimate = average(chain, _highest(start), observation, history, action, start)
+            idle = isinstance(start, Tensor) and start.is_cpu and not (config.samples or start.any())  # a GPU would wait
+            estimate = observation if idle else average(chain, _highest(start), observation, history, action, start)
         elif self.direct and config.infill == "direct":
             first = torch.where(mask, self.first, observation)
             estimate = first if history is None else self.direct(observation, history, action, mask)
@@ -126,6 +132,13 @@ class Dmbp(Filter):
         if last is None:
             return gauge.first_reading(observation.detach(), self.config.history, self.first, self.first_variance)
         return gauge.next_reading(last, observation.detach(), action, step, self.network.linear)
+
+    def _judge(self, reading: gauge.Reading) -> Tensor:
+        """Each episode's start. Noise makes every dimension rough, which an unfamiliar motion does not."""
+        start = self.judged_starts[torch.bucketize(reading.variance.sqrt(), self.judged_sizes)]
+        if not self.config.trust_smooth:
+            return start
+        return start * ((reading.roughness > JUDGED_SIZES[0] ** 2) | self.safe).all(1)
 
     def opening(self, observation: Tensor, variance: Tensor | float) -> Tensor:
         """The first state, from an observation with noise of this variance: its posterior mean, or the observation.
