@@ -1,44 +1,73 @@
-"""What `preset=full` changes in the bundled methods, and what it must leave alone."""
+"""What the presets change in the bundled methods, and which one each task gets."""
 
 import pytest
 
 from helpers import refusal, task_of
 from robustbench_rl.spec.catalog import Catalog
 
+SIZES = {"preset", "steps", "validations", "validation_episodes", "hidden", "direct", "buffer"}
+OFFLINE = ["bcq", "cql", "diffusion-ql", "iql", "rorl", "td3bc"]
 
-def config(spec, task):
-    return Catalog().agents(spec, task_of(task))[0].config
 
-
-def trained(task, agent, defense):
+def trained(task, agent, defense="none"):
+    """By role, the keys of the last set of weights that the victim needs, and its defense's test-time keys too."""
     catalog = Catalog()
-    return catalog.victim(catalog.tasks(task)[0], agent, defense).trainings[-1]
+    victim = catalog.victim(catalog.tasks(task)[0], agent, defense)
+    parts = victim.trainings[-1].components | {"defense": victim.defenses[0]}
+    return {(role, key): value for role, part in parts.items() for key, value in part.config}
 
 
-@pytest.mark.parametrize("task", ["hopper-medium-replay", "halfcheetah-medium-replay"])
-@pytest.mark.parametrize("agent", ["bcq", "cql", "diffusion-ql", "iql", "rorl", "td3bc"])
-def test_a_full_offline_agent_is_the_compact_one_trained_for_longer(agent, task):
-    compact, full = (dict(config(f"{agent}:preset={preset}", task)) for preset in ("compact", "full"))
-    assert full["steps"] >= 2.5 * compact["steps"]
-    assert {key for key in full if full[key] != compact[key]} <= {
-        "preset",
-        "steps",
-        "validations",
-        "validation_episodes",
-    }
+@pytest.mark.parametrize(
+    ("task", "agent", "defense"),
+    [
+        *((f"{name}-medium-replay", f"{agent}:{{}}", "none") for name in ("hopper", "walker2d") for agent in OFFLINE),
+        *((task, "bc", "dmbp:{}") for task in ("hopper-medium-replay", "walker2d-medium-replay", "hopper-expert")),
+        *((task, "dqn:{}", "none") for task in ("cartpole-1", "highway")),
+        *((task, "dqn", f"{name}:{{}}") for task in ("cartpole-1", "highway") for name in ("camp", "noisynet")),
+    ],
+)
+def test_full_is_compact_made_larger(task, agent, defense):
+    compact, full = (trained(task, agent.format(k), defense.format(k)) for k in ("preset=compact", "preset=full"))
+    changed = {place for place in full if full[place] != compact[place]}
+    assert {key for _, key in changed} <= SIZES
+    (steps,) = (place for place in changed if place[1] == "steps")
+    assert full[steps] >= 2.5 * compact[steps]
 
 
-@pytest.mark.parametrize(("keys", "start"), [("preset=full", "auto"), ("preset=full,k=2", 2), ("preset=compact", 3)])
-def test_only_full_dmbp_judges_the_noise_by_default(keys, start):
-    ((defense,),) = Catalog().defenses(f"dmbp:{keys}", task_of("hopper-medium-replay"))
-    assert defense.config.k == start
+@pytest.mark.parametrize(
+    ("task", "agent", "defense", "steps"),
+    [
+        ("hopper-medium-replay", "cql", "none", 100_000),
+        ("hopper-medium-replay", "cql:preset=compact", "none", 20_000),
+        ("hopper-medium-replay", "bcq", "none", 12_000),
+        ("walker2d-medium-replay", "cql", "none", 20_000),
+        ("point", "cql", "none", 20_000),
+        ("cartpole-1", "dqn", "none", 6_000),
+        ("cartpole-1", "dqn", "camp", 30_000),
+        ("cartpole-1", "dqn", "camp:preset=compact", 6_000),
+        ("cartpole-1", "dqn:preset=compact", "camp", 6_000),
+        ("cartpole-5", "dqn", "camp", 6_000),
+    ],
+)
+def test_the_default_preset_depends_on_the_task_and_a_given_one_wins(task, agent, defense, steps):
+    assert trained(task, agent, defense)["agent", "steps"] == steps
 
 
-@pytest.mark.parametrize(("preset", "sigma", "eta"), [("compact", 0.4, "range"), ("full", 0.05, 1)])
-def test_full_camp_can_see_the_traffic_on_highway(preset, sigma, eta):
-    training = trained("highway", "dqn", f"camp:preset={preset}")
-    assert (training.defense.config.sigma, training.defense.config.eta) == (sigma, eta)
-    assert training.schedule.preset == preset and training.schedule.dueling
+@pytest.mark.parametrize(("agent", "defense"), [("dqn:preset=paper", "camp"), ("dqn", "camp:preset=paper")])
+def test_camp_leaves_the_papers_agent_as_it_is(agent, defense):
+    plain, defended = trained("cartpole-1", "dqn:preset=paper"), trained("cartpole-1", agent, defense)
+    assert plain.items() <= defended.items()
+
+
+@pytest.mark.parametrize(("defense", "sigma", "eta"), [("camp", 0.05, 1), ("camp:preset=paper", 0.4, "range")])
+def test_camp_can_see_the_traffic_on_highway_unless_it_follows_the_paper(defense, sigma, eta):
+    keys = trained("highway", "dqn", defense)
+    assert (keys["defense", "sigma"], keys["defense", "eta"]) == (sigma, eta)
+
+
+def test_smoothing_alone_can_see_the_traffic_too():
+    ((defense,),) = Catalog().defenses("smoothing", task_of("highway"))
+    assert defense.config.sigma == 0.05
 
 
 def test_images_have_no_full_preset():

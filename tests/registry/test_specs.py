@@ -44,7 +44,7 @@ def test_the_task_sets_norm_and_per():
 
 
 def test_chains_presets_and_sweeps():
-    assert defenses("Smoothing:sigma=1e+0+DMBP:k=3") == ["smoothing:sigma=1+dmbp"]
+    assert defenses("Smoothing:sigma=1e+0+DMBP:k=AUTO") == ["smoothing:sigma=1+dmbp"]
     assert defenses("none+ema:alpha=0.1,alpha=0.5") == ["ema:alpha=0.1", "ema"]
     assert defenses("dmbp:preset=paper,width=64,hidden=128") == ["dmbp:hidden=128,preset=paper"]
     assert defenses("camp:sigma=0.2", CARTPOLE) == ["camp"]

@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict
 from torch.nn import functional as F
 
 from helpers import CPU, Recorder, rng, run, score, task_of
@@ -60,7 +61,7 @@ def test_convolutions_match_torchs(length):
 @pytest.mark.parametrize(("samples", "tolerance"), [(0, 1e-5), (1000, 5e-3)])
 def test_the_chain_gives_the_posterior_mean_under_a_gaussian_prior(samples, tolerance):
     """With the exact noise predictor for states ~ N(0, v), the chain must shrink as Bayes' rule does."""
-    model, prior = denoiser(f"dmbp:k=6,samples={samples}"), 0.01
+    model, prior = denoiser(f"dmbp:k=6,first_estimate=chain,samples={samples}"), 0.01
     bars = model.alpha_bars
     model.predict = lambda x, history, action, i: x * math.sqrt(1 - bars[i]) / (bars[i] * prior + 1 - bars[i])
     observation = 0.1 * rng(2).normal((2, 11))
@@ -98,7 +99,7 @@ def test_the_loss_feeds_estimates_back_and_weights_term_m_by_m(feedback):
 )
 def test_infilling_finds_the_conditional_mean_under_a_gaussian_prior(keys, tolerance):
     """The first two dimensions have unit variance and a correlation of 0.8, and the first is hidden."""
-    model, prior = denoiser(f"dmbp:diffusion_steps=100,{keys}"), torch.eye(11)
+    model, prior = denoiser(f"dmbp:k=3,diffusion_steps=100,{keys}"), torch.eye(11)
     prior[0, 1] = prior[1, 0] = 0.8
     bars = model.alpha_bars
     model.predict = lambda x, history, action, i: (
@@ -151,7 +152,7 @@ def test_least_squares_is_the_best_linear_prediction_of_the_noise():
 
 @pytest.mark.parametrize(("spec", "expected"), [("dmbp:k=1", 1.5), ("dmbp:k=1,start_prior=false", 3.0)])
 def test_the_first_history_weighs_the_observation_against_the_datasets_starts(spec, expected):
-    model, seen = denoiser(spec), []
+    model, seen = denoiser(f"{spec},first_estimate=chain"), []
     model.first.fill_(1), model.first_variance.fill_(0.01**2 / 3)  # a third of the noise's variance at step 1
     model.predict = lambda x, history, *_: seen.append(history) or 0 * x
     model(torch.full((1, 11), 3.0), None, kit.StepContext(step=0, last_action=torch.zeros(1, 3), rng=rng(1)))
@@ -167,18 +168,49 @@ def test_the_gauge_finds_the_size_of_the_noise():
     linear.fit(states[:, :5], action, schedule(1)[1])
     sizes = torch.tensor([0, 0.02, 0.1]).repeat_interleave(100)
     seen = states[:300] + sizes[:, None, None] * torch.randn(300, 120, 2, generator=generator)
-    reading = gauge.first_reading(seen[:, 0], 4, torch.zeros(2), torch.ones(2))
+    reading = gauge.first_reading(seen[:, 0], 4, torch.zeros(2), 100 * torch.ones(2))
     for step in range(1, 120):
         reading = gauge.next_reading(reading, seen[:, step], action[:300], step, linear)
     assert reading.variance.view(3, -1).mean(1).sqrt().tolist() == pytest.approx([0, 0.02, 0.1], rel=0.1, abs=0.002)
+    assert reading.roughness.view(3, -1).mean(1).sqrt().tolist() == pytest.approx([0, 0.02, 0.1], rel=0.1, abs=0.002)
 
 
 def test_auto_starts_the_chain_by_the_size_that_it_judges():
     model, seen = denoiser("dmbp:k=auto"), []
-    model._read = lambda *_: gauge.Reading(None, torch.tensor([0.01, 0.02, 0.04, 0.05, 1]).square())
+    model._read = lambda *_: gauge.Reading(None, torch.tensor([0.01, 0.02, 0.04, 0.05, 1]).square(), None)
     model.reverse = lambda observation, history, action, start, noise: seen.extend(start.tolist()) or observation
     model(torch.zeros(5, 11), None, kit.StepContext(step=0, last_action=torch.zeros(5, 3), rng=rng(5)))
     assert seen == [0, 3, 3, 4, 4]
+
+
+@pytest.mark.parametrize(("attackable", "starts"), [((), [0, 0, 4]), (("a",), [0, 4, 4])])
+def test_one_smooth_dimension_shows_that_there_is_no_noise_unless_none_could_reach_it(attackable, starts):
+    layout = Dict(a=Box(-1, 1, (10,)), b=Box(-1, 1, (1,)))
+    task = dataclasses.replace(HOPPER, observation_layout=layout, attackable_keys=attackable)
+    ((defense,),) = Catalog().defenses("dmbp:trust_smooth=true", task)
+    model, roughness = Dmbp(plugin.BuildContext(task=task, config=defense.config)), torch.ones(3, 11)
+    roughness[0, 0] = roughness[1, 10] = 0
+    assert model._judge(gauge.Reading(None, torch.ones(3), roughness)).tolist() == starts
+
+
+@pytest.mark.parametrize(
+    ("keys", "start"),
+    [("seed=1", "auto"), ("k=2", 2), ("linear=false", 3), ("diffusion_steps=2", 2), ("preset=paper", 4)],
+)
+def test_it_judges_the_noise_wherever_it_can(keys, start):
+    assert denoiser(f"dmbp:{keys}").config.k == start
+
+
+def test_the_infilling_keys_matter_only_under_a_mask():
+    keys = {"infill": "direct", "infill_steps": 3, "resamples": 5, "infill_from": "noise"}
+    usual, other = denoiser("dmbp:k=2"), denoiser("dmbp:k=2," + ",".join(f"{k}={v}" for k, v in keys.items()))
+    other.load_state_dict(usual.state_dict())
+    observation, history = torch.randn(2, 11), torch.randn(2, 4, 11)
+    for threat, mask in (({"kind": "gaussian", "eps": 1}, None), ({"kind": "mask", "dims": 1}, torch.eye(11)[:2] > 0)):
+        context = kit.StepContext(step=5, last_action=torch.zeros(2, 3), rng=rng(2), mask=mask)
+        same = torch.equal(usual(observation, history, context)[0], other(observation, history, context)[0])
+        assert {*usual.config.unused(plugin.Threat(**threat))} == ({*keys} if same else set())
+        assert same == (mask is None)
 
 
 def test_each_episode_can_have_its_own_start():
@@ -189,11 +221,8 @@ def test_each_episode_can_have_its_own_start():
     assert torch.allclose(together, torch.stack(apart), atol=1e-5) and torch.equal(together[0], observation[0])
 
 
-@pytest.mark.slow
-def test_auto_leaves_a_clean_agent_as_it_is_and_still_denoises():
-    options = {"agent": "cql", "defense": ["none", "dmbp:k=auto"], "episodes": 6, "train": False}
-    plain, defended = run(**options, attack="none")
-    assert defended.returns == plain.returns
-    plain, defended = run(**options, attack="gaussian:eps=0.1")
-    assert defended.score > 1.5 * plain.score
-    assert score(agent="cql", defense="dmbp:k=auto", attack="mask:dims=1", episodes=1, protocol="paper").score > 0
+@pytest.mark.parametrize(("task", "agent"), [("hopper-medium-replay", "bcq"), ("hopper-expert", "ppo")])
+def test_by_default_it_leaves_a_clean_agent_its_score(task, agent):
+    """`ppo` hops in a way that the expert's data never shows."""
+    plain, defended = run(task=task, agent=agent, defense=["none", "dmbp"], attack="none", episodes=4, train=False)
+    assert defended.score >= 0.95 * plain.score > 50

@@ -1,4 +1,4 @@
-"""What `preset=full` adds to DMBP: shifted training windows, and the direct infiller."""
+"""What DMBP has beyond its paper: shifted training windows, and the direct infiller."""
 
 from types import SimpleNamespace
 
@@ -104,7 +104,7 @@ def test_the_direct_infiller_learns_a_speed_from_positions_and_back():
     assert (torch.stack(errors).abs().mean(0) < 0.2 * states.std(0)).all()
 
 
-@pytest.mark.parametrize(("keys", "passes"), [("direct=8", False), ("direct=8,infill=chain", True)])
+@pytest.mark.parametrize(("keys", "passes"), [("direct=8,infill=direct", False), ("direct=8", True)])
 def test_infilling_keeps_the_known_dimensions_and_never_reads_the_hidden_ones(keys, passes):
     model, mask = Dmbp(plugin.BuildContext(task=POINT, config=config(keys))), torch.tensor([[True, False]])
     predict, calls = model.predict, []
@@ -121,23 +121,12 @@ def test_infilling_keeps_the_known_dimensions_and_never_reads_the_hidden_ones(ke
     assert bool(calls) == passes
 
 
-def test_the_direct_infiller_is_the_default_only_where_it_is_trained():
-    assert [config(keys).infill for keys in ("preset=full", "preset=full,direct=0", "k=3")] == [
-        "direct",
-        *["chain"] * 2,
-    ]
-    assert "needs the direct network" in refusal("run --defense dmbp:infill=direct")
-
-
-def test_expert_data_is_shifted_only_on_request():
-    replay, expert = task_of("hopper-medium-replay"), task_of("hopper-expert")
-    assert config("preset=full", replay).shift > 0
-    assert config("preset=full", expert).shift == 0
-    assert config("preset=full,shift=0.02", expert).shift == 0.02
+def test_the_direct_infiller_is_refused_where_it_is_not_trained():
+    assert "needs the direct network" in refusal("run --task hopper-expert --defense dmbp:infill=direct")
 
 
 def test_the_first_estimate_is_the_posterior_mean_and_a_clean_one_is_untouched():
-    dmbp, seen = learner("preset=full").model, torch.tensor([[0.3, -0.7], [0.3, -0.7]])
+    dmbp, seen = learner("k=auto").model, torch.tensor([[0.3, -0.7], [0.3, -0.7]])
     dmbp.first, dmbp.first_variance = torch.tensor([0.1, 0.1]), torch.tensor([1e-4, 1e-2])
     noise = 1 / dmbp.alpha_bars[4] - 1
     expected = (seen[0] / noise + dmbp.first / dmbp.first_variance) / (1 / noise + 1 / dmbp.first_variance)
