@@ -1,7 +1,8 @@
 """Where DMBP's error on clean observations comes from. Usage: python benchmarks/dmbp_bias.py [AGENT] [DEFENSE]
 
 Each row is DMBP's error on Hopper's five positions, in the dataset's stds, over validation episodes with no attack.
-The rows add one cause at a time. "Steady" is the size of the mean error, and "in all" is the root mean square.
+DEFENSE needs a fixed k. The rows add one cause at a time.
+"Steady" is the size of the mean error, and "in all" is the root mean square.
 """
 
 import sys
@@ -38,7 +39,7 @@ def errors(dmbp, states, actions, *, own_history):
     return (torch.cat(found) / dmbp.network.standardize.std)[:, :POSITIONS]
 
 
-def main(agent="bcq", defense="dmbp"):
+def main(agent="bcq", defense="dmbp:k=3"):
     plain, defended = (robustbench_rl.load_victim(task=TASK, agent=agent, defense=d)._victim for d in ("none", defense))
     dmbp, own, closed = defended.filters[0], [*play(plain)], [*play(defended)]
     rows = {

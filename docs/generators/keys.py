@@ -134,10 +134,11 @@ def _defaults(plugin, task, given):
 
 
 def _settings(plugin, tasks):
-    """By heading: no keys, and then each choice of a selector that changes another key on some task."""
+    """By heading: no keys, and then each other choice of a selector that changes another key on some task."""
     found = {"Default": {}}
     for key in (key for key in SELECTORS if key in plugin.config.model_fields):
-        for given in ({key: choice} for choice in get_args(plugin.config.model_fields[key].annotation)):
+        choices, usual = get_args(plugin.config.model_fields[key].annotation), _defaults(plugin, tasks[0], {})[key]
+        for given in ({key: choice} for choice in choices if choice != usual):
             with suppress(InputError):  # not every method offers every preset
                 if any(_defaults(plugin, task, given) != _defaults(plugin, task, {}) | given for task in tasks):
                     found[code(f"{key}={given[key]}")] = given

@@ -68,7 +68,8 @@ def _is_choice(annotation: Any, value: object) -> bool:
 class PresetConfig(Config):
     """Field defaults are the `compact` preset, and `paper` lists what differs.
 
-    A subclass offers `preset=full` by declaring a class variable `full`, in the same form as `paper`.
+    A subclass offers `preset=full` by declaring a class variable `full`, in the same form as `paper`. It should only
+    make the training larger: whatever makes the method better belongs in its defaults.
     A defense that trains the agent extends this, and passes both keys on to the agent.
     """
 
@@ -82,7 +83,14 @@ class PresetConfig(Config):
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-        return dict({"paper": cls.paper, "full": getattr(cls, "full", {})}.get(given.get("preset", ""), {}))
+        preset = given.get("preset") or ("full" if cls.prefers_full(task) else "compact")
+        changes = {"paper": cls.paper, "full": getattr(cls, "full", {})}
+        return {"preset": preset, **changes[preset]} if preset in changes else {}
+
+    @classmethod
+    def prefers_full(cls, task: Task) -> bool:
+        """Whether `full` is known to do better than `compact` on this task, which makes it the default there."""
+        return False
 
     @model_validator(mode="after")
     def _offers_preset(self) -> Self:

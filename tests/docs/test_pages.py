@@ -35,12 +35,12 @@ def test_no_page_is_stale_or_missing(pages):
 
 def test_a_refresh_finds_and_mends_each_kind_of_drift(pages, tmp_path):
     shutil.copytree(ROOT / "docs", tmp_path / "docs")
-    folder = tmp_path / "docs/methods"
+    folder, before = tmp_path / "docs/methods", dict(pages.outdated(tmp_path))
     for name, old, new in [("ema.md", "| `alpha` | ", "| `alpha` | 1"), ("README.md", "| [`bc`]", "| [`gone`]")]:
         (folder / name).write_text((folder / name).read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
     (folder / "rs.md").unlink()
 
-    mended = {path.name: text for path, text in pages.outdated(tmp_path)}
+    mended = {path.name: text for path, text in pages.outdated(tmp_path) if path not in before}
     assert mended.keys() == {"ema.md", "README.md", "rs.md"}
     assert all(mended[name] == (METHODS / name).read_text(encoding="utf-8") for name in ("ema.md", "README.md"))
     assert "arXiv:2003.08938" in mended["rs.md"] and "| `eps` | required |" in mended["rs.md"]

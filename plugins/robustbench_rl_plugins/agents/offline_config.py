@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from robustbench_rl.plugin import AgentPlugin, TrainConfig, Trainer
+from robustbench_rl.plugin import AgentPlugin, Task, TrainConfig, Trainer
 
 ADROIT = ("pen", "hammer", "door", "relocate")
 
@@ -31,10 +31,16 @@ class OfflineConfig(TrainConfig):
 class CriticConfig(OfflineConfig):
     paper: ClassVar[Mapping[str, Any]] = {**OfflineConfig.paper, "tau": 0.005, "n_step": 1}
     full: ClassVar[Mapping[str, Any]] = {"steps": 100_000, "validations": 40, "validation_episodes": 30}
+    full_on: ClassVar[tuple[str, ...]] = ()
+    """The families on whose medium-replay data `full` has the higher validation return."""
 
     gamma: float = Field(default=0.99, ge=0, le=1, description="discount")
     tau: float = Field(default=0.02, gt=0, le=1, description="Polyak rate of the target networks")
     n_step: int = Field(default=5, ge=1, le=100, description="rewards summed before bootstrapping")
+
+    @classmethod
+    def prefers_full(cls, task: Task) -> bool:
+        return task.family in cls.full_on and task.defaults.get("grade") == "medium-replay"
 
 
 def offline_agent(

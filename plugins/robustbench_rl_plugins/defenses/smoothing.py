@@ -8,11 +8,11 @@ from pydantic import Field
 from robustbench_rl.plugin import TEST_TIME, Config, DefensePlugin, PresetConfig, Task, hookimpl
 
 CITATION = "Kumar, Levine and Feizi. Policy Smoothing for Provably Robust Reinforcement Learning. ICLR 2022."
-FULL_SIGMA: dict[str | None, float] = {"highway": 0.05}  # the task's own hides the traffic, so agents only brake
+PAPER_SIGMA: dict[str | None, float] = {"highway": 0.4}  # where the CAMP paper's smallest is not the task's default
 
 
 class SmoothingConfig(Config):
-    sigma: float = Field(gt=0, le=1e6, description="the noise's std; the default is the task's smallest")
+    sigma: float = Field(gt=0, le=1e6, description="the noise's std; the task may set the default")
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -30,7 +30,7 @@ class NoisyTrainingConfig(SmoothingConfig, PresetConfig):
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-        sigma = FULL_SIGMA.get(task.family) if given.get("preset") == "full" else None
+        sigma = PAPER_SIGMA.get(task.family) if given.get("preset") == "paper" else None
         return super().defaults(task, given) | ({"sigma": sigma} if sigma else {})
 
     def test_sigma(self) -> float | None:

@@ -24,6 +24,7 @@ class CqlConfig(CriticConfig):
         "pessimism": 1.0,
         "standardize": False,
     }
+    full_on = ("hopper", "halfcheetah")
 
     samples: int = Field(default=1, ge=1, le=100, description="actions from each of the penalty's three samplers")
     weight: float = Field(default=1.0, ge=0, description="weight of the conservative penalty")

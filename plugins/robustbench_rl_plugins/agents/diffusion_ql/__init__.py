@@ -28,6 +28,7 @@ class DiffusionQlConfig(CriticConfig):
         "candidates": 50,
         "standardize": False,
     }
+    full_on = ("hopper",)
 
     steps: int = Field(default=40_000, ge=1, le=10**9, description="gradient updates")
     validations: int = Field(default=20, ge=1, le=1_000, description="checkpoints compared, evenly spaced")

@@ -112,11 +112,7 @@ class DqnConfig(TrainConfig):
         "steps": 30_000,
         "validations": 60,
         "validation_episodes": 5_000,
-        "final_lr": 0.05,
-        "gamma": 0.985,
-        "n_step": 20,
         "buffer": 1_000_000,  # it keeps the early failures, without which the agent forgets how to recover
-        "final_exploration": 0.15,
     }
 
     steps: int = Field(default=6_000, ge=1, le=10**9, description="gradient updates")

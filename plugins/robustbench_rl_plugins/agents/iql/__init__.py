@@ -10,6 +10,8 @@ from robustbench_rl_plugins.agents.offline_config import ADROIT, CriticConfig, o
 
 
 class IqlConfig(CriticConfig):
+    full_on = ("halfcheetah",)
+
     expectile: float = Field(default=0.7, gt=0, lt=1, description="τ: which expectile of Q the value learns")
     beta: float = Field(default=3.0, ge=0, description="inverse temperature of the advantage weights")
     deterministic: bool = Field(default=True, description="a weighted squared error in place of a likelihood")

@@ -26,7 +26,7 @@ PAPER: dict[str | None, tuple[float, ...]] = {
     "relocate": (1.0, 0.001, 0.5, 3.0, 2.0, 2e-6),
 }
 # Five small critics disagree too little for the paper's λ to keep the policy near the data.
-COMPACT = {"ood_weight": 0.5, "lam": 10.0, "final_lam": 10.0, "lam_decay": 0.0}
+FEW_CRITICS = {"ood_weight": 0.5, "lam": 10.0, "final_lam": 10.0, "lam_decay": 0.0}
 
 
 class RorlConfig(CriticConfig):
@@ -40,6 +40,7 @@ class RorlConfig(CriticConfig):
         "standardize": False,
     }
     full: ClassVar[Mapping[str, Any]] = {**CriticConfig.full, "steps": 60_000}
+    full_on = ("hopper",)
 
     steps: int = Field(default=15_000, ge=1, le=10**9, description="gradient updates")
     validations: int = Field(default=15, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
@@ -61,7 +62,7 @@ class RorlConfig(CriticConfig):
         if values := PAPER.get(f"{task.family}-{task.defaults.get('grade')}") or PAPER.get(task.family):
             own |= dict(zip(KEYS, values, strict=True))
         if given.get("preset") != "paper":
-            return own | COMPACT
+            return own | FEW_CRITICS
         if task.family == "halfcheetah":
             own["samples"] = 10
         return own

@@ -7,6 +7,8 @@ from robustbench_rl_plugins.agents.offline_config import CriticConfig, offline_a
 
 
 class Td3BcConfig(CriticConfig):
+    full_on = ("hopper", "walker2d", "halfcheetah")
+
     alpha: float = Field(default=2.5, ge=0, description="weight of the normalised Q against the cloning term")
     noise: float = Field(default=0.2, ge=0, description="std of the noise on the target's action")
     noise_clip: float = Field(default=0.5, ge=0, description="the largest that noise may be")

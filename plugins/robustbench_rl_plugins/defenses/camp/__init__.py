@@ -7,10 +7,10 @@ from pydantic import Field
 
 from robustbench_rl.plugin import BuildContext, DefensePlugin, Task, Trainer, hookimpl
 from robustbench_rl_plugins.agents import dqn
-from robustbench_rl_plugins.defenses.smoothing import NoisyTrainingConfig
+from robustbench_rl_plugins.defenses.gaussian_aug import GaussianAugConfig, agent_defaults
 
 
-class CampConfig(NoisyTrainingConfig):
+class CampConfig(GaussianAugConfig):
     lam: float = Field(default=1.0, ge=0, description="λ: the weight of the hinge")
     eta: Annotated[float, Field(ge=0)] | Literal["range"] = Field(
         default="range", description="η: the Q gap to aim for; range is the batch's largest minus smallest Q"
@@ -26,7 +26,7 @@ class CampConfig(NoisyTrainingConfig):
         own: dict[str, Any] = {"distill": dqn.sees_pixels(task)}
         if own["distill"] and given.get("preset") != "paper":
             own["eta"] = 1.0  # a teacher's gaps are tiny beside its range, whose gradient would flatten them further
-        if task.family == "highway" and given.get("preset") == "full":
+        if task.family == "highway" and given.get("preset") != "paper":
             own["eta"] = 1.0  # under range, the last hidden layer dies and the agent only brakes
         return super().defaults(task, given) | own
 
@@ -56,6 +56,7 @@ def register_defenses() -> list[DefensePlugin]:
                 share=share,
                 teachers=teachers,
             ),
+            agent_defaults=agent_defaults,
             smoothing=CampConfig.test_sigma,
             usual_agent="dqn",
         )

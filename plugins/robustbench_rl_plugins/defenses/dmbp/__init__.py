@@ -1,11 +1,21 @@
 """The diffusion model-based predictor."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from robustbench_rl.plugin import TEST_TIME, Before, BuildContext, DefensePlugin, Task, TrainConfig, Trainer, hookimpl
+from robustbench_rl.plugin import (
+    TEST_TIME,
+    Before,
+    BuildContext,
+    DefensePlugin,
+    Task,
+    Threat,
+    TrainConfig,
+    Trainer,
+    hookimpl,
+)
 
 # The paper's Table 4, by task family: the embedding width ζ, and the loss's length M.
 TABLE_4 = {
@@ -18,8 +28,15 @@ TABLE_4 = {
     "relocate": (128, 4),
     "kitchen": (256, 4),
 }
-# For k=auto: the largest noise for each start of the chain but the last. Clean observations are judged at up to 0.01.
+# For k=auto: the largest noise for each start of the chain but the last.
 JUDGED_SIZES, JUDGED_STARTS = (0.015, 0.045), (0, 3, 4)
+# On hopper-medium-replay, the agents fall under the slightest bias, and the data holds every gait that they have.
+HOPPER_REPLAY = {"shift": 0.04, "final_lr": 0.02, "trust_smooth": False}
+INFILLING_KEYS = ("infill", "infill_steps", "resamples", "infill_from")
+
+
+def is_hopper_replay(task: Task) -> bool:
+    return (task.family, task.defaults.get("grade")) == ("hopper", "medium-replay")
 
 
 class DmbpConfig(TrainConfig):
@@ -36,43 +53,36 @@ class DmbpConfig(TrainConfig):
         "standardize": False,
         "linear": False,
         "start_prior": False,
+        "first_estimate": "chain",
         "samples": 50,
         "infiller": 100,
         "infill_steps": 100,
         "infill_from": "noise",
     }
-    full: ClassVar[Mapping[str, Any]] = {
-        "steps": 12_000,
-        "validations": 12,
-        "hidden": 128,
-        "final_lr": 0.02,
-        "shift": 0.04,
-        "direct": 160,
-        "first_estimate": "prior",
-    }
+    full: ClassVar[Mapping[str, Any]] = {"steps": 12_000, "validations": 12, "hidden": 128, "direct": 160}
 
     steps: int = Field(default=4_000, ge=1, le=10**9, description="gradient updates")
     validations: int = Field(default=4, ge=1, le=1_000, description="checkpoints compared, evenly spaced")
     validation_episodes: int = Field(default=64, ge=1, le=10_000, description="stretches of data tracked")
     k: Annotated[Annotated[int, Field(ge=1)] | Literal["auto", "table"], TEST_TIME] = Field(
-        default=3,
+        default="auto",
         description="the step at which the chain starts; auto judges it from the observations, and table reads it off "
         "the attack (--protocol paper)",
     )
     trust_smooth: Annotated[bool, TEST_TIME, Before(False)] = Field(
-        default=False, description="k=auto passes observations on while any dimension is too smooth to hold noise"
+        default=True, description="k=auto passes observations on while any dimension is too smooth to hold noise"
     )
     samples: Annotated[int, TEST_TIME] = Field(
         default=0, ge=0, le=1_000, description="random chains averaged; 0 follows the posterior mean"
     )
-    first_estimate: Annotated[Literal["chain", "prior"], TEST_TIME] = Field(
-        default="chain", description="whether the chain runs at an episode's first step, or start_prior acts alone"
+    first_estimate: Annotated[Literal["chain", "prior"], TEST_TIME, Before("chain")] = Field(
+        default="prior", description="whether the chain runs at an episode's first step, or start_prior acts alone"
     )
     infill: Annotated[Literal["chain", "direct"], TEST_TIME] = Field(
         default="chain", description="what fills in hidden dimensions: the paper's chain, or the direct network"
     )
     infill_steps: Annotated[int, TEST_TIME] = Field(
-        default=4, ge=1, le=100, description="steps of the schedule that infilling visits, evenly spaced"
+        default=10, ge=1, le=100, description="steps of the schedule that infilling visits, evenly spaced"
     )
     resamples: Annotated[int, TEST_TIME] = Field(default=2, ge=1, le=100, description="U: passes at each of them")
     infill_from: Annotated[Literal["last", "noise"], TEST_TIME] = Field(
@@ -81,7 +91,9 @@ class DmbpConfig(TrainConfig):
     infiller: int = Field(
         default=0, ge=0, le=100, description="noise levels of a second network for infilling; 0 shares the denoiser"
     )
-    direct: int = Field(default=0, ge=0, le=4096, description="units in each layer of the direct network; 0 has none")
+    direct: Annotated[int, Before(0)] = Field(
+        default=0, ge=0, le=4096, description="units in each layer of the direct network; 0 has none"
+    )
     network: Literal["unet", "mlp"] = Field(default="unet", description="mlp feeds the raw inputs to the head alone")
     width: int = Field(default=64, ge=4, le=512, multiple_of=4, description="the embedding width ζ")
     unet: int = Field(default=8, ge=4, le=512, multiple_of=4, description="the U-net's base width; the paper's is ζ")
@@ -94,7 +106,7 @@ class DmbpConfig(TrainConfig):
     feedback: Literal["released", "eq7"] = Field(
         default="released", description="what training feeds back: as the authors' code does, or as Eq. 7 says"
     )
-    shift: float = Field(
+    shift: Annotated[float, Before(0.0)] = Field(
         default=0.0, ge=0, le=1e6, description="std of an offset to all of a training window's states, not its actions"
     )
     batch: int = Field(default=128, ge=2, le=65_536, description="windows per update")
@@ -108,14 +120,24 @@ class DmbpConfig(TrainConfig):
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         width, unroll = TABLE_4.get(task.family or "", (64, 6))
-        paper = given.get("preset") == "paper"
-        start = "auto" if given.get("preset") == "full" else min(4 if paper else 3, given.get("diffusion_steps", 10))
-        own = super().defaults(task, given) | {"width": width, "unroll": unroll, "k": start}
-        if given.get("direct", own.get("direct")):
-            own["infill"] = "direct"
-        if task.defaults.get("grade") == "expert":  # one gait, whose usual states are the best guide there is
-            own["shift"] = 0.0
-        return own | ({"unet": given.get("width", width)} if paper else {})
+        own = super().defaults(task, given) | {"width": width, "unroll": unroll}
+        paper, levels = given.get("preset") == "paper", given.get("diffusion_steps", 10)
+        if paper:
+            own["unet"] = given.get("width", width)
+        elif is_hopper_replay(task):
+            own |= HOPPER_REPLAY
+        if paper or given.get("linear") is False or levels < max(JUDGED_STARTS):  # k=auto cannot work
+            own["k"] = min(4 if paper else 3, levels)
+        if (own | dict(given)).get("k", "auto") != "auto":
+            own["trust_smooth"] = False
+        return own
+
+    @classmethod
+    def prefers_full(cls, task: Task) -> bool:
+        return is_hopper_replay(task)
+
+    def unused(self, threat: Threat) -> Collection[str]:
+        return () if threat.kind == "mask" else INFILLING_KEYS
 
     @model_validator(mode="after")
     def _trained_on_k(self) -> Self:

@@ -93,7 +93,7 @@ class Dmbp(Filter):
     @cached_property
     def _chains(self) -> tuple[Graphed, Graphed]:
         device = self.network.sinusoids.device
-        return Graphed(self.reverse, device, frozen=True), Graphed(self.infill, device)
+        return Graphed(self.reverse, device), Graphed(self.infill, device)
 
     def forward(self, observation: Tensor, state: State, context: StepContext) -> tuple[Tensor, State]:
         config, action, mask = self.config, context.last_action.clamp(*self.bounds), context.mask
@@ -116,7 +116,9 @@ class Dmbp(Filter):
             else:
                 start = table_start(context.threat or Threat(kind="none")) if config.k == "table" else config.k
             chain = self.reverse if history is None else reverse  # a first step is too rare to be worth preparing
-            idle = isinstance(start, Tensor) and start.is_cpu and not (config.samples or start.any())  # a GPU would wait
+            idle = (
+                isinstance(start, Tensor) and start.is_cpu and not (config.samples or start.any())
+            )  # a GPU would wait
             estimate = observation if idle else average(chain, _highest(start), observation, history, action, start)
         elif self.direct and config.infill == "direct":
             first = torch.where(mask, self.first, observation)

@@ -43,7 +43,7 @@ def build(config: HighwayConfig) -> Task:
         standard_attacks=STANDARD_ATTACKS,
         ladder=LADDER,
         radii=(0.025, 0.05, 0.1, 0.2, 0.4),
-        defaults={"norm": "l2", "per": "episode", "sigma": 0.4},
+        defaults={"norm": "l2", "per": "episode", "sigma": 0.05},  # under more noise, agents learn only to brake
         episodes=500,
         certificate_episodes=10_000,
         shard_size=250,
