@@ -20,10 +20,11 @@ from robustbench_rl.building.assets import Assets
 from robustbench_rl.data.validation import load_checked
 from robustbench_rl.errors import ComponentError
 from robustbench_rl.kit import Response, Rng, State, StepContext
+from robustbench_rl.kit.policy import map_rows
 from robustbench_rl.plugin import StoredDataset, Task
 from robustbench_rl.progress import Reporter
 from robustbench_rl.sim.rollout import Step, rollout
-from robustbench_rl.sim.victim import Victim, VictimProbe, map_rows
+from robustbench_rl.sim.victim import Victim, VictimProbe
 from robustbench_rl.spec import tracks
 from robustbench_rl.spec.attackers import is_fitted
 from robustbench_rl.spec.catalog import Catalog
@@ -66,9 +67,8 @@ class Subject:
             arena = Arena(victim=self.victim(), threat=threat, protocol="strict", device=CPU)
             fitted = self.assets.attacker(self.spec, self.attack, "strict") if is_fitted(self.attack) else None
             adversary = arena.adversary(self.attack, self.assets.weights(fitted) if fitted else None)
-        count = min(BATCH, self.task.shard_size)
         rollout(
-            self.victim(), adversary, seed=seeds.VALIDATION, shard=0, episodes=count, device=CPU, observer=steps.append
+            self.victim(), adversary, seed=seeds.VALIDATION, shard=0, episodes=BATCH, device=CPU, observer=steps.append
         )
         return steps
 
@@ -228,8 +228,7 @@ def declarations(subject: Subject) -> None:
         load_checked(task.dataset, task)
     if task.min_return is not None or task.max_return is not None:
         whole = replace(subject.victim(), task=task)
-        count = min(BATCH, task.shard_size)
-        for value in rollout(whole, seed=seeds.VALIDATION, shard=0, episodes=count, device=CPU).returns:
+        for value in rollout(whole, seed=seeds.VALIDATION, shard=0, episodes=BATCH, device=CPU).returns:
             _require(task.min_return is None or value >= task.min_return, f"a return of {value:g} is below min_return")
             _require(task.max_return is None or value <= task.max_return, f"a return of {value:g} is above max_return")
 
