@@ -28,7 +28,7 @@ def fill(folder, tasks):
     for number in range(FILES):
         copy, cell = number // len(cells), cells[number % len(cells)]
         names = {"task": f"task-{copy % tasks}", "agent": f"{cell.agent}-{copy}", "trace": None}
-        cell.model_copy(update=names).write(folder / names["task"] / f"{number}.json")
+        cell.noting(family=None).model_copy(update=names).write(folder / names["task"] / f"{number}.json")
 
 
 def measure(tasks):
@@ -40,7 +40,7 @@ def measure(tasks):
             browser.driver.get(address)
             browser.sees("The leader on every task")
             first, spent = time.perf_counter(), sum(psutil.Process(server.pid).cpu_times()[:2])
-            browser.open("Leaderboard")
+            browser.driver.get(f"{address}/leaderboard?track=standard")
             browser.sees("standard track")
             browser.settled()
             option = browser.offered("Defenses", "ema")

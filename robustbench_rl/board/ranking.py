@@ -9,7 +9,15 @@ import numpy as np
 
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.entries import Entry
-from robustbench_rl.board.flags import BELOW_BASELINE, NOT_LEARNED, RANK_RULES, SHORT_RUN, doubts_of, fails_baselines
+from robustbench_rl.board.flags import (
+    BELOW_BASELINE,
+    NOT_LEARNED,
+    RANK_RULES,
+    SHORT_RUN,
+    doubts_of,
+    entry_flags,
+    fails_baselines,
+)
 from robustbench_rl.board.tracks import RANKED_TRACKS, TRACKS, Placing, Track
 
 
@@ -78,12 +86,12 @@ def default_ranking(board: Board) -> Ranking:
     """Every entry, by the first of the ranked tracks that has scores here, and with the others beside it."""
     scored = [found for name in RANKED_TRACKS if (found := ranking(board, name)).has_scores]
     lead, *beside = scored or [ranking(board, RANKED_TRACKS[0])]
-    reason = f"it has not been run on the {lead.track.name} track"
-    rest = [each for each in lead.placings if not each.score] + [
-        Placing(entry, [], entry.training_seeds, clean=entry.cell(board.clean).estimate, reason=reason)
-        for entry in board.entries
-        if not entry.blind and entry not in lead.by_entry
-    ]
+    rest = [each for each in lead.placings if not each.score]
+    for entry in (each for each in board.entries if not each.blind and each not in lead.by_entry):
+        reason, clean = f"it has not been run on the {lead.track.name} track", entry.cell(board.clean).estimate
+        rest.append(
+            Placing(entry, [], entry.training_seeds, clean=clean, rules=[*entry_flags(board, entry)], reason=reason)
+        )
     rest.sort(key=lambda each: ([_falling(other.by_entry.get(each.entry)) for other in beside], each.entry.order))
     first = [each for each in lead.placings if each.score]
     if not lead.placings:

@@ -100,7 +100,7 @@ def test_every_kind_of_result_shows_on_every_view_and_track_and_downloads(downlo
 def test_the_first_page_names_each_tracks_leader_and_compares_defenses():
     runs = [r for task in "abcde" for r in on_tracks("x", "none", 25, task) + on_tracks("x", "shield", 10, task)]
     text = Shown("overview", boards(("", each) for each in runs)).text
-    for track, score in {"noise": 85, "adversary": 80, "standard": 90}.items():
+    for track, score in {"noise": 85, "adversary": 80}.items():
         assert re.search(
             rf"{re.escape(TRACKS[track].question)} On a , by mean return: 1 x \+ shield simulator {score}\.0", text
         )

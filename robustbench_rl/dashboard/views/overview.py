@@ -24,7 +24,7 @@ def show(boards: Sequence[Board]) -> None:
         "A blue bar is what an entry keeps, and the grey bar behind it is its score when nothing is corrupted.",
     )
     _own(boards)
-    cards = [_card(name, [ranking(board, name) for board in boards]) for name in TRACKS]
+    cards = [_card(name, [ranking(board, name) for board in boards]) for name in RANKED_TRACKS]
     st.html(f'<div class="rb-cards">{"".join(cards)}</div>')
     _defenses(boards)
     _leaders(boards)
@@ -54,7 +54,7 @@ def _card(name: str, rankings: Sequence[Ranking]) -> str:
         command = safe(choices.track_command(name, None))
         return f'{start}<p class="rb-note">No entry has a rank here yet. To add one: <code>{command}</code></p></div>'
     found = max(ranked, key=lambda each: (each.board.protocol == "strict", len(each.ranked), each.board.variety))
-    shown = bars.in_order(found, found.ranked[:LEADERS])
+    shown = bars.in_order(found, found.ranked[: LEADERS * (2 if name == RANKED_TRACKS[0] else 1)])
     shown = shown[:-1] if shown[-1] is found.baseline else shown
     others = len({each.board.task for each in ranked}) - 1
     link = anchor(
@@ -107,7 +107,7 @@ def _leaders(boards: Sequence[Board]) -> None:
     page.heading("The leader on every task")
     rows, raised = [], set[str]()
     for board in boards[:MAX_BOARDS]:
-        rankings, places = [ranking(board, name) for name in TRACKS], tables.digits(board)
+        rankings, places = [ranking(board, name) for name in RANKED_TRACKS], tables.digits(board)
         cells = [_leader(each, each.ranked[0], places) if each.ranked else "–" for each in rankings]
         raised |= {
             flag
@@ -117,7 +117,7 @@ def _leaders(boards: Sequence[Board]) -> None:
             for flag in first.flags
         }
         rows.append(f"<tr>{''.join(f'<td>{cell}</td>' for cell in [_board_link(board), *cells])}</tr>")
-    head = "".join(f"<th>{name.capitalize()}</th>" for name in ["task", *TRACKS])
+    head = "".join(f"<th>{name.capitalize()}</th>" for name in ["task", *RANKED_TRACKS])
     body = f"<thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody>"
     st.html(f'<div class="rb-scroll"><table class="rb rb-leaders">{body}</table></div>')
     left_out = [f"These are {MAX_BOARDS} of {len(boards):,} boards."] * (len(boards) > MAX_BOARDS)
