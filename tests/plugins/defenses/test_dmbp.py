@@ -175,12 +175,13 @@ def test_the_gauge_finds_the_size_of_the_noise():
     assert reading.roughness.view(3, -1).mean(1).sqrt().tolist() == pytest.approx([0, 0.02, 0.1], rel=0.1, abs=0.002)
 
 
-def test_auto_starts_the_chain_by_the_size_that_it_judges():
-    model, seen = denoiser("dmbp:k=auto"), []
+@pytest.mark.parametrize("top", [3, 4])
+def test_auto_starts_the_chain_by_the_size_that_it_judges(top):
+    model, seen = denoiser(f"dmbp:highest_k={top}"), []
     model._read = lambda *_: gauge.Reading(None, torch.tensor([0.01, 0.02, 0.04, 0.05, 1]).square(), None)
     model.reverse = lambda observation, history, action, start, noise: seen.extend(start.tolist()) or observation
     model(torch.zeros(5, 11), None, kit.StepContext(step=0, last_action=torch.zeros(5, 3), rng=rng(5)))
-    assert seen == [0, 3, 3, 4, 4]
+    assert seen == [0, 3, 3, top, top]
 
 
 @pytest.mark.parametrize(("attackable", "starts"), [((), [0, 0, 4]), (("a",), [0, 4, 4])])

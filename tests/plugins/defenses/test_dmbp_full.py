@@ -126,7 +126,7 @@ def test_the_direct_infiller_is_refused_where_it_is_not_trained():
 
 
 def test_the_first_estimate_is_the_posterior_mean_and_a_clean_one_is_untouched():
-    dmbp, seen = learner("k=auto").model, torch.tensor([[0.3, -0.7], [0.3, -0.7]])
+    dmbp, seen = learner("first_estimate=prior").model, torch.tensor([[0.3, -0.7], [0.3, -0.7]])
     dmbp.first, dmbp.first_variance = torch.tensor([0.1, 0.1]), torch.tensor([1e-4, 1e-2])
     noise = 1 / dmbp.alpha_bars[4] - 1
     expected = (seen[0] / noise + dmbp.first / dmbp.first_variance) / (1 / noise + 1 / dmbp.first_variance)

@@ -30,8 +30,9 @@ TABLE_4 = {
 }
 # For k=auto: the largest noise for each start of the chain but the last.
 JUDGED_SIZES, JUDGED_STARTS = (0.015, 0.045), (0, 3, 4)
-# On hopper-medium-replay, the agents fall under the slightest bias, and the data holds every gait that they have.
-HOPPER_REPLAY = {"shift": 0.04, "final_lr": 0.02, "trust_smooth": False}
+# The agents of hopper-medium-replay fall under the slightest bias, and its data has every gait that they have.
+HOPPER_REPLAY = {"shift": 0.04, "final_lr": 0.02, "first_estimate": "prior"}
+JUDGING_ELSEWHERE = {"highest_k": 3, "trust_smooth": True}
 INFILLING_KEYS = ("infill", "infill_steps", "resamples", "infill_from")
 
 
@@ -53,7 +54,6 @@ class DmbpConfig(TrainConfig):
         "standardize": False,
         "linear": False,
         "start_prior": False,
-        "first_estimate": "chain",
         "samples": 50,
         "infiller": 100,
         "infill_steps": 100,
@@ -69,14 +69,17 @@ class DmbpConfig(TrainConfig):
         description="the step at which the chain starts; auto judges it from the observations, and table reads it off "
         "the attack (--protocol paper)",
     )
+    highest_k: Annotated[int, TEST_TIME, Before(4)] = Field(
+        default=4, ge=1, le=max(JUDGED_STARTS), description="the highest step at which k=auto starts the chain"
+    )
     trust_smooth: Annotated[bool, TEST_TIME, Before(False)] = Field(
-        default=True, description="k=auto passes observations on while any dimension is too smooth to hold noise"
+        default=False, description="k=auto passes observations on while any dimension is too smooth to hold noise"
     )
     samples: Annotated[int, TEST_TIME] = Field(
         default=0, ge=0, le=1_000, description="random chains averaged; 0 follows the posterior mean"
     )
     first_estimate: Annotated[Literal["chain", "prior"], TEST_TIME, Before("chain")] = Field(
-        default="prior", description="whether the chain runs at an episode's first step, or start_prior acts alone"
+        default="chain", description="whether the chain runs at an episode's first step, or start_prior acts alone"
     )
     infill: Annotated[Literal["chain", "direct"], TEST_TIME] = Field(
         default="chain", description="what fills in hidden dimensions: the paper's chain, or the direct network"
@@ -128,8 +131,8 @@ class DmbpConfig(TrainConfig):
             own |= HOPPER_REPLAY
         if paper or given.get("linear") is False or levels < max(JUDGED_STARTS):  # k=auto cannot work
             own["k"] = min(4 if paper else 3, levels)
-        if (own | dict(given)).get("k", "auto") != "auto":
-            own["trust_smooth"] = False
+        elif given.get("k", "auto") == "auto" and not is_hopper_replay(task):
+            own |= JUDGING_ELSEWHERE
         return own
 
     @classmethod
@@ -141,7 +144,7 @@ class DmbpConfig(TrainConfig):
 
     @model_validator(mode="after")
     def _trained_on_k(self) -> Self:
-        highest = {"auto": max(JUDGED_STARTS), "table": 5}[self.k] if isinstance(self.k, str) else self.k
+        highest = {"auto": self.highest_k, "table": 5}[self.k] if isinstance(self.k, str) else self.k
         if highest > self.diffusion_steps:
             raise ValueError(f"k={self.k} is past the {self.diffusion_steps} diffusion steps that are trained")
         if self.k == "auto" and not self.linear:

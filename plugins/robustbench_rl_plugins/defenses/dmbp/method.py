@@ -34,11 +34,7 @@ def schedule(steps: int) -> tuple[list[float], list[float]]:
 
 def table_start(threat: Threat) -> int:
     bounded = ADVERSARIAL_SIZES if threat.adaptive else UNIFORM_SIZES
-    return 1 + bisect_left(GAUSSIAN_SIZES if threat.kind == "gaussian" else bounded, threat.eps or 0)
-
-
-def _highest(start: int | Tensor) -> int:
-    return start if isinstance(start, int) else max(JUDGED_STARTS)
+    return 1 + bisect_left(bounded if threat.perturbation.limited else GAUSSIAN_SIZES, threat.eps or 0)
 
 
 class Dmbp(Filter):
@@ -74,7 +70,7 @@ class Dmbp(Filter):
         safe = torch.zeros(sizes[0], dtype=torch.bool) if attackable is None else ~torch.tensor(attackable)
         self.register_buffer("safe", safe, persistent=False)
         self.register_buffer("judged_sizes", torch.tensor(JUDGED_SIZES), persistent=False)
-        self.register_buffer("judged_starts", torch.tensor(JUDGED_STARTS), persistent=False)
+        self.register_buffer("judged_starts", torch.tensor(JUDGED_STARTS).clamp_max(config.highest_k), persistent=False)
         self.betas, self.alpha_bars = schedule(max(config.diffusion_steps, config.infiller))
         self.register_buffer("judged_bars", torch.tensor(schedule(max(JUDGED_STARTS))[1]), persistent=False)
         top = config.infiller or config.diffusion_steps
@@ -119,7 +115,9 @@ class Dmbp(Filter):
             idle = (
                 isinstance(start, Tensor) and start.is_cpu and not (config.samples or start.any())
             )  # a GPU would wait
-            estimate = observation if idle else average(chain, _highest(start), observation, history, action, start)
+            estimate = (
+                observation if idle else average(chain, self._highest(start), observation, history, action, start)
+            )
         elif self.direct and config.infill == "direct":
             first = torch.where(mask, self.first, observation)
             estimate = first if history is None else self.direct(observation, history, action, mask)
@@ -166,7 +164,7 @@ class Dmbp(Filter):
                 return first if isinstance(start, int) else first.where(start[:, None] > 0, observation)
             history = self._alone(first)
         x = (math.sqrt(kept) if isinstance(kept, float) else kept.sqrt()) * observation
-        for i in range(_highest(start), 0, -1):
+        for i in range(self._highest(start), 0, -1):
             stepped = self._step(
                 x, self.predict(x, history, action, i), i, i - 1, None if noise is None else noise[:, i - 1]
             )
@@ -201,6 +199,9 @@ class Dmbp(Filter):
         alpha, variance = self.alpha_bars[i] / self.alpha_bars[j], 1 - self.alpha_bars[i]
         x = x.sub(predicted, alpha=(1 - alpha) / math.sqrt(variance)) / math.sqrt(alpha)
         return x if noise is None else x.add(noise, alpha=math.sqrt((1 - alpha) * (1 - self.alpha_bars[j]) / variance))
+
+    def _highest(self, start: int | Tensor) -> int:
+        return start if isinstance(start, int) else self.config.highest_k
 
     def _alone(self, state: Tensor) -> Tensor:
         return state[:, None].expand(-1, self.config.history, -1)
