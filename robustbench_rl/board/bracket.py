@@ -43,7 +43,7 @@ class Bracket:
     @property
     def reach(self) -> float:
         return 1.04 * (
-            max(certified.reach([self.bound]), *self.board.lists.radii) if self.bound else self.attacked[-1].x
+            max([certified.reach([self.bound]), *self.board.lists.radii]) if self.bound else self.attacked[-1].x
         )
 
     def figure(self) -> Figure:

@@ -11,9 +11,10 @@ from robustbench_rl.board.entries import Entry
 from robustbench_rl.board.flags import entry_flags, flag_notes
 from robustbench_rl.board.sources import published
 from robustbench_rl.board.tables import NAMES, Item, Table, measured, names, point_record
-from robustbench_rl.registry.specs import without
+from robustbench_rl.registry import specs
 
 FILE = "reported/dmbp-yang-xu-2024.csv"
+ABLATED = ("history", "network", "unroll")
 LABEL = "Reported by its authors, on other data"
 DIFFERENCES = (
     "Data: the paper trains on D4RL's datasets, in the older mujoco-py environments. Our locomotion datasets follow "
@@ -57,11 +58,11 @@ def has_figures(board: Board) -> bool:
 
 
 def _comparisons(board: Board) -> Iterator[Comparison]:
-    """Only the methods as the paper has them compare: no chain, and no key but the preset and the chain's start."""
+    """Only the methods that the paper has compare: no chain of defenses, and none of its ablations."""
     for entry in sorted(board.entries, key=lambda entry: entry.order):
         (agent, defense), *pooled = entry.specs
-        key = board.task.partition(":")[0], without(agent, "preset"), without(defense, "preset", "k")
-        for row in () if pooled else _figures().get(key, ()):
+        key = board.task.partition(":")[0], specs.without(agent, "preset"), "+".join(specs.names(defense))
+        for row in () if pooled or specs.without(defense, *ABLATED) != defense else _figures().get(key, ()):
             if (cell := entry.cell(attack := row["attack"])).estimate:
                 ours = Point.scored(board, cell, 0, attack)
                 ours = replace(ours, flags=ours.flags + entry_flags(board, entry))

@@ -153,6 +153,11 @@ def test_the_papers_figures_are_labelled_and_never_ranked():
     assert [(c.ours.y, c.score, c.std) for c in reported.comparisons(board)] == [(55, 96.9, 8.8), (15, 47.5, 21.6)]
     assert "Reported by its authors, on other data" in " ".join(reported.table(board, []).header)
     assert len(standings(board)) == 1
+    defenses = ("dmbp:infill_steps=4,k=3", "dmbp:network=mlp", "smoothing+dmbp")
+    board = board_of(
+        [result("cql", "gaussian:eps=0.1", [1, 2], defense=d, task=board.task, provenance=scale) for d in defenses]
+    )
+    assert [each.entry.defense for each in reported.comparisons(board)] == [defenses[0]]
 
 
 @pytest.fixture

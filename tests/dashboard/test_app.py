@@ -36,9 +36,8 @@ def site():
 
 def figure(task, agent, defense, attack, kind="run"):
     wanted = (kind, agent, defense, attack, "strict")
-    (found,) = [
-        r for r in load_results(published() / task) if (r.kind, r.agent, r.defense, r.attack, r.protocol) == wanted
-    ]
+    runs = [r for r in load_results(published() / task) if (r.kind, r.agent, r.defense, r.attack, r.protocol) == wanted]
+    found = max(runs, key=lambda each: each.episodes)
     return f"{found.mean if found.score is None else found.score:.1f}"
 
 
@@ -92,14 +91,18 @@ def test_every_view_shows_published_numbers(browser, site, tmp_path):
 
     browser.open("Robustness curves")
     browser.pick("Attack", "mask (Hidden dimensions)")
-    browser.sees(figure(HOPPER, "cql", "dmbp", "mask:dims=1"))
+    browser.settled()
+    browser.jump(f"{browser.driver.current_url}&entries=iql+%2B+none")
+    browser.sees(figure(HOPPER, "iql", "none", "mask:dims=1"))
     browser.settled()
 
     browser.open("Entry")
     browser.sees("What the policy saw")
+    browser.jump(f"{address}/entry?task={HOPPER}&entry=iql+%2B+none")
     browser.pick("Under", "mad:eps=0.1")
-    browser.sees(f"--task {HOPPER} --agent cql --defense dmbp --attack mad:eps=0.1")
-    browser.sees(figure(HOPPER, "cql", "dmbp", "mad:eps=0.1"))
+    browser.sees(f"--task {HOPPER} --agent iql --defense none --attack mad:eps=0.1")
+    browser.sees(f"robustbench-rl train --task {HOPPER} --agent iql")
+    browser.sees(figure(HOPPER, "iql", "none", "mad:eps=0.1"))
     browser.settled()
     require_private(browser, server)
 
@@ -126,10 +129,10 @@ CHANGES = {
         "columns": "All columns",
     }
     | {"agents": ("Agents", "iql")},
-    "curves": {"attack": ("Attack", "mad (ℓ∞ budget per step)"), "entries": ("Entries", "td3bc + dmbp")},
+    "curves": {"attack": ("Attack", "mad (ℓ∞ budget per step)"), "entries": ("Entries", "bcq + none")},
     "certificates?entries=dqn+%2B+camp": {"target": set_target, "seeds": "Every training seed"}
     | {"sigma": ("Smoothing σ", "0.6")},
-    "entry?under=mask:dims=1": {"dimension": ("Dimension", "9"), "from": ("From", "iql + dmbp")},
+    "entry?under=mask:dims=1": {"dimension": ("Dimension", "9"), "from": ("From", "iql + none")},
     "paper": {"protocol": ("Protocol", "paper"), "under": ("Compared under", "minq:eps=0.1")},
 }
 

@@ -140,7 +140,7 @@ def test_an_attack_that_changed_nothing_is_flagged_in_older_files_too(shelf):
 
 def test_another_simulator_is_noticed_and_both_boards_show(shelf, downloads):
     text = Shown("leaderboard", shelf, task=HOPPER, track="standard").text
-    assert "Your results: Hopper-v5, mujoco 99.0" in text and "td3bc + dmbp (yours)" in text and "iql + dmbp" in text
+    assert "Your results: Hopper-v5, mujoco 99.0" in text and "td3bc + none (yours)" in text and "iql + none" in text
     assert len({row["environment"] for row in records(downloads[0][0])}) == 2
     for view in ("curves", "entry", "paper"):
         assert "See them together" in Shown(view, shelf, task=HOPPER).text

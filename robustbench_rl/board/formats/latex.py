@@ -13,11 +13,12 @@ from robustbench_rl.board.tables import Item, Table
 from robustbench_rl.errors import printable
 
 LINES = 40
+MOST_FLOATS = 12  # between page breaks, because TeX can hold only so many back
 WIDTH, PADDING = 397, 8  # in points: the text, and what lies between two columns
 SIZES = {"small": 9.0, "footnotesize": 8.0}
 SCRIPT = 7.0
 WRAP, HEADING_WRAP = 24, 14  # in characters
-NAMING = ("Task", "Rank", "Agent", "Defense", "Trained on", "Entry", "Seed", "Attack")
+NAMING = ("Task", "Rank", "Agent", "Defense", "Entry", "Seed", "Attack")
 """The headings of leading columns that say which row is which. Every part of a split table repeats them."""
 NOTE_LENGTH = 400
 CELL_LENGTH = 120
@@ -71,10 +72,16 @@ def _character(character: str) -> str:
 
 
 def document(tables: Sequence[Table]) -> str:
-    return OPENING + "\n" + "\\robustbenchBreak\n\n".join(map(_floats, tables)) + "\\robustbenchEnd\n"
+    text, count = OPENING, 0
+    for table in tables:
+        text += "\\robustbenchBreak\n" * bool(count)
+        for each in _floats(table):
+            count += 1
+            text += f"\n{each}" + "\\clearpage\n" * (count % MOST_FLOATS == 0)
+    return text + "\\robustbenchEnd\n"
 
 
-def _floats(table: Table) -> str:
+def _floats(table: Table) -> list[str]:
     size, parts = _layout(table)
     title, floats = escape(table.title, NOTE_LENGTH), list[str]()
     for rows in _pages(table):
@@ -83,7 +90,7 @@ def _floats(table: Table) -> str:
             notes = table.notes if columns is parts[-1] else []
             same_number = r"\addtocounter{table}{-1}" * bool(floats)
             floats.append(_float(rf"{same_number}\caption[]{{{caption}}}", size, _tabular(table, rows, columns), notes))
-    return "\n".join(floats)
+    return floats
 
 
 def _float(caption: str, size: str, tabular: Iterator[str], notes: Sequence[str]) -> str:
