@@ -356,14 +356,17 @@ def test_noise_above_its_declared_size_is_flagged_or_fails(noise, options, expec
 def test_nothing_that_is_published_is_refused_or_flagged():
     published = [each for each in robustbench_rl.load_results(ROOT / "leaderboards") if each.returns]
     catalog, audited = Catalog(), set()
-    for task, agent, defense in sorted({(each.task, each.agent, each.defense) for each in published}):
+    bundled = [*map(store.Weights.open, store.folders([Path(zoo.__file__).parent]))]
+    filters = {(each.card.task, "cql", each.card.defense) for each in bundled if not each.card.agent}
+    for task, agent, defense in sorted({(each.task, each.agent, each.defense) for each in published} | filters):
         spec = catalog.victim(catalog.tasks(task)[0], agent, defense)
         weights = {training.key: training.find() for training in spec.trainings}
+        if not all(weights.values()):  # a result may be published without its weights
+            continue
         victim, (attack,) = build.victim(spec, weights, CPU), catalog.attacks("gaussian:eps=0.1", spec.task.built)
         arena = Arena(victim=victim, threat=attack.plugin.threat(attack.config), protocol="paper", device=CPU)
         options = {"seed": 0, "shard": 0, "episodes": 2, "device": CPU, "horizon": 5}
         outcome = rollout(victim, arena.adversary(attack, None), **options, audit=Audit(victim))
         assert not outcome.flags, (task, agent, defense)
         audited |= {each.sha256 for each in weights.values()}  # a round that adds nothing keeps the same weights
-    bundled = map(store.Weights.open, store.folders([Path(zoo.__file__).parent]))
     assert audited == {each.sha256 for each in bundled if not each.card.target}  # the rest are attacks

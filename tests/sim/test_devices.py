@@ -137,7 +137,7 @@ def transfers(elsewhere, task, agent, defense, attack, horizon):
     [
         ("point", "cql", "dmbp:samples=2,k=2", "gaussian:eps=0.1", {"up": 1, "down": 1}),
         ("point", "cql", "dmbp:k=auto", "gaussian:eps=0.1", {"up": 1, "down": 1}),
-        ("point", "cql", "dmbp:direct=8", "mask:dims=1", {"up": 1, "down": 1}),
+        ("point", "cql", "dmbp:direct=8,infill=direct", "mask:dims=1", {"up": 1, "down": 1}),
         ("point", "bcq", "dmbp:infill_steps=2", "mask:dims=1", {"up": 1, "down": 1}),
         ("point", "diffusion-ql", "ema", "mad:eps=0.1", {"up": 1, "down": 1}),
         ("point", "td3bc", None, "minq:eps=0.1", {"up": 1, "down": 1}),
