@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import robustbench_rl
 
-TARGET = 0.95
+TARGET, EPISODES = 0.95, 50
 ONLINE = ["ppo", "sac"]
 AGENTS = {
     "hopper-medium-replay": ["bc", "bcq", "cql", "diffusion-ql", "iql", "rorl", "td3bc", *ONLINE],
@@ -36,7 +36,8 @@ def main(seed="0", checkpoint=None):
         for agent in agents + ([sb3(checkpoint)] if checkpoint and task.startswith("hopper") else []):
             with TemporaryDirectory() as out:
                 cells = {"task": task, "agent": agent, "defense": ["none", "dmbp"], "attack": "none", "seed": int(seed)}
-                alone, behind = (r.score for r in robustbench_rl.run(**cells, train=False, jobs=1, out=out, quiet=True))
+                results = robustbench_rl.run(**cells, episodes=EPISODES, train=False, jobs=1, out=out, quiet=True)
+            alone, behind = (result.score for result in results)
             least = min(least, behind / alone)
             names = " | ".join(f"`{spec.partition(':')[0]}`" for spec in (task, agent))
             print(f"| {names} | {alone:.1f} | {behind:.1f} | {behind / alone:.1%} |", flush=True)
