@@ -140,7 +140,7 @@ class DmbpConfig(TrainConfig):
         return is_hopper_replay(task)
 
     def unused(self, threat: Threat) -> Collection[str]:
-        return () if threat.kind == "mask" else INFILLING_KEYS
+        return () if threat.perturbation.masks else INFILLING_KEYS
 
     @model_validator(mode="after")
     def _trained_on_k(self) -> Self:
