@@ -12,9 +12,10 @@ from robustbench_rl import seeds
 from robustbench_rl.building import build
 from robustbench_rl.plugin import BuildContext
 from robustbench_rl.registry.component import load
-from robustbench_rl.sim.rollout import Adversary, rollout
+from robustbench_rl.sim.attacker import Adversary
+from robustbench_rl.sim.rollout import rollout
 from robustbench_rl.spec import grid
-from robustbench_rl.spec.plan import Plan
+from robustbench_rl.spec.plan import Planner
 
 CPU = torch.device("cpu")
 LEVELS = (1, 1.5, 2, 3, torch.inf)
@@ -23,7 +24,7 @@ LEVELS = (1, 1.5, 2, 3, torch.inf)
 def main(task: str, defense: str, attack: str, episodes: int, steps: int) -> None:
     asked = grid.Grid.of(task=task, agent="dqn", defense=defense, attack=f"{attack},prune=0", baseline=False)
     (cell,) = grid.cells([asked])
-    victim = build.victim(cell.victim, Plan.of([cell]).weights_of(cell), CPU)
+    victim = build.victim(cell.victim, Planner([cell]).plan(cell).weights, CPU)
     victim = replace(victim, task=replace(victim.task, shard_size=episodes, horizon=steps))
     attacker = load(cell.attack.plugin.factory)(BuildContext(task=victim.task, config=cell.attack.config))
     search, searched = attacker.strategy.force, []

@@ -6,22 +6,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robustbench_rl.errors import InputError
-from robustbench_rl.jobs.climbing import climb
+from robustbench_rl.jobs import runner
 from robustbench_rl.jobs.resources import Resources
-from robustbench_rl.jobs.runner import Runner
 from robustbench_rl.printing.frame import to_frame
 from robustbench_rl.printing.notebook import ResultList
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.discovery import installed, rediscover
-from robustbench_rl.spec import grid, recipes
+from robustbench_rl.spec import grid, preview, recipes
 from robustbench_rl.spec.attackers import is_fitted
 from robustbench_rl.spec.catalog import Catalog, only
-from robustbench_rl.spec.cells import Cell
 from robustbench_rl.spec.certifying import Question, Sample, unattacked
 from robustbench_rl.spec.fingerprints import fingerprint
 from robustbench_rl.spec.grid import Grid
-from robustbench_rl.spec.plan import Plan
+from robustbench_rl.spec.plan import Planner
 from robustbench_rl.spec.recipes import Collected
+from robustbench_rl.spec.reuse import StoredCells
 from robustbench_rl.spec.suite import read_suite
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.results import read_all
@@ -81,6 +80,7 @@ def run(
     A cell that cannot be scored has a `status` and a `reason`; bad input raises `InputError`.
     With `rerun`, every cell is scored afresh, and replaces its stored result if it succeeds. Weights are kept.
     With `video`, each result gets a `.webp` beside it: its worst episode, next to the same start unattacked.
+    With no `attack` and no `track`, the cells are the whole verdict: clean, noise, the paper's attacks and the ladder.
     With a `track`, its cells are scored, and `attack` adds to them. A ladder ends where its victim is at the floor.
     With `dry_run`, nothing is run or written, and each cell is a dict whose `action` says what would happen.
     """
@@ -93,19 +93,17 @@ def run(
         if trace or video or not all(each.track == "certified" for each in grids):
             raise InputError("the certified track is run alone, with no trace or video")
         return _certify(grids, Question(), _path(out), resources, reporter, rerun=rerun, dry_run=dry_run)
-    cells, for_track = grid.cells(grids), any(each.track for each in grids)
+    planner = Planner(grid.cells(grids))
     if video:
         from robustbench_rl.jobs import filming
 
-        filming.require_drawable(cells)
-
-    def runner_for(needed: list[Cell]) -> Runner:
-        return Runner(Plan.of(needed), _path(out), resources, reporter, trace, rerun=rerun, for_track=for_track)
-
-    found = climb(cells, runner_for, reporter, dry_run=dry_run)
-    if video and not dry_run:
-        filming.film([*found], [*found.values()], _path(out), resources.jobs, reporter)
-    return [*found.values()] if dry_run else ResultList(found.values())
+        filming.require_drawable(planner.cells)
+    if dry_run:
+        return _preview(planner, _path(out), resources, reporter, trace=trace, rerun=rerun)
+    found = runner.run(planner, _path(out), resources, reporter, trace=trace, rerun=rerun)
+    if video:
+        filming.film(planner, found, _path(out), resources.jobs, reporter)
+    return ResultList(found.values())
 
 
 def certify(
@@ -170,9 +168,18 @@ def _certify(
 ) -> list[Any]:
     for_track = any(each.track == "certified" for each in grids)
     cells = grid.cells(map(unattacked, grids), certifying=True)
-    plan = Plan.of(cells, question.model_copy(update={"for_track": for_track}))
-    runner = Runner(plan, out, resources, reporter, rerun=rerun, for_track=for_track)
-    return runner.preview() if dry_run else ResultList(runner.run())
+    planner = Planner(cells, question.model_copy(update={"for_track": for_track}))
+    if dry_run:
+        return _preview(planner, out, resources, reporter, trace=False, rerun=rerun)
+    return ResultList(runner.run(planner, out, resources, reporter, rerun=rerun).values())
+
+
+def _preview(
+    planner: Planner, out: Path, resources: Resources, reporter: Reporter, *, trace: bool, rerun: bool
+) -> list[dict[str, Any]]:
+    planner.check(may_train=resources.train, warn=reporter.warn)
+    device = None if resources.device == "auto" else resources.device
+    return preview.preview(planner, StoredCells(out, reporter.warn, trace, rerun), device, resources.train)
 
 
 def train(
@@ -186,11 +193,13 @@ def train(
     threads: int = 1,
     out: Location | None = None,
     quiet: bool = False,
-) -> Weights:
+    dry_run: bool = False,
+) -> Any:
     """Train one agent, defense or attack, unless its weights exist. Return their `folder` and `card`.
 
     A defense that changes training trains the agent. An attack is trained against the agent and defense, under
     `protocol`. Weights go to the user's cache, or to the zoo folder `out`.
+    With `dry_run`, nothing is trained, and it returns a dict for each piece of `work`, with its `seconds`.
     """
     reporter = _reporter(quiet)
     resources = Resources.of(device=device, threads=threads, sparing=True)
@@ -201,12 +210,14 @@ def train(
         chosen = only([each for spec in asked.attack for each in catalog.attacks(spec, victim.task.built)], "attack")
         if not is_fitted(chosen):
             raise InputError(f"{chosen.spec} has nothing to train")
+        if dry_run:
+            return [each._asdict() for each in preview.preparations(preview.for_cell(victim, chosen, asked.protocol))]
         attacker = resources.assets(reporter).attacker(victim, chosen, asked.protocol)
         # It goes through the cache, so that results name the same weights.
         weights = attacker.find(zoo) or resources.suiting(victim, reporter).assets(reporter).weights(attacker)
         if zoo is None:
             return weights
-        return Weights.receive(zoo / attacker.stem.parent / weights.folder.name, weights.contents())
+        return Weights.receive(zoo / attacker.stem, weights.contents())
     if protocol is not None:
         raise InputError("only an attack is trained under a protocol")
     defended = victim.defense_spec != "none"
@@ -224,6 +235,8 @@ def train(
         ]
     if unmet:
         raise InputError("; ".join(unmet))
+    if dry_run:
+        return [each._asdict() for each in preview.preparations([] if training.find(zoo) else [training])]
     return resources.assets(reporter).weights(training, zoo)
 
 
@@ -295,7 +308,7 @@ def report(
 
     With no place given, it reads `results` or, if there is no such folder, the published results.
     With `attack`, all tasks share one table, whose columns are the clean score, those attacks and the worst of them.
-    With `track`, each board is ranked on `noise`, `adversary`, `certified` or `standard`.
+    Boards are ranked on `adversary`, with the other tracks beside it, or else on the `track` that is named.
     """
     from robustbench_rl.board.report import ReportRequest
 
@@ -309,7 +322,7 @@ def submit(
 ) -> "Submission":
     """Check results for completeness and protocol, and file them all under `to`. Any problem raises `InputError`.
 
-    Each entry must be complete on `track`, which by default is `standard`.
+    Each entry must be complete on `track` or, if none is given, on at least one.
     """
     from robustbench_rl.publishing import submission
 

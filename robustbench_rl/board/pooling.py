@@ -62,7 +62,7 @@ def pooled(results: Sequence[Sourced], column: Callable[[Result], str]) -> list[
         own = {name: datasets[name] for name in method.datasets}
         namesake = any(each.datasets != method.datasets for each in others)
         for pool in pools:
-            version = f"version {digest(pool.example.victim)[:6]}" if len(pools) > 1 else ""
+            version = f"version {_version(pool.example)}" if len(pools) > 1 else ""
             note = ", ".join(filter(None, [method.source, clash, version]))
             entries.append(Entry(agent, defense, note, [*pool.victims.values()], pool.example, own, namesake))
     return entries
@@ -86,7 +86,8 @@ def _datasets(result: Result) -> tuple[str, ...]:
 def _pools(results: Sequence[Result], column: Callable[[Result], str]) -> list[_Pool]:
     """Training seeds of one recipe pool. Other weights or code under the same specs are another entry."""
     pools: list[_Pool] = []
-    victims = [*grouped((r for r in results if r.returns), lambda result: result.victim_identity).values()]
+    alike = grouped((r for r in results if r.returns), lambda result: result.victim_identity).values()
+    victims = [version for runs in alike for version in _versions(runs)]
     if results[0].labels:  # so that a checkpoint which has since been overwritten is the one left out
         victims.sort(key=lambda runs: max(run.provenance.created for run in runs), reverse=True)
     for runs in victims:
@@ -104,6 +105,22 @@ def _pools(results: Sequence[Result], column: Callable[[Result], str]) -> list[_
         for pool in pools:
             pool.victims = dict(sorted(pool.victims.items(), key=lambda item: str(item[0])))
     return pools
+
+
+def _version(result: Result) -> str:
+    return digest([result.victim, result.provenance.opened, result.provenance.replay])[:6]
+
+
+def _versions(results: list[Result]) -> list[list[Result]]:
+    """One victim's results, set apart where the user's code met other data in them."""
+    if not any(result.provenance.opened or result.provenance.replay for result in results):
+        return [results]
+    versions: list[list[Result]] = []
+    for result in results:
+        if not (same := next((each for each in versions if not any(map(result.conflicts, each))), [])):
+            versions.append(same)
+        same.append(result)
+    return versions
 
 
 def _fill(victim: Replicate, results: Iterable[Result], column: Callable[[Result], str]) -> None:

@@ -4,7 +4,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -15,12 +15,11 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from robustbench_rl import files, seeds
-from robustbench_rl.building import build, cards, leftovers
+from robustbench_rl.building import build, cards, checkpoints
 from robustbench_rl.building.arena import Arena, shards
 from robustbench_rl.building.attack_training import AttackWorkshop
+from robustbench_rl.building.contest_record import Bout, Trial
 from robustbench_rl.building.rivals import rivals
-from robustbench_rl.building.session import Session
-from robustbench_rl.building.standings import Bout, Trial
 from robustbench_rl.data.validation import load_checked
 from robustbench_rl.errors import ComponentError, InputError
 from robustbench_rl.files import digest, require_writable
@@ -34,6 +33,7 @@ from robustbench_rl.spec import datasets
 from robustbench_rl.spec.attackers import AttackTraining
 from robustbench_rl.spec.catalog import Catalog, only
 from robustbench_rl.spec.choices import AttackChoice, Protocol, TaskChoice, recipe_identity
+from robustbench_rl.spec.fingerprints import opened_by
 from robustbench_rl.spec.trainings import Trainable, Training
 from robustbench_rl.spec.victims import VictimSpec
 from robustbench_rl.store import weights as store
@@ -53,8 +53,6 @@ class Assets:
     """A folder to use in place of the zoo folders and the user's cache."""
     delegate: Callable[[Trainable, Path | None], Weights] | None = None
     """Does each training in another process."""
-    session: Session = field(default_factory=Session)
-    """Lets an ensemble's members share one victim."""
 
     def weights(self, training: Trainable, out: Path | None = None) -> Weights:
         """Stored weights, or newly trained ones. With `out`, they end up in that zoo folder."""
@@ -72,15 +70,15 @@ class Assets:
         dataset = self.dataset(training.task) if training.uses_dataset else None
         root = out or store.cache()
         require_writable(root)
-        with self._exclusive(leftovers.checkpoint_name(training), f"training {training.label}") as checkpoint:
+        with self._exclusive(checkpoints.checkpoint_name(training), f"training {training.label}") as checkpoint:
             if found := training.find(out):
                 return found
-            label = leftovers.claim_checkpoint(training, checkpoint, self.reporter.warn)
+            label = checkpoints.claim_checkpoint(training, checkpoint, self.reporter.warn)
             with isolated(self.device, self.threads), self._stepping(training):
                 if isinstance(training, AttackTraining):
-                    weights = self.workshop(training, dataset).make(checkpoint, root / training.place)
+                    weights = self.workshop(training, dataset).make(checkpoint, root / training.stem)
                 else:
-                    weights = self._train(training, dataset, checkpoint, root / training.place)
+                    weights = self._train(training, dataset, checkpoint, root / training.stem)
             checkpoint.unlink(missing_ok=True)
             label.unlink(missing_ok=True)
         return weights
@@ -98,7 +96,7 @@ class Assets:
         return AttackTraining(spec, attack, protocol, self.victim_weights(spec)).building_on_stored()
 
     def workshop(self, training: AttackTraining, dataset: Dataset | None) -> AttackWorkshop:
-        victim = build.victim(training.victim, training.victim_weights, self.device, session=self.session)
+        victim = build.victim(training.victim, training.victim_weights, self.device, keep=True)
         std = dataset_std(dataset) if dataset else None
         return AttackWorkshop(
             training=training,
@@ -153,7 +151,7 @@ class Assets:
         with self._exclusive(digest(str(place)), f"collecting {recipe.id}") as scratch:
             if place.exists():
                 stored = minari_store.read(recipe.id, origin)  # this refuses another's dataset
-                if not leftovers.set_aside_dataset(place, made, self.reporter.warn):
+                if not datasets.set_aside(place, made, self.reporter.warn):
                     return stored
             require_writable(place.parent)
             weights = self.victim_weights(spec)
@@ -171,7 +169,7 @@ class Assets:
                 )
                 dataset = Dataset(id=recipe.id, episodes=list(episodes), description=recipe.description)
             minari_store.write(dataset, task.built, algorithm=spec.agent.spec, origin=origin)
-            made.write(place / datasets.ORIGIN)
+            made.model_copy(update={"opened": opened_by(spec.parts)}).write(place / datasets.ORIGIN)
             shutil.rmtree(scratch)
         return dataset
 
@@ -229,7 +227,7 @@ class Assets:
         finally:
             lock.release()
 
-    def _train(self, training: Training, dataset: Dataset | None, checkpoint: Path, folder: Path) -> Weights:
+    def _train(self, training: Training, dataset: Dataset | None, checkpoint: Path, stem: Path) -> Weights:
         task, schedule, components = training.task, training.schedule, training.components
         borrowed: Counter[str] = Counter()
         learner = self.learner(training, dataset, borrowed)
@@ -245,7 +243,7 @@ class Assets:
 
         history = fit(learner, schedule, score, path=checkpoint, device=self.device, reporter=self.reporter)
         subject, by_return = cards.about(training, dataset, self.device), bool(training.agent) and not learner.selection
-        return cards.save_learned(folder, subject, learner, schedule, history, by_return=by_return, borrowed=borrowed)
+        return cards.save_learned(stem, subject, learner, schedule, history, by_return=by_return, borrowed=borrowed)
 
     def _mean_return(self, victim: Victim, episodes: int) -> float:
         return fmean(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,8 +14,8 @@ from torch import Tensor
 from robustbench_rl import seeds
 from robustbench_rl.building import build, cards
 from robustbench_rl.building.arena import Arena
+from robustbench_rl.building.contest_record import Bout, ContestRecord, Trial, named
 from robustbench_rl.building.ensemble import Contest
-from robustbench_rl.building.standings import Bout, Standings, Trial, named
 from robustbench_rl.errors import Unsupported
 from robustbench_rl.kit import Attack, AttackTrainContext, Dataset, Learner, Trajectories
 from robustbench_rl.progress import Reporter
@@ -46,13 +47,15 @@ class AttackWorkshop:
     load_agent: Callable[[str | None, str], Any]
     reporter: Reporter
 
-    def make(self, checkpoint: Path, folder: Path) -> Weights:
+    def make(self, checkpoint: Path, stem: Path) -> Weights:
         training, arena = self.training, self.arena
         arena.audit()
-        subject = cards.about(training, self.dataset, arena.device)
+        subject = partial(cards.about, training, self.dataset, arena.device)
         if training.ensemble:
-            choice = Contest(training, arena, self.weights_of).choose(Standings(training, checkpoint), self.reporter)
-            return cards.save_chosen(folder, subject, choice)
+            choice = Contest(training, arena, self.weights_of).choose(
+                ContestRecord(training, checkpoint), self.reporter
+            )
+            return cards.save_chosen(stem, subject(), choice)
         spent = _Spent()
         learner, schedule, attack = self.learner(spent), training.schedule, training.attack.as_trained
         by_return = learner.selection is None
@@ -75,11 +78,12 @@ class AttackWorkshop:
         )
         borrowed = {"env_steps": history.env_steps, **spent.teachers}
         return cards.save_learned(
-            folder, subject, learner, schedule, history, by_return=by_return, lowest=by_return, borrowed=borrowed
+            stem, subject(), learner, schedule, history, by_return=by_return, lowest=by_return, borrowed=borrowed
         )
 
     def play(self, bout: Bout) -> tuple[Trial, Weights | None]:
         """One bout of an ensemble's contest, and the weights of its member, if it has any of its own."""
+        self.arena.audit()
         contest, candidate = Contest(self.training, self.arena, self.weights_of), named(self.training, bout.name)
         trial = contest.play(candidate, bout.stage)
         return trial, contest.weights(candidate) if candidate and not (candidate.carried or trial.reason) else None

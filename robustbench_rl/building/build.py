@@ -1,13 +1,13 @@
 """Building victims and attacks from components and weights."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from robustbench_rl.building.session import Session
+from robustbench_rl.building import loaded_models
 from robustbench_rl.errors import ComponentError, InputError
 from robustbench_rl.kit import Attack, Filter, Learner, Policy, TrainContext
 from robustbench_rl.plugin import BuildContext, Task, Trainer
@@ -105,10 +105,13 @@ def victim(
     weights: Mapping[str, Weights],
     device: torch.device,
     snapshot: int | None = None,
-    session: Session | None = None,
+    keep: bool = False,
 ) -> Victim:
-    """`weights` are by training key. `snapshot` picks a rung of the agent's ladder. A session keeps what it loads."""
-    task, filters, session = spec.task.built, [], session or Session()
+    """`weights` are by training key. `snapshot` picks a rung of the agent's ladder. `keep` remembers what is loaded."""
+    task, filters = spec.task.built, []
+
+    def model(key: object, load: Callable[[], M]) -> M:
+        return loaded_models.kept(key, load) if keep else load()
 
     def tensors(training: Training | None, snapshot: int | None = None) -> dict[str, Tensor] | None:
         return weights[training.key].tensors(snapshot) if training else None
@@ -124,6 +127,6 @@ def victim(
     for defense in spec.defenses:
         filters += smoothing(defense)
         if defense.plugin.factory:
-            filters.append(session.model((spec.task, defense, device), partial(load_filter, defense)))
+            filters.append(model((spec.task, defense, device), partial(load_filter, defense)))
     trained_by = spec.policy_training and spec.policy_training.defense
-    return Victim(task, session.model((spec.task, spec.agent, trained_by, device), load_policy), filters)
+    return Victim(task, model((spec.task, spec.agent, trained_by, device), load_policy), filters)

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 
 from robustbench_rl.building.ensemble import Choice
+from robustbench_rl.files import digest
 from robustbench_rl.kit import Dataset, Learner
 from robustbench_rl.plugin import TrainConfig
 from robustbench_rl.spec.attackers import AttackTraining
+from robustbench_rl.spec.fingerprints import opened_by
 from robustbench_rl.spec.trainings import Training
 from robustbench_rl.store.card import Target
 from robustbench_rl.store.weights import Weights
@@ -18,15 +20,18 @@ from robustbench_rl.version import versions
 
 
 def about(training: Training | AttackTraining, dataset: Dataset | None, device: torch.device) -> dict[str, Any]:
-    """The card's fields that say what was trained."""
+    """The card's fields that say what was trained, once it has been."""
     task, roles = training.task, training.roles
     specs: dict[str, Any] = {**training.specs}
     if isinstance(training, AttackTraining):
         eps = training.threat.eps
         target = Target(weights=training.weight_hashes, protocol=training.protocol, eps=eps, series=training.series)
         specs["target"] = target
+    opened = opened_by(training.parts)
     return specs | {
-        "key": training.key,
+        "key": digest([training.key, opened]) if opened else training.key,
+        "opened": opened,
+        "replay": training.origin.replay,
         "seal": training.seal(training.specs),
         "configs": training.origin.configs | {role: part.values for role, part in roles.items()},
         "revisions": {role: part.plugin.revision for role, part in roles.items()} | training.origin.revisions,
@@ -39,7 +44,7 @@ def about(training: Training | AttackTraining, dataset: Dataset | None, device: 
 
 
 def save_learned(
-    folder: Path,
+    stem: Path,
     subject: Mapping[str, Any],
     learner: Learner,
     schedule: TrainConfig,
@@ -53,7 +58,7 @@ def save_learned(
     measure = f"mean return over {schedule.validation_episodes} validation episodes" if by_return else learner.selection
     best_of = f"{'lowest' if lowest else 'highest'} {measure}, of {len(history.scores)} checkpoints"
     return Weights.save(
-        folder,
+        stem,
         history.best,
         history.snapshots,
         **subject,
@@ -69,12 +74,12 @@ def save_learned(
     )
 
 
-def save_chosen(folder: Path, subject: Mapping[str, Any], choice: Choice) -> Weights:
+def save_chosen(stem: Path, subject: Mapping[str, Any], choice: Choice) -> Weights:
     """An ensemble's folder holds its winner's tensors, so that it needs no other to be scored."""
     made, winner = choice.weights.card if choice.weights else None, choice.winner
     tried = sum(member.reason is None for member in choice.members)
     return Weights.save(
-        folder,
+        stem,
         choice.tensors,
         {},
         **subject,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from robustbench_rl.building.arena import Arena
-from robustbench_rl.building.standings import Candidate, Standings, Trial
+from robustbench_rl.building.contest_record import Candidate, ContestRecord, Trial
 from robustbench_rl.errors import ComponentError, InputError, Unsupported, describe
 from robustbench_rl.progress import Reporter
 from robustbench_rl.spec.attackers import AttackTraining
@@ -35,18 +35,16 @@ class Contest:
     arena: Arena
     weights_of: Callable[[AttackTraining], Weights]
 
-    def choose(self, standings: Standings, reporter: Reporter) -> Choice:
-        """This plays whatever the standings lack."""
-        while wanted := standings.wanted():
+    def choose(self, record: ContestRecord, reporter: Reporter) -> Choice:
+        """This plays whatever the record lacks."""
+        while wanted := record.wanted():
             bout = wanted[0]
-            if news := standings.record(bout, self.play(standings.candidate(bout.name), bout.stage)):
+            if news := record.add(bout, self.play(record.candidate(bout.name), bout.stage)):
                 reporter.note(news)
-        winner = standings.winner()
+        winner = record.winner()
         reporter.note(f"  The strongest is {winner.name}.")
-        weights, members = self.weights(winner), [*map(standings.score, standings.candidates)]
-        return Choice(
-            standings.score(winner), weights.tensors() if weights else {}, weights, members, standings.seconds
-        )
+        weights, members = self.weights(winner), [*map(record.score, record.candidates)]
+        return Choice(record.score(winner), weights.tensors() if weights else {}, weights, members, record.seconds)
 
     def play(self, candidate: Candidate | None, stage: int) -> Trial:
         """One bout, which depends on no other. With no candidate, the victim is not attacked."""

@@ -27,7 +27,7 @@ class LoadedVictim:
         self._victim = build.victim(spec, assets.victim_weights(spec), assets.device)
 
     def __repr__(self) -> str:
-        return "<{agent} + {defense} on {task}>".format(**self._spec.specs)
+        return f"<{self._spec.label}>"
 
     @property
     def task(self) -> Task:
@@ -58,8 +58,9 @@ class LoadedVictim:
         arena = Arena(
             victim=self._victim, threat=threat, protocol=asked.protocol, device=assets.device, dataset_std=std
         )
-        played, size = list[Episode](), self.task.shard_size
-        for shard, count in shards(asked.episodes or self.task.episodes, size):
+        played, size, joined = list[Episode](), self.task.shard_size, self.task.joined_shards
+        for batch, count in shards(asked.episodes or self.task.episodes, size * joined):
+            shard = batch * joined
             steps: list[Step] = []
             adversary = arena.adversary(choice, weights)
             rollout(

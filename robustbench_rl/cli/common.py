@@ -25,8 +25,9 @@ Jobs = Annotated[int | None, typer.Option(metavar="N", help="Cores to use. Defau
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run the work on.")]
 NoTrain = Annotated[bool, typer.Option("--no-train", help="Refuse to train missing weights.")]
 Track = Annotated[
-    str | None, typer.Option(metavar="NAME", help="noise, adversary, certified or standard, which is the default.")
+    str | None, typer.Option(metavar="NAME", help="Only noise, adversary, certified or standard (the papers' attacks).")
 ]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done and its cost, and do nothing.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
 
 

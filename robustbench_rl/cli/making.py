@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import robustbench_rl
-from robustbench_rl.cli.common import Device, Json, NoTrain, Tasks, print_json, specs, working
+from robustbench_rl.cli.common import Device, DryRun, Json, NoTrain, Tasks, print_json, print_rich, specs, working
 from robustbench_rl.store.rounding import returned
 
 # Components are lists here too, so that a repeated flag is refused and not silently dropped.
@@ -24,6 +24,7 @@ def train(
     device: Device = "auto",
     threads: Annotated[int, typer.Option(metavar="N", help="CPU threads. Only large networks gain from more.")] = 1,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A zoo folder. Default: your cache.")] = None,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Train one agent, defense or attack, unless its weights exist. The same command resumes."""
@@ -37,7 +38,11 @@ def train(
             device=device,
             threads=threads,
             out=out,
+            dry_run=dry_run,
         )
+    if dry_run:
+        _preview(weights, as_json)
+        return
     card = weights.card
     if as_json:
         print_json({"folder": weights.folder, **card.model_dump(mode="json")})
@@ -46,6 +51,16 @@ def train(
     kept = card.winner or f"update {card.selected_step:,} of {card.steps:,}"
     typer.echo(f"Kept {kept} ({card.selection}).{score}")
     typer.echo(f"Weights are in {weights.folder}")
+
+
+def _preview(work: list[dict[str, Any]], as_json: bool) -> None:
+    from robustbench_rl.spec.preview import total
+
+    if as_json:
+        print_json(work)
+        return
+    last = total(each["seconds"] for each in work) if work else "Its weights exist, so there is nothing to train."
+    print_rich(filter(None, [*(each["work"] for each in work), last]))
 
 
 def collect(

@@ -14,6 +14,7 @@ from robustbench_rl.cli.common import (
     FAILED,
     Cluster,
     Device,
+    DryRun,
     Jobs,
     Json,
     NoTrain,
@@ -31,7 +32,6 @@ Suite = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Grids fro
 Episodes = Annotated[int | None, typer.Option(metavar="N", help="Per cell. Default: the task's.")]
 Seed = Annotated[int | None, typer.Option(metavar="S", help="Evaluation seed, 0 to 999. Default: 0.")]
 Rerun = Annotated[bool, typer.Option("--rerun", help="Score afresh, whatever is stored. Weights are kept.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where results are stored.")]
 
 
@@ -39,7 +39,9 @@ def run(
     task: Tasks = None,
     agent: Agents = None,
     defense: Defenses = None,
-    attack: Annotated[list[str] | None, specs("attack", "Default: the task's standard attacks.")] = None,
+    attack: Annotated[
+        list[str] | None, specs("attack", "Default: the whole verdict, from noise to the strongest search.")
+    ] = None,
     track: Track = None,
     suite: Suite = None,
     episodes: Episodes = None,
@@ -158,7 +160,10 @@ def _show(cells: list[Any], track: str | None, dry_run: bool, as_json: bool, out
     if as_json:
         print_json(cells if dry_run else [cell.model_dump(mode="json") for cell in cells])
     else:
-        print_rich(_preview(cells) if dry_run else _tables(cells, track, out))
+        from robustbench_rl.printing.verdict import show
+        from robustbench_rl.progress import Reporter
+
+        print_rich(_preview(cells) if dry_run else show(cells, track, out, Reporter().warn))
     if dry_run:
         skipped = [cell["reason"] for cell in cells if cell["action"] == "skip"]
     else:
@@ -175,14 +180,9 @@ def _show(cells: list[Any], track: str | None, dry_run: bool, as_json: bool, out
         raise typer.Exit(BAD_INPUT)
 
 
-def _tables(cells: list[Any], track: str | None, out: Path | None) -> Iterator[Any]:
-    from robustbench_rl.printing.verdict import show
-    from robustbench_rl.progress import Reporter
-
-    return show(cells, track, out, Reporter().warn)
-
-
 def _preview(cells: list[dict[str, Any]]) -> Iterator[str]:
+    from robustbench_rl.spec.preview import total
+
     for cell in cells:
         yield "{action:<6}{agent} + {defense} under {attack} on {task}, {episodes} episodes".format(**cell)
     yield ""
@@ -190,3 +190,4 @@ def _preview(cells: list[dict[str, Any]]) -> Iterator[str]:
         yield "{}: {}".format(*reason)
     counts = Counter(cell["action"] for cell in cells)
     yield (f"{len(cells)} cells: " + ", ".join(f"{count} to {action}" for action, count in counts.items()) + ".")
+    yield from filter(None, [total(cell["seconds"] for cell in cells)])

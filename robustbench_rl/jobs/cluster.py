@@ -1,15 +1,15 @@
 """Running jobs on Dask distributed. Weights and the user's files are sent to the workers, so no disk is shared."""
 
-import pickle
 import queue
 import shutil
 import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,8 @@ from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 from robustbench_rl.errors import InputError, RobustBenchError, describe
 from robustbench_rl.files import digest
-from robustbench_rl.jobs.jobs import J, JobResult, ready
-from robustbench_rl.jobs.travel import locate
+from robustbench_rl.jobs import travel
+from robustbench_rl.jobs.job import Done, Job
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.discovery import KINDS, installed
@@ -31,63 +31,78 @@ _ALONE = threading.Lock()  # torch's global generator belongs to the process, so
 
 
 class Cluster:
-    """An executor. Dask runs a job again when its worker is lost, and a job's result does not depend on the worker."""
+    """Dask runs a job again when its worker is lost, and a job's result does not depend on the worker."""
 
     def __init__(self, address: str, plugins: Iterable[Plugin], reporter: Reporter) -> None:
-        self._address, self._cleanup, self._sent = address, ExitStack(), dict[Path, str]()
-        try:
-            client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False, direct_to_workers=False)
-        except Exception as error:
-            raise InputError(
-                f"no Dask scheduler answers at {address} ({describe(error)[:200]}). Start one with: dask scheduler"
-            ) from None
-        self._client = self._cleanup.enter_context(client)
-        try:
-            if not client.nthreads():
-                reporter.note(f"Waiting for a worker to join {address}.")
-            while not client.nthreads():
-                time.sleep(0.5)
-            self.has_cuda = self._inspect({(plugin.kind, plugin.name, plugin.revision) for plugin in plugins})
-        except BaseException:
-            self.close()
-            raise
+        """It connects only once there is work to do."""
+        self._address, self._plugins, self._reporter = address, plugins, reporter
+        self._cleanup, self._sent, self._running = ExitStack(), dict[Path, str](), dict[Any, Job[Any]]()
+        self._finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._cuda = False
 
-    def __call__(self, jobs: Iterable[J | None]) -> Generator[tuple[J, JobResult]]:
-        waiting, running = iter(jobs), dict[Any, J]()
-        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    @cached_property
+    def _client(self) -> Any:
         try:
-            while True:
-                if self._client.status != "running":
-                    raise OSError("its connection closed")
-                room = 2 * max(1, len(self._client.nthreads())) - len(running)
-                for job in ready(waiting, max(0, room)):
-                    places = {path: self._send(path) for path in job.supplies}
-                    future = self._client.submit(_perform, pickle.dumps(job), places, pure=False)
-                    running[future] = job
-                    future.add_done_callback(finished.put)
-                if not running:
-                    return
-                try:
-                    future = finished.get(timeout=LOOK_SECONDS)
-                except queue.Empty:
-                    continue
-                yield running.pop(future), _result(future)
+            client = Client(self._address, timeout=CONNECT_SECONDS, set_as_default=False, direct_to_workers=False)
+        except Exception as error:
+            cause = describe(error)[:200]
+            raise InputError(
+                f"no Dask scheduler answers at {self._address} ({cause}). Start one with: dask scheduler"
+            ) from None
+        self._cleanup.enter_context(client)
+        if not client.nthreads():
+            self._reporter.note(f"Waiting for a worker to join {self._address}.")
+        while not client.nthreads():
+            time.sleep(0.5)
+        self._cuda = self._inspect(client, {(plugin.kind, plugin.name, plugin.revision) for plugin in self._plugins})
+        return client
+
+    def has_cuda(self) -> bool:
+        """Whether every worker has a GPU."""
+        return bool(self._client) and self._cuda
+
+    @property
+    def free(self) -> int:
+        with self._connected():
+            return max(0, 2 * max(1, len(self._client.nthreads())) - len(self._running))
+
+    def start(self, job: Job[Any]) -> None:
+        packed, paths = travel.pack(job)
+        with self._connected():
+            future = self._client.submit(_perform, packed, {str(path): self._send(path) for path in paths}, pure=False)
+        self._running[future] = job
+        future.add_done_callback(self._finished.put)
+
+    def finished(self) -> list[tuple[Job[Any], Done[Any]]]:
+        with self._connected(), suppress(queue.Empty):
+            if (future := self._finished.get(timeout=LOOK_SECONDS)) in self._running:
+                return [(self._running.pop(future), _result(future))]
+        return []
+
+    def cancel(self, job: Job[Any]) -> None:
+        for future in [future for future, each in self._running.items() if each is job]:
+            del self._running[future]
+            future.release()
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            if self._client.status != "running":
+                raise OSError("its connection closed")
+            yield
         except (OSError, CancelledError) as error:
             raise RobustBenchError(
                 f"the scheduler at {self._address} was lost ({describe(error)[:200]}). Finished cells are stored"
             ) from None
-        finally:
-            for future in running:
-                future.release()
 
     def close(self) -> None:
         with suppress(OSError, RuntimeError):  # the scheduler has gone
             self._cleanup.close()
 
-    def _inspect(self, needed: set[tuple[str, str, int]]) -> bool:
+    def _inspect(self, client: Any, needed: set[tuple[str, str, int]]) -> bool:
         """Refuse workers that could not do the work. Return whether every one has a GPU."""
         try:
-            answers = self._client.run(_inventory)
+            answers = client.run(_inventory)
         except Exception as error:
             raise InputError(
                 f"a worker at {self._address} cannot run robustbench-rl ({describe(error)[:200]}). Install it on each"
@@ -130,11 +145,11 @@ class _Supply(WorkerPlugin):
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _result(future: Any) -> JobResult:
+def _result(future: Any) -> Done[Any]:
     try:
         return future.result()
     except KilledWorker as error:
-        return JobResult(status="failed", reason=f"it was running on {error.allowed_failures + 1} workers as they died")
+        return Done(reason=f"it was running on {error.allowed_failures + 1} workers as they died")
 
 
 def _inventory() -> tuple[str, set[tuple[str, str, int]], bool]:
@@ -144,11 +159,7 @@ def _inventory() -> tuple[str, set[tuple[str, str, int]], bool]:
     return __version__, plugins, torch.cuda.is_available()
 
 
-def _perform(job: bytes, places: Mapping[Path, str]) -> JobResult:
+def _perform(job: bytes, places: Mapping[str, str]) -> Done[Any]:
     supplies: Any = get_worker().plugins
     with _ALONE:
-        locate.set(lambda path: supplies[places[path]].folder / path.name)
-        try:
-            return pickle.loads(job).run()
-        except Exception as error:
-            return JobResult(status="failed", reason=f"on the worker {get_worker().address}: {describe(error)}")
+        return travel.perform(job, lambda path: supplies[places[path]].folder / Path(path).name)

@@ -1,162 +1,131 @@
-"""Spreading the members of ensembles over workers.
+"""Spreading an ensemble's members over workers.
 
 Each bout is a job. A worker that would be idle plays a member before it is known whether an earlier one reaches the
-floor, and the standings disregard it if one does. A last job makes the ensemble's weights, exactly as one process does,
+floor, and the record disregards it if one does. A last job makes the ensemble's weights, exactly as one process does,
 but finds every bout played.
 """
 
-from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from robustbench_rl import files
-from robustbench_rl.building.leftovers import checkpoint_name, claim_checkpoint
-from robustbench_rl.building.standings import Bout, Standings, Trial
+from robustbench_rl.building.checkpoints import checkpoint_name, claim_checkpoint
+from robustbench_rl.building.contest_record import Bout, ContestRecord, Trial
 from robustbench_rl.errors import DamagedFileError
-from robustbench_rl.jobs.jobs import Executor, JobResult
-from robustbench_rl.jobs.training_job import TrainingJob
-from robustbench_rl.jobs.travel import arrived
+from robustbench_rl.jobs.graph import Graph, Node
+from robustbench_rl.jobs.job import Done
+from robustbench_rl.jobs.training import MakingJob, TrainingJob
 from robustbench_rl.progress import Reporter
+from robustbench_rl.registry.component import Component
 from robustbench_rl.spec.attackers import AttackTraining
-from robustbench_rl.spec.trainings import Trainable
 from robustbench_rl.store import weights as store
 from robustbench_rl.store.weights import Weights
 
-Warn = Callable[[str], None]
+Contents = dict[str, bytes]
 
 
-def spread(
-    jobs: Sequence[TrainingJob], executor: Executor, reporter: Reporter
-) -> Generator[tuple[Trainable, JobResult]]:
-    """Each training's outcome, as it finishes."""
-    plain = [job for job in jobs if not has_members(job.training)]
-    contests = {job.training.key: _Spreading(job, reporter) for job in jobs if has_members(job.training)}
-    running = Counter[str]()
+async def spread(
+    graph: Graph, training: AttackTraining, device: str, reporter: Reporter, priority: int
+) -> Done[Contents]:
+    """Its progress is kept where one process would keep it."""
+    reporter.note(f"Searching for {training.label}: {training.cost}.")
+    record, bouts = _record(training, reporter.warn), dict[Bout, Node[bool]]()
 
-    def waiting() -> Iterator[TrainingJob | None]:
-        yield from plain
-        while True:  # the contest that has fewest workers goes first, because its next bout is the surest to count
-            offers = (contests[key].next_job() for key in sorted(contests, key=running.__getitem__))
-            if job := next(filter(None, offers), None):
-                running[job.training.key] += 1
-            yield job
+    async def play(bout: Bout, earlier: list[Bout]) -> bool:
+        for teacher in (each for each in earlier if _learns_from(record, bout, each)):
+            await bouts[teacher]
+        done = await BoutJob(device=device, quiet=reporter.quiet, training=training, lent=_lent(training), bout=bout)
+        if done.value:
+            trial, contents = done.value
+            if contents and (candidate := record.candidate(bout.name)):
+                _keep(candidate.training, contents)
+            if news := record.add(bout, trial):
+                reporter.note(news)
+        return done.value is not None
 
-    left = len(jobs)
-    with closing(executor(waiting())) as finished:  # closing it stops the bouts that no longer count
-        for job, outcome in finished:
-            running[key := job.training.key] -= 1
-            if isinstance(job, ContestJob) and job.bout:
-                if key in contests:
-                    contests[key].record(job.bout, outcome)
-                continue
-            if (contest := contests.pop(key, None)) and outcome.status == "ok":
-                contest.finish()
-            yield job.training, outcome
-            if not (left := left - 1):
-                return
-
-
-def has_members(training: Trainable) -> bool:
-    return isinstance(training, AttackTraining) and training.ensemble is not None
-
-
-class _Spreading:
-    """One contest, as the runner sees it. Its progress is kept where one process would keep it."""
-
-    def __init__(self, whole: TrainingJob, reporter: Reporter) -> None:
-        assert isinstance(whole.training, AttackTraining)
-        self._training, self._reporter = whole.training, reporter
-        self._job = partial(ContestJob, **vars(whole))
-        self._standings = _standings(self._training, reporter.warn)
-        self._started, self._failed, self._closed = set[Bout](), set[Bout](), False
-
-    def next_job(self) -> "ContestJob | None":
-        if self._closed:
-            return None
-        wanted = self._standings.wanted()
-        # No bout after a failed one can count. The last job meets the failure again, and reports it.
-        wanted = wanted[: next((place for place, bout in enumerate(wanted) if bout in self._failed), None)]
-        if not wanted:
-            self._closed = True
-            return self._job(lent=self._lent(), trials=self._standings.trials, quiet=True)
+    while wanted := record.wanted():
         for place, bout in enumerate(wanted):
-            if bout not in self._started and not self._learns_from(bout, wanted[:place]):
-                self._started.add(bout)
-                return self._job(lent=self._lent(), bout=bout)
-        return None
-
-    def record(self, bout: Bout, outcome: JobResult) -> None:
-        if outcome.trial is None:
-            self._failed.add(bout)
-        elif not self._closed:
-            if outcome.files and (candidate := self._standings.candidate(bout.name)):
-                _keep(candidate.training, outcome.files, self._reporter.warn)
-            if news := self._standings.record(bout, outcome.trial):
-                self._reporter.note(news)
-
-    def finish(self) -> None:
-        if not self._standings.wanted():
-            self._reporter.note(f"  The strongest is {self._standings.winner().name}.")
-        for path in (progress := _progress(self._training), progress.with_suffix(".json")):
+            if bout not in bouts:
+                bouts[bout] = graph.start(partial(play, bout, wanted[:place]), (priority, place))
+        if not await bouts[wanted[0]]:  # the last job meets the failure again, and reports it
+            break
+    for node in bouts.values():
+        graph.cancel(node)
+    done = await ChoiceJob(device=device, quiet=True, training=training, lent=_lent(training), trials=record.trials)
+    if done.value:
+        if not record.wanted():
+            reporter.note(f"  The strongest is {record.winner().name}.")
+        for path in (progress := _progress(training), progress.with_suffix(".json")):
             path.unlink(missing_ok=True)
-
-    def _learns_from(self, bout: Bout, earlier: list[Bout]) -> bool:
-        """Whether it starts from the weights of a member that is still to be played, and so had better wait."""
-        pupil, *others = (self._standings.candidate(each.name) for each in (bout, *earlier))
-        if pupil is None or pupil.carried or bout.stage:
-            return False
-        teachers = pupil.training.teachers.plugins
-        return any(each and not each.carried and each.training.attack.plugin in teachers for each in others)
-
-    def _lent(self) -> dict[str, Weights]:
-        found = {}
-        for member in self._training.members:
-            with suppress(DamagedFileError):  # the job that needs those weights names the damage
-                if member.attack.plugin.trainer and (weights := member.find()):
-                    found[member.key] = weights
-        return found
+    return done
 
 
-@dataclass(frozen=True, kw_only=True)
-class ContestJob(TrainingJob):
-    """One bout or, with none, the ensemble's weights."""
-
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BoutJob(MakingJob[tuple[Trial, Contents]]):
     training: AttackTraining
-    lent: Mapping[str, Weights]
-    """The members' weights that exist, by key. A cluster's worker has a cache of its own."""
-    bout: Bout | None = None
-    trials: Mapping[str, Trial] = field(default_factory=dict)
+    lent: Mapping[int, Weights]
+    """The weights of those members that have any, by their place. A cluster's worker has a cache of its own."""
+    bout: Bout
 
     @property
-    def supplies(self) -> list[Path]:
-        return [*super().supplies, *(each.folder for each in self.lent.values())]
+    def parts(self) -> list[Component[Any]]:
+        return self.training.parts
 
-    def _perform(self) -> JobResult:
-        training, assets = self.training, self._assets()
-        for member in training.members:
-            if member.key in self.lent:
-                _keep(member, arrived(self.lent[member.key]).contents(), assets.reporter.warn)
-        if self.bout is None:
-            _standings(training, assets.reporter.warn).update(self.trials)
-            return super()._perform()
-        trial, weights = assets.play(training, self.bout)
-        return JobResult(trial=trial, files=weights.contents() if weights else {})
+    def _perform(self) -> tuple[Trial, Contents]:
+        _borrow(self.training, self.lent)
+        trial, weights = self._assets().play(self.training, self.bout)
+        return trial, weights.contents() if weights else {}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ChoiceJob(TrainingJob):
+    training: AttackTraining
+    lent: Mapping[int, Weights]
+    trials: Mapping[str, Trial]
+
+    def _perform(self) -> Contents:
+        _borrow(self.training, self.lent)
+        _record(self.training, Reporter().warn).update(self.trials)
+        return super()._perform()
+
+
+def _learns_from(record: ContestRecord, bout: Bout, earlier: Bout) -> bool:
+    """Whether it starts from the weights of that member, and so had better wait for them."""
+    pupil, teacher = record.candidate(bout.name), record.candidate(earlier.name)
+    if bout.stage or pupil is None or teacher is None or pupil.carried or teacher.carried:
+        return False
+    return teacher.training.attack.plugin in pupil.training.teachers.plugins
+
+
+def _lent(training: AttackTraining) -> dict[int, Weights]:
+    found = {}
+    for place, member in enumerate(training.members):
+        with suppress(DamagedFileError):  # the job that needs those weights names the damage
+            if member.attack.plugin.trainer and (weights := member.find()):
+                found[place] = weights
+    return found
+
+
+def _borrow(training: AttackTraining, lent: Mapping[int, Weights]) -> None:
+    for place, weights in lent.items():
+        _keep(training.members[place], weights.contents())
+
+
+def _keep(member: AttackTraining, contents: Contents) -> None:
+    """Put a member's weights in this machine's cache, unless it has them."""
+    if not member.find():
+        with suppress(OSError):  # another worker got there first
+            Weights.receive(store.cache() / member.stem, contents)
 
 
 def _progress(training: AttackTraining) -> Path:
     return files.home() / "unfinished" / checkpoint_name(training)
 
 
-def _standings(training: AttackTraining, warn: Warn) -> Standings:
+def _record(training: AttackTraining, warn: Callable[[str], None]) -> ContestRecord:
     claim_checkpoint(training, _progress(training), warn)
-    return Standings(training, _progress(training))
-
-
-def _keep(member: AttackTraining, contents: Mapping[str, bytes], warn: Warn) -> None:
-    """Put a member's weights in this machine's cache, unless it has them."""
-    if not member.find():
-        with suppress(OSError):  # another worker got there first
-            Weights.receive(store.cache() / member.place, contents)
+    return ContestRecord(training, _progress(training))

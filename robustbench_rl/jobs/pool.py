@@ -10,13 +10,12 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
-from robustbench_rl.errors import describe
-from robustbench_rl.jobs.jobs import J, Job, JobResult, ready
+from robustbench_rl.jobs import travel
+from robustbench_rl.jobs.job import Done, Job
 
 # Ctrl-C reaches the whole process group, and is the parent's to handle. The arguments are its sys.path.
 _BOOT = """import faulthandler, signal, sys
@@ -36,39 +35,44 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 
 
 class WorkerPool:
-    """An executor. Workers start as they are needed, and serve call after call, so each imports torch once."""
+    """Workers start as they are needed, and serve job after job, so each imports torch once."""
 
     def __init__(self, size: int) -> None:
-        self._workers = [_Worker() for _ in range(size)]
+        self._idle, self._threads = [_Worker() for _ in range(size)], ThreadPoolExecutor(size)
+        self._busy: dict[Job[Any], tuple[_Worker, Future[Done[Any]]]] = {}
 
-    def __call__(self, jobs: Iterable[J | None]) -> Generator[tuple[J, JobResult]]:
-        waiting, idle = iter(jobs), self._workers[::-1]
-        busy: dict[Future[JobResult], tuple[_Worker, J]] = {}
-        with ThreadPoolExecutor(len(idle)) as threads:
-            try:
-                while True:
-                    for job in ready(waiting, len(idle)):
-                        idle[-1].start()
-                        busy[threads.submit(idle[-1].run, job)] = idle[-1], job
-                        idle.pop()
-                    if not busy:
-                        return
-                    for future in wait(busy, WAKE_SECONDS, FIRST_COMPLETED).done:
-                        idle.append(busy[future][0])
-                        yield busy.pop(future)[1], future.result()
-            finally:
-                _cut_short([worker for future, (worker, _) in busy.items() if not future.done()])
+    @property
+    def free(self) -> int:
+        return len(self._idle)
+
+    def start(self, job: Job[Any]) -> None:
+        packed, _ = travel.pack(job)
+        self._idle[-1].start()
+        self._busy[job] = self._idle[-1], self._threads.submit(self._idle[-1].run, packed)
+        self._idle.pop()
+
+    def finished(self) -> list[tuple[Job[Any], Done[Any]]]:
+        wait([future for _, future in self._busy.values()], WAKE_SECONDS, FIRST_COMPLETED)
+        found = [(job, future.result()) for job, (_, future) in self._busy.items() if future.done()]
+        for job, done in found:
+            self._idle.append(self._busy.pop(job)[0])
+            if job.device == "cuda" and done.value is None:  # some CUDA errors spoil the whole process
+                self._idle[-1].stop()
+        return found
+
+    def cancel(self, job: Job[Any]) -> None:
+        worker, future = self._busy[job]
+        _cut_short([] if future.done() else [worker])
+        wait([future])
+        self._idle.insert(0, self._busy.pop(job)[0])
 
     def close(self) -> None:
-        """A later call starts new workers."""
-        for worker in self._workers:
-            worker.stop()
-
-
-def run_in_workers(jobs: Iterable[J | None], workers: int) -> Generator[tuple[J, JobResult]]:
-    """With `workers` given, this is an executor whose workers serve one call."""
-    with closing(WorkerPool(workers)) as pool:
-        yield from pool(jobs)
+        try:
+            _cut_short([worker for worker, future in self._busy.values() if not future.done()])
+        finally:
+            for worker in (*self._idle, *(worker for worker, _ in self._busy.values())):
+                worker.stop()
+            self._threads.shutdown()
 
 
 def _cut_short(working: list["_Worker"]) -> None:
@@ -103,18 +107,18 @@ class _Worker:
                 start_new_session=True,
             )
 
-    def run(self, job: Job) -> JobResult:
+    def run(self, job: bytes) -> Done[Any]:
         try:
-            pickle.dump(pickle.dumps(job), self._process.stdin)  # so that a job that fails to load is read whole
+            pickle.dump(job, self._process.stdin)
             self._process.stdin.flush()
             return pickle.load(self._process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):  # on Windows, a broken pipe is a plain OSError
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError):  # on Windows, a broken pipe is a plain OSError
             self.wait(time.monotonic() + GRACE_SECONDS)
             self._process.kill()
             self._guard.kill()  # the worker's number may now go to another process
             status = self._process.wait()
             cause = f" ({signal.strsignal(-status)})" if status < 0 else ""
-            return JobResult(status="failed", reason=f"its worker process died, with status {status}{cause}")
+            return Done(reason=f"its worker process died, with status {status}{cause}")
 
     def interrupt(self) -> None:
         self._process.terminate()
@@ -141,12 +145,7 @@ def serve() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         while True:
-            job = pickle.load(requests)
-            try:
-                result = pickle.loads(job).run()
-            except Exception as error:
-                result = JobResult(status="failed", reason=describe(error))
-            pickle.dump(result, replies)
+            pickle.dump(travel.perform(pickle.load(requests)), replies)
             replies.flush()
     except KeyboardInterrupt:
         os._exit(128 + signal.SIGTERM)

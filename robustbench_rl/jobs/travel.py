@@ -1,87 +1,101 @@
-"""How a job gets to its worker: as specs, which the worker resolves through its own plugins."""
+"""How a job gets to its worker: as the plain values that were resolved here. No spec is read a second time."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+import io
+import pickle
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
-from robustbench_rl.errors import ComponentError
+from robustbench_rl.errors import ComponentError, describe
+from robustbench_rl.jobs.job import Done, Job
 from robustbench_rl.registry.component import Component
-from robustbench_rl.registry.specs import spell
-from robustbench_rl.spec.catalog import Catalog, only
-from robustbench_rl.spec.choices import AttackChoice, TaskChoice
-from robustbench_rl.spec.fingerprints import fingerprint
+from robustbench_rl.registry.discovery import KINDS, installed
+from robustbench_rl.spec.cells import Cell
+from robustbench_rl.spec.choices import TaskChoice
+from robustbench_rl.spec.fingerprints import adopt, fingerprint
+from robustbench_rl.spec.trainings import Trainable
 from robustbench_rl.spec.victims import VictimSpec
-from robustbench_rl.store.weights import Weights
 
-locate: ContextVar[Callable[[Path], Path]] = ContextVar("locate", default=Path)
-"""From the path of a file where a job was made to its path where the job runs."""
+KEPT_COMPONENTS = 256
 
-
-def paths(parts: Iterable[Component[Any]], weights: Iterable[Weights | None] = ()) -> list[Path]:
-    """The files and folders that must travel too."""
-    files = [path for part in parts for path in part.paths.values()]
-    return [*(each.folder for each in weights if each), *files]
+_TOKENS: WeakKeyDictionary[Component[Any], str] = WeakKeyDictionary()
+_ARRIVED: dict[str, Component[Any]] = {}
 
 
-def arrived(weights: Weights) -> Weights:
-    return replace(weights, folder=locate.get()(weights.folder))
-
-
-class _Packed(NamedTuple):
+class _Sent(NamedTuple):
+    token: str
+    """The same in every job of a request, so that a worker builds each task and model once."""
     kind: str
     name: str
     revision: int
-    chosen: Mapping[str, Any]
-    files: Mapping[str, Path]
-    hashes: Mapping[str, str]
-    code: Mapping[str, str]
-    """The hash of each of the user's modules."""
+    values: Mapping[str, Any]
+    pinned: frozenset[str]
+    task: TaskChoice | None
+    files: Mapping[str, str]
+    modules: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class Parcel:
-    """Components as plain data."""
+def pack(job: Job[Any]) -> tuple[bytes, list[Path]]:
+    """The job, and the files and folders that it reads."""
+    paths: list[Path] = []
 
-    parts: list[_Packed]
+    class Packer(pickle.Pickler):
+        def persistent_id(self, value: Any) -> str | None:
+            paths.extend([value] if isinstance(value, Path) else [])
+            return str(value) if isinstance(value, Path) else None
 
-    @classmethod
-    def of(cls, parts: Iterable[Component[Any]]) -> "Parcel":
-        def pack(part: Component[Any]) -> _Packed:
-            plugin, taken = part.plugin, fingerprint(part)
-            return _Packed(
-                plugin.kind, plugin.name, plugin.revision, part.chosen, part.paths, taken.files, taken.code.hashes
-            )
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, Component):
+                return _arrive, (_send(value),)
+            if isinstance(value, Cell | VictimSpec | Trainable):  # without what they have worked out since
+                return _remake, (type(value), {each.name: getattr(value, each.name) for each in fields(value)})  # type: ignore[arg-type]
+            return NotImplemented
 
-        return cls([*map(pack, parts)])
+    Packer(packed := io.BytesIO()).dump(job)
+    return packed.getvalue(), [*dict.fromkeys(paths)]
 
-    def spec(self, kind: str) -> str:
-        return "+".join(
-            spell(part.name, {**part.chosen, **{key: str(locate.get()(path)) for key, path in part.files.items()}})
-            for part in self.parts
-            if part.kind == kind
+
+def perform(packed: bytes, locate: Callable[[str], Path] = Path) -> Done[Any]:
+    """`locate` goes from a file's path where the job was made to its path here."""
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, path: str) -> Path:
+            return locate(path)
+
+    try:
+        return Unpacker(io.BytesIO(packed)).load().run()
+    except Exception as error:
+        return Done(reason=describe(error))
+
+
+def _remake(kind: type[Any], values: Mapping[str, Any]) -> Any:
+    return kind(**values)
+
+
+def _send(part: Component[Any]) -> _Sent:
+    plugin, taken, token = part.plugin, fingerprint(part), _TOKENS.setdefault(part, uuid.uuid4().hex)
+    task = TaskChoice.behind(part.task) if part.task else None
+    about = plugin.kind, plugin.name, plugin.revision
+    return _Sent(token, *about, dict(part.config), part.pinned, task, taken.files, taken.code.hashes)
+
+
+def _arrive(sent: _Sent) -> Component[Any]:
+    part = _ARRIVED[sent.token] = _ARRIVED.pop(sent.token) if sent.token in _ARRIVED else _unpacked(sent)
+    if len(_ARRIVED) > KEPT_COMPONENTS:
+        del _ARRIVED[next(iter(_ARRIVED))]
+    return part
+
+
+def _unpacked(sent: _Sent) -> Component[Any]:
+    plugin = installed().find(KINDS[f"{sent.kind}s"], sent.name)
+    if plugin.revision != sent.revision:
+        raise ComponentError(
+            f"a worker has revision {plugin.revision} of {sent.kind} '{sent.name}', not {sent.revision}"
         )
-
-    def task(self, catalog: Catalog) -> TaskChoice:
-        return only(catalog.tasks(self.spec("task")), "task")
-
-    def victim(self, catalog: Catalog) -> VictimSpec:
-        return catalog.victim(self.task(catalog), self.spec("agent"), self.spec("defense"))
-
-    def pairing(self, catalog: Catalog) -> tuple[VictimSpec, AttackChoice]:
-        victim = self.victim(catalog)
-        attack = only(catalog.attacks(self.spec("attack"), victim.task.built), "attack")
-        self.require_same([*victim.parts, attack])
-        return victim, attack
-
-    def require_same(self, parts: Iterable[Component[Any]]) -> None:
-        for sent, part in zip(self.parts, parts, strict=True):
-            if (found := part.plugin.revision) != sent.revision:
-                raise ComponentError(f"a worker has revision {found} of {sent.kind} '{sent.name}', not {sent.revision}")
-            # Which modules count as the user's own depends on how they were installed, so only their contents matter.
-            here = fingerprint(part)
-            edited = [name.lstrip("/") for name, code in here.code.hashes.items() if sent.code.get(name, code) != code]
-            if edited or here.files != sent.hashes:
-                what = f"the code in {edited[0]}" if edited else f"a file of {part.spec}"
-                raise ComponentError(f"{what} changed while it was being scored, or differs on its worker")
+    kind: Any = Component if sent.task else TaskChoice
+    part = kind(plugin, plugin.config.model_validate(sent.values), sent.task and sent.task.built, pinned=sent.pinned)
+    adopt(part, sent.files, sent.modules)
+    return part

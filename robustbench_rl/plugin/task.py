@@ -94,7 +94,7 @@ class Task:
     """The `certified` track's ℓ₂ budgets for an episode. The default is the ladder's."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Values that components may take as their defaults here, such as `norm`, `per` and `sigma`."""
-    episodes: int = 20
+    episodes: int = 50
     certificate_episodes: int = 200
     shard_size: int = 20
     """Episodes that share their random streams, so a change needs a new revision. They are played as one batch."""

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from robustbench_rl.errors import InputError
 from robustbench_rl.grouping import grouped
+from robustbench_rl.jobs import runner
 from robustbench_rl.jobs.resources import Resources
-from robustbench_rl.jobs.runner import Runner
 from robustbench_rl.plugin import Task, Threat
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.component import Component
@@ -19,8 +19,8 @@ from robustbench_rl.spec.cells import Cell
 from robustbench_rl.spec.certifying import Question
 from robustbench_rl.spec.grid import Grid
 from robustbench_rl.spec.packages import absent_plugins
-from robustbench_rl.spec.plan import Plan
-from robustbench_rl.spec.records import NOT_RUN, Records
+from robustbench_rl.spec.plan import Planner
+from robustbench_rl.spec.preview import for_cell
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.schema import Result
 
@@ -48,8 +48,7 @@ class Rebuilder:
     def blank(self, result: Result) -> Result:
         """What would be written for this cell today, but for its scores. It names the weights that are here."""
         cell = self._cell(result)
-        plan = Plan.of([cell], _question(result))
-        return Records(plan).unscored(cell, plan.obstacle(cell) or NOT_RUN)
+        return Planner([cell], _question(result)).plan(cell).blank()
 
     def trained_parts(self, result: Result) -> tuple[int, bool]:
         """How many sets of weights its victim has, and whether it has an attacker."""
@@ -59,7 +58,7 @@ class Rebuilder:
     def trainings(self, result: Result) -> list[str]:
         """The commands that make the weights and the attacker which are not here."""
         cell = self._cell(result)
-        return [each.command for each in Plan.of([cell]).missing_for(cell)]
+        return [each.command for each in for_cell(cell.victim, cell.attack, cell.protocol)]
 
     def rerun(
         self, results: Mapping[int, Result], episodes: int | None, resources: Resources, reporter: Reporter
@@ -69,8 +68,8 @@ class Rebuilder:
             for keys in grouped(results, lambda key: repr(_question(results[key]))).values():
                 cells = [self._cell(results[key]) for key in keys]
                 cells = [replace(cell, episodes=min(cell.episodes, episodes or cell.episodes)) for cell in cells]
-                plan = Plan.of(cells, _question(results[keys[0]]))
-                yield from zip(keys, Runner(plan, Path(folder), resources, reporter).run(), strict=True)
+                planner = Planner(cells, _question(results[keys[0]]))
+                yield from zip(keys, runner.run(planner, Path(folder), resources, reporter).values(), strict=True)
 
     def _cell(self, result: Result) -> Cell:
         if result.provenance.live:

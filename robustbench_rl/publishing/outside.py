@@ -1,6 +1,7 @@
 """Results that rest on plugins, weights or files which the project does not hold."""
 
 from functools import cached_property
+from pathlib import PurePath
 
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.spec.packages import absent_plugins, outside_plugins
@@ -20,7 +21,7 @@ class Holdings:
         return {(card.sha256[store.WEIGHTS], card.key if card.attack else None) for card in cards}
 
     def as_filed(self, result: Result) -> Result:
-        """Without its labels, and with a list of what it needs from elsewhere."""
+        """Without its labels or the folders of this machine, and with a list of what it needs from elsewhere."""
         made = result.provenance
         recorded = {(each.kind, each.name) for each in made.plugins}
         # An older result records no package, and today's version need not be the one that scored it.
@@ -35,7 +36,11 @@ class Holdings:
             lacking.append(result.attack)
         needs += [f"the weights of {spec}" for spec in lacking]
         needs += [f"the files of {name.partition('.')[0]}" for name in made.files if not (plugins and _is_code(name))]
-        return result.labelled({}).noting(plugins=plugins, elsewhere=[*dict.fromkeys(needs)])
+        opened = {
+            PurePath(name).name if name.startswith("~") or PurePath(name).is_absolute() else name: sha
+            for name, sha in made.opened.items()
+        }
+        return result.labelled({}).noting(plugins=plugins, opened=opened, elsewhere=[*dict.fromkeys(needs)])
 
 
 def is_unmarked(record: Result) -> bool:

@@ -17,7 +17,7 @@ from robustbench_rl.publishing.cells import NamesCode, Rebuilder
 from robustbench_rl.publishing.completeness import incomplete
 from robustbench_rl.publishing.outside import Holdings, is_unmarked, may_be_absent
 from robustbench_rl.publishing.plausibility import implausible, out_of_bounds, usual
-from robustbench_rl.store.lists import canonical, track_lists
+from robustbench_rl.store.lists import standard_attacks, track_lists
 from robustbench_rl.store.results import ResultStore, read_all
 from robustbench_rl.store.schema import Result
 
@@ -93,7 +93,7 @@ def _with_todays_lists(result: Result, rebuilder: Rebuilder) -> Result:
     """The newest file says what a board's tracks are, so none may bring lists of its own."""
     try:
         task = rebuilder.task(result)
-        return result.noting(tracks=track_lists(task), standard_attacks=canonical(task.standard_attacks, task))
+        return result.noting(tracks=track_lists(task), standard_attacks=standard_attacks(task))
     except InputError:
         return result
 

@@ -16,6 +16,7 @@ from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.plugin.hooks import GROUP, Hooks
 from robustbench_rl.registry.packages import Release
 from robustbench_rl.registry.specs import NAME
+from robustbench_rl.registry.user_code import opened, ownership
 
 P = TypeVar("P", bound=Plugin)
 
@@ -42,8 +43,13 @@ class Registry:
     """For each component that is not ours: the module that registered it."""
     bundled: set[str] = field(default_factory=lambda: {"robustbench_rl"})
     """Our own top-level packages."""
+    plugins: set[str] = field(default_factory=set)
+    """The top-level packages of the others."""
     imported: dict[str, object] = field(default_factory=dict)
     """The `__spec__` of each module of the other plugins. Reloading a module replaces it."""
+
+    def owner(self, module: str, file: str) -> opened.Owner:
+        return ownership.owner(self.bundled, self.plugins, module, file)
 
     def all(self, kind: type[P]) -> dict[str, P]:
         return {plugin.name: plugin for plugin in self.packages if isinstance(plugin, kind)}
@@ -65,8 +71,7 @@ def installed() -> Registry:
         except (Exception, SystemExit) as error:
             problems = [f"could not be loaded: {describe(error)}"]
         registry.problems += [f"plugin '{entry.name}' of package '{_package(entry)}' {p}" for p in problems]
-    tops = {home.partition(".")[0] for home in registry.homes.values()}
-    registry.imported = {name: _spec(name) for name in [*sys.modules] if name.partition(".")[0] in tops}
+    registry.imported = {name: _spec(name) for name in [*sys.modules] if name.partition(".")[0] in registry.plugins}
     return registry
 
 
@@ -92,6 +97,8 @@ def _register(registry: Registry, entry: EntryPoint) -> Iterable[str]:
         registry.bundled.add(entry.module.partition(".")[0])
     else:
         registry.releases[_package(entry)] = Release.of(entry.dist) if entry.dist else Release()
+        registry.plugins.add(entry.module.partition(".")[0])
+        opened.watch(registry.owner)
     module = entry.load()
     manager.register(module)
     callers = manager.get_hookcallers(module) or []

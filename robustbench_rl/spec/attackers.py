@@ -9,7 +9,6 @@ from typing import Any
 from robustbench_rl.errors import InputError
 from robustbench_rl.files import digest, slug
 from robustbench_rl.plugin import AttackPlugin, BuildContext, Ensemble, Threat, TrainConfig
-from robustbench_rl.progress import roughly
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.specs import parse, without
@@ -18,7 +17,7 @@ from robustbench_rl.spec.datasets import collector, dataset_origin
 from robustbench_rl.spec.fingerprints import Fingerprint, fingerprint
 from robustbench_rl.spec.live import live_token
 from robustbench_rl.spec.teachers import Teachers
-from robustbench_rl.spec.trainings import Trainable, cost_of
+from robustbench_rl.spec.trainings import Trainable
 from robustbench_rl.spec.victims import VictimSpec
 from robustbench_rl.store.card import Card
 from robustbench_rl.store.commands import command
@@ -52,6 +51,8 @@ class AttackTraining(Trainable):
     protocol: Protocol
     victim_weights: Mapping[str, Weights]
     """By training key."""
+    replay: list[float] | None = None
+    """The victim's, where it runs the user's code and has been replayed."""
     smaller: Weights | None = field(default=None, kw_only=True)
     """For an ensemble: its weights at a smaller budget, whose winner it tries first."""
 
@@ -149,7 +150,7 @@ class AttackTraining(Trainable):
             attacks = isinstance(part.plugin, AttackPlugin)
             ignored = {"eps", *part.test_time_keys} if attacks else {*part.config.unused(self.threat)}
             configs[role] = {key: value for key, value in part.identity.items() if key not in {*ignored, *part.paths}}
-        return made.model_copy(update={"configs": configs})
+        return made.model_copy(update={"configs": configs, "replay": self.replay})
 
     @property
     def weight_hashes(self) -> list[str]:
@@ -173,13 +174,16 @@ class AttackTraining(Trainable):
         return command("train", **self.victim.specs, attack=self.attack.spec, protocol=protocol)
 
     @property
-    def cost(self) -> str:
+    def size(self) -> str:
+        if not self.ensemble:
+            return f"{self.schedule.steps:,} updates"
+        return f"up to {sum(not self.misfit(member) for member in self.members)} attacks"
+
+    @property
+    def seconds(self) -> float | None:
         if trainer := self.attack.plugin.trainer:
-            return cost_of(trainer, self.schedule, self.context)
-        members = [member for member in self.members if not self.misfit(member)]
-        trainers = [(member.attack.plugin.trainer, member.context) for member in members]
-        seconds = sum(trainer.seconds(context) for trainer, context in trainers if trainer and trainer.seconds)
-        return f"up to {len(members)} attacks, {roughly(seconds)} on one CPU core, or more if the victim is slow"
+            return trainer.seconds(self.context) if trainer.seconds else None
+        return sum(member.seconds or 0 for member in self.members if not self.misfit(member))
 
     def building_on_stored(self) -> "AttackTraining":
         """An ensemble with the largest of the smaller budgets that is stored for this victim."""

@@ -1,33 +1,17 @@
 """One cell of a grid: a victim, an attack, and the episodes to score."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from robustbench_rl.plugin import (
-    Threat,
-)
+from robustbench_rl.plugin import Threat
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component
 from robustbench_rl.spec.choices import AttackChoice, Protocol
 from robustbench_rl.spec.fingerprints import fingerprint
 from robustbench_rl.spec.victims import VictimSpec
 from robustbench_rl.store.identity import TASK_FILES
-
-
-class CellKey(NamedTuple):
-    """Two cells of one request with the same key are the same cell."""
-
-    task: str
-    agent: str
-    defense: str
-    attack: str
-    plugins: tuple[Plugin, ...]
-    """Two live objects may have one name."""
-    protocol: str
-    seed: int
-    episodes: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,14 +23,17 @@ class Cell:
     episodes: int
     rung: int = 0
     """Its place on the ladder of a track, from 1. Any other cell has 0."""
+    optional: bool = False
+    """Whether it is skipped where its attacker may not be searched for, as the rungs of the whole verdict are."""
 
     @cached_property
     def specs(self) -> dict[str, Any]:
         return self.victim.specs | {"attack": self.attack.spec}
 
     @property
-    def key(self) -> CellKey:
-        return CellKey(**self.specs, plugins=tuple(part.plugin for part in self.components), **self.settings)
+    def key(self) -> Hashable:
+        """Two cells of one request with the same key are the same cell."""
+        return self.victim.key, self.attack.plugin, self.attack.spec, *self.settings.values()
 
     @property
     def label(self) -> str:
@@ -76,10 +63,6 @@ class Cell:
                 # Two components may have one name, as two links of a chain do.
                 found[name if found.get(name, value) == value else f"{name}.{len(found)}"] = value
         return found
-
-    @property
-    def shards(self) -> range:
-        return range(-(-self.episodes // self.victim.task.built.shard_size))
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 from robustbench_rl.errors import InputError, describe
 from robustbench_rl.plugin import (
@@ -16,7 +17,7 @@ from robustbench_rl.plugin import (
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component, load
 from robustbench_rl.registry.discovery import installed
-from robustbench_rl.registry.sources.closure import source_code
+from robustbench_rl.spec.source_code import source_code
 
 Protocol = Literal["strict", "paper"]
 AgentChoice = Component[AgentPlugin]
@@ -29,13 +30,21 @@ class TaskChoice(Component[TaskPlugin]):
     def built(self) -> Task:
         # Outdated code is found before it runs, as far as the keys show what will be imported.
         named = [value for _, value in self.config if isinstance(value, str) and ":" in value]
-        source_code(named if self.plugin.sources else [], installed().homes.get(self.plugin))
+        for root in named if self.plugin.sources else []:
+            source_code([root], None if ".py:" in root.lower() else root.partition(":")[0])
+        source_code([], installed().homes.get(self.plugin))
         try:
-            return load(self.plugin.factory)(self.config)
+            task = load(self.plugin.factory)(self.config)
         except InputError:
             raise
         except Exception as error:
             raise InputError(f"task '{self.spec}' cannot be built: {describe(error)}") from error
+        _CHOICES[id(task)] = self
+        return task
+
+    @staticmethod
+    def behind(task: Task) -> "TaskChoice":
+        return _CHOICES[id(task)]
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -52,6 +61,9 @@ class TaskChoice(Component[TaskPlugin]):
     def lacks(self, component: Component[Plugin], *others: Component[Plugin]) -> list[str]:
         """What the component needs, and neither this task nor the others offer."""
         return sorted(component.needs.difference(self.built.offers, self.offers, *(c.offers for c in others)))
+
+
+_CHOICES: WeakValueDictionary[int, TaskChoice] = WeakValueDictionary()
 
 
 def recipe_identity(recipe: Recipe) -> dict[str, Any]:

@@ -1,19 +1,20 @@
 """What can be told of a task's dataset without opening it."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from robustbench_rl.errors import InputError
 from robustbench_rl.plugin import AgentPlugin, Recipe
-from robustbench_rl.progress import roughly
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.specs import parse
 from robustbench_rl.spec.choices import AgentChoice, TaskChoice
 from robustbench_rl.spec.fingerprints import fingerprint
 from robustbench_rl.store.origin import Origin
+from robustbench_rl.store.weights import stamp
 
 COLLECTOR = "collecting agent"
 ORIGIN = "robustbench-rl.json"
@@ -53,13 +54,18 @@ def outdated(folder: Path, now: Origin) -> str | None:
     return now.change_since(Origin.read(folder / ORIGIN)) if (folder / ORIGIN).exists() else None
 
 
-def to_collect(task: TaskChoice) -> str | None:
-    """In words, what collecting the task's dataset takes, unless it is there."""
+def set_aside(folder: Path, now: Origin, warn: Callable[[str], None]) -> bool:
+    """Whether it was outdated. Minari passes over a name that starts with a dot."""
+    if reason := outdated(folder, now):
+        kept = folder.rename(folder.with_name(f".stale-{stamp()}-{folder.name}"))
+        warn(f"the dataset {folder} is stale, because {reason}. It is kept as {kept.name}, and collected again.")
+    return bool(reason)
+
+
+def to_collect(task: TaskChoice) -> Recipe | None:
+    """The recipe of the task's dataset, unless that is there."""
     if not isinstance(recipe := task.built.dataset, Recipe):
         return None
     # Minari's own function for this creates the folder, which a dry run must not.
     folder = Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari/datasets"), recipe.id)
-    if folder.exists() and not outdated(folder, dataset_origin(task, collector(task))):
-        return None
-    steps = sum(part.steps for part in recipe.parts)
-    return f"collect {recipe.id}: {steps:,} steps, {roughly(steps / STEPS_PER_SECOND)} on one CPU core"
+    return None if folder.exists() and not outdated(folder, dataset_origin(task, collector(task))) else recipe

@@ -1,16 +1,17 @@
 """Hashes of everything of the user's that a component depends on: files, what inspection finds, and code."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from robustbench_rl.errors import InputError, describe
+from robustbench_rl.errors import ComponentError, InputError, describe
 from robustbench_rl.plugin import AgentPlugin, BuildContext
 from robustbench_rl.registry.component import Component, load
 from robustbench_rl.registry.discovery import installed
-from robustbench_rl.registry.sources.closure import SourceCode, source_code
+from robustbench_rl.registry.user_code.opened import portable
 from robustbench_rl.spec.choices import TaskChoice
+from robustbench_rl.spec.source_code import SourceCode, source_code
 from robustbench_rl.store.identity import SOURCE_CODE
 
 
@@ -47,6 +48,25 @@ def fingerprint(part: Component[Any]) -> Fingerprint:
             code = _code(part)  # it may have put folders on the path
         _TAKEN[part] = Fingerprint(files, code, warnings, offers)
     return _TAKEN[part]
+
+
+def adopt(part: Component[Any], files: Mapping[str, str], modules: Mapping[str, str]) -> None:
+    """On a worker: refuse a component whose files or code are not those that were sent, and go by those hashes.
+
+    Which modules count as the user's own depends on how they were installed, so only their contents are compared.
+    """
+    here = fingerprint(part)
+    edited = [name.lstrip("/") for name, code in here.code.hashes.items() if modules.get(name, code) != code]
+    if edited or here.files != files:
+        what = f"the code in {edited[0]}" if edited else f"a file of {part.spec}"
+        raise ComponentError(f"{what} changed while it was being scored, or differs on its worker")
+    _TAKEN[part] = replace(here, code=replace(here.code, hashes=modules))
+
+
+def opened_by(parts: Iterable[Component[Any]]) -> dict[str, str]:
+    """The hashes of the other files that these components' own code has read in this process, by portable names."""
+    found = {path: sha for part in parts for path, sha in fingerprint(part).code.opened().items()}
+    return dict(sorted((portable(path), sha) for path, sha in found.items()))
 
 
 def _code(part: Component[Any]) -> SourceCode:

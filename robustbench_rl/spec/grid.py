@@ -1,6 +1,6 @@
 """From what was asked to a list of cells, with the defaults filled in."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
 from typing import Annotated, Any, Self
 
@@ -10,7 +10,7 @@ from robustbench_rl import seeds
 from robustbench_rl.errors import InputError, describe
 from robustbench_rl.spec import tracks
 from robustbench_rl.spec.catalog import NOTHING, Catalog, require_within_limit
-from robustbench_rl.spec.cells import Cell, CellKey
+from robustbench_rl.spec.cells import Cell
 from robustbench_rl.spec.choices import Protocol, TaskChoice
 from robustbench_rl.spec.victims import VictimSpec
 
@@ -54,13 +54,13 @@ class Grid(Checked):
     protocol: Annotated[Protocol, AnyCase] = "strict"
     baseline: bool = True
     track: Annotated[tracks.TrackName, AnyCase] | None = None
-    """With one, `attack` adds to the track's own cells."""
+    """With one, `attack` adds to the track's own cells. With neither, the cells are the whole verdict."""
 
 
 def cells(grids: Iterable[Grid], *, certifying: bool = False) -> list[Cell]:
     """The cells of all grids in order, each once."""
     catalog = Catalog()
-    found: dict[CellKey, Cell] = {}
+    found: dict[Hashable, Cell] = {}
     for grid in grids:
         for victim in victims(grid, catalog):
             task = victim.task.built
@@ -68,7 +68,9 @@ def cells(grids: Iterable[Grid], *, certifying: bool = False) -> list[Cell]:
             own = tracks.attacks(grid.track, task, catalog) if grid.track or not grid.attack else []
             named = ((attack, 0) for choice in grid.attack for attack in catalog.attacks(choice, task))
             for attack, rung in chain(own, named):
-                cell = Cell(victim, attack, grid.protocol, grid.seed, episodes, rung)
+                cell = Cell(
+                    victim, attack, grid.protocol, grid.seed, episodes, rung, optional=bool(rung) and not grid.track
+                )
                 found[cell.key] = _either(found.get(cell.key, cell), cell)
                 require_within_limit(len(found))
     return list(found.values())

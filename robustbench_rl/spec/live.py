@@ -10,8 +10,9 @@ from weakref import WeakKeyDictionary
 from robustbench_rl.errors import InputError
 from robustbench_rl.plugin import AgentPlugin, AttackPlugin, DefensePlugin, Task, TaskPlugin, Threat
 from robustbench_rl.plugin.components import Plugin
-from robustbench_rl.registry.component import load
+from robustbench_rl.registry.component import Component, load
 from robustbench_rl.registry.discovery import installed
+from robustbench_rl.spec.fingerprints import fingerprint
 
 P = TypeVar("P", bound=Plugin)
 A = TypeVar("A", AgentPlugin, TaskPlugin)
@@ -20,6 +21,11 @@ A = TypeVar("A", AgentPlugin, TaskPlugin)
 def is_live(plugin: Plugin) -> bool:
     """A live component has no revision to trust, and exists in this process alone."""
     return plugin not in installed().packages
+
+
+def is_local(part: Component[Any]) -> bool:
+    """Whether no worker could build it: it is live, or its code is in the caller's own script or notebook."""
+    return is_live(part.plugin) or fingerprint(part).code.interactive
 
 
 _TOKENS: WeakKeyDictionary[Plugin, str] = WeakKeyDictionary()

@@ -1,17 +1,27 @@
 """What each cell still needs, worked out before anything is loaded."""
 
-from collections.abc import Iterable, Mapping
+import uuid
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Literal
+from datetime import UTC, datetime
+from typing import Any, Literal
 
 from robustbench_rl.errors import DamagedFileError
 from robustbench_rl.grouping import grouped
+from robustbench_rl.plugin import BLIND
 from robustbench_rl.spec.attackers import AttackTraining, is_fitted
 from robustbench_rl.spec.cells import Cell
 from robustbench_rl.spec.certifying import Question
+from robustbench_rl.spec.live import is_live, is_local
+from robustbench_rl.spec.packages import outside_plugins
 from robustbench_rl.spec.trainings import Trainable
+from robustbench_rl.store.certificate import Certificate
+from robustbench_rl.store.commands import repeating
+from robustbench_rl.store.limits import at_floor
+from robustbench_rl.store.lists import standard_attacks, track_lists
+from robustbench_rl.store.schema import AttackerUsed, MeasuredThreat, Provenance, Result, WeightsUsed
 from robustbench_rl.store.weights import Weights
+from robustbench_rl.version import versions
 
 
 @dataclass(frozen=True)
@@ -23,89 +33,142 @@ class Obstacle:
     unmet: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+NOT_RUN = Obstacle("failed", "it has not been run")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    """It never changes: `after` gives the plan that follows some training."""
+    """One cell, with as much as is known of it."""
 
-    cells: tuple[Cell, ...]
+    cell: Cell
     question: Question | None
-    """Given where the cells are to be certified."""
-    settled: Mapping[str, Weights | Obstacle] = field(default_factory=dict)
-    """By training key: the weights, or why there will be none."""
+    """Given where the cell is to be certified."""
+    weights: dict[str, Weights] = field(default_factory=dict)
+    """The victim's, by training key."""
+    attacker: Weights | None = None
+    missing: list[Trainable] = field(default_factory=list)
+    """What must be trained next. An attacker can be looked for only once its victim's weights exist."""
+    obstacle: Obstacle | None = None
+    replay: list[float] | None = None
+    needs_replay: bool = False
 
-    @classmethod
-    def of(cls, cells: Iterable[Cell], question: Question | None = None) -> "Plan":
-        plan = cls(tuple(cells), question)
-        for cell in plan.cells:
+    def blank(self, obstacle: Obstacle | None = None) -> Result:
+        """The cell's result, without scores."""
+        cell, task, obstacle = self.cell, self.cell.victim.task.built, obstacle or self.obstacle or NOT_RUN
+        result = Result(
+            **cell.specs | cell.settings,
+            configs=cell.by_role(lambda part: part.values),
+            revisions=cell.by_role(lambda part: part.plugin.revision),
+            status=obstacle.status,
+            reason=obstacle.reason,
+            unmet=[*obstacle.unmet],
+            threat=MeasuredThreat(**dict(cell.threat)),
+            provenance=Provenance(
+                env_id=task.env_id,
+                family=task.family,
+                horizon=task.horizon,
+                references=task.references,
+                min_return=task.min_return,
+                max_return=task.max_return,
+                standard_attacks=standard_attacks(task),
+                tracks=track_lists(task),
+                weights=[WeightsUsed.model_validate(_used(each)) for each in self.weights.values()],
+                attacker=AttackerUsed.model_validate(_used(self.attacker)) if self.attacker else None,
+                files=cell.files,
+                replay=self.replay,
+                live=uuid.uuid4().hex if any(is_live(part.plugin) for part in cell.components) else None,
+                citations=[*dict.fromkeys(part.plugin.citation for part in cell.components if part.plugin.citation)],
+                blind=BLIND in cell.victim.agent.offers,
+                versions=versions(task.libraries),
+                device=None,
+                command="",
+                created=datetime.now(UTC).isoformat(timespec="seconds"),
+            ),
+        )
+        if self.question:
+            result = Certificate.model_validate(
+                dict(result) | dict(self.question.about_cell(cell)) | {"kind": "certificate"}
+            )
+        return result.noting(command=repeating(result), plugins=outside_plugins(result))
+
+
+class Planner:
+    """The cells of one request, and what has been found or made for them so far."""
+
+    def __init__(self, cells: Iterable[Cell], question: Question | None = None) -> None:
+        self.cells, self._question = [*cells], question
+        self.settled: dict[str, Weights | Obstacle | None] = {}
+        """By training key: the weights, or why there will be none, or None while they are missing."""
+        self.replays: dict[Hashable, list[float]] = {}
+        """By victim."""
+        for cell in self.cells:
             # Bad input, such as a file that does not fit, refuses the whole command before any work is done.
             _ = cell.files, question and question.about_cell(cell)
-        return plan.after(_stored(plan.missing))
+        self.plugins = {part.plugin for cell in self.cells for part in cell.components}
+        self.local = any(is_local(part) for cell in self.cells for part in cell.components)
+        self._victims = grouped(self.cells, lambda cell: cell.victim.key)
 
-    def after(self, outcomes: Mapping[str, Weights | Obstacle]) -> "Plan":
-        """With these trainings settled, and the stored attackers of any victim that they complete."""
-        plan = replace(self, settled={**self.settled, **outcomes})
-        attackers = _stored(each for each in plan.missing if isinstance(each, AttackTraining))
-        return replace(plan, settled={**plan.settled, **attackers})
+    def check(self, *, may_train: bool, warn: Callable[[str], None]) -> None:
+        """Refuse what cannot be done without training, and pass on the components' warnings."""
+        for cell in self.cells if not may_train else ():
+            for training in self.plan(cell).missing:
+                if not (cell.rung and training.budget):  # a ladder may end before it
+                    raise training.refusal()
+        for warning in dict.fromkeys(text for cell in self.cells for text in cell.victim.warnings):
+            warn(warning)
 
-    @cached_property
-    def missing(self) -> list[Trainable]:
-        """What must be trained, as far as can be told yet."""
-        runnable = [cell for cell in self.cells if not self._unmet(cell)]
-        wanted = {each.key: each for cell in runnable for each in self._keyed(cell)}
-        return [each for key, each in wanted.items() if key not in self.settled]
+    def plan(self, cell: Cell) -> Plan:
+        plan = Plan(cell=cell, question=self._question)
+        if unmet := cell.unmet or (self._question.unmet(cell) if self._question else {}):
+            return replace(plan, obstacle=Obstacle("skipped", "; ".join(unmet.values()), tuple(unmet)))
+        weights, plan = self._look_for(cell.victim.trainings, plan)
+        plan = replace(plan, weights=weights)
+        if plan.missing or plan.obstacle:
+            return plan
+        replay = self.replays.get(cell.victim.key)
+        plan = replace(plan, replay=replay, needs_replay=replay is None and cell.victim.runs_own_code)
+        if not is_fitted(cell.attack):
+            return plan
+        found, plan = self._look_for([AttackTraining(cell.victim, cell.attack, cell.protocol, weights, replay)], plan)
+        return replace(plan, attacker=next(iter(found.values()), None))
 
-    def next_trainings(self) -> list[Trainable]:
-        """Those that can run side by side now. An ensemble's budgets go in rising order, each building on the last."""
-        attackers = [each for each in self.missing if isinstance(each, AttackTraining)]
-        if len(attackers) < len(self.missing):
-            return [each for each in self.missing if not isinstance(each, AttackTraining)]
-        series = grouped(attackers, lambda each: each.series if each.ensemble else each.key).values()
-        return [min(rungs, key=lambda each: each.threat.eps or 0).building_on_stored() for rungs in series]
+    def _look_for(self, trainings: Iterable[Trainable], plan: Plan) -> tuple[dict[str, Weights], Plan]:
+        wanted = {each.key: each for each in trainings}
+        for key in wanted.keys() - self.settled.keys():
+            try:
+                self.settled[key] = wanted[key].find()
+            except DamagedFileError as error:
+                self.settled[key] = Obstacle("failed", str(error))
+        found = {key: self.settled[key] for key in wanted}
+        obstacles = [each for each in found.values() if isinstance(each, Obstacle)]
+        return {key: each for key, each in found.items() if isinstance(each, Weights)}, replace(
+            plan,
+            missing=[wanted[key] for key, each in found.items() if each is None],
+            obstacle=Obstacle(obstacles[0].status, "; ".join(each.reason for each in obstacles)) if obstacles else None,
+        )
 
-    def missing_for(self, cell: Cell) -> list[Trainable]:
-        """What must be trained for this cell, with an attacker whose victim is still to be trained."""
-        missing = [each for each in self._keyed(cell) if each.key not in self.settled]
-        waiting = is_fitted(cell.attack) and cell not in self._attackers
-        return [*missing, AttackTraining(cell.victim, cell.attack, cell.protocol, {})] if waiting else missing
+    def below(self, cell: Cell) -> tuple[Cell, Cell] | None:
+        """For a ladder's second rung or a higher one: the clean cell, and the rung before."""
+        beside = (
+            [each for each in self._victims[cell.victim.key] if each.settings == cell.settings] if cell.rung > 1 else []
+        )
+        clean = next((each for each in beside if each.threat.harmless), None)
+        before = next((each for each in beside if each.rung == cell.rung - 1), None)
+        return (clean, before) if clean and before else None
 
-    def weights_of(self, cell: Cell) -> dict[str, Weights]:
-        """The victim's, by training key."""
-        found = ((training.key, self.settled.get(training.key)) for training in cell.victim.trainings)
-        return {key: weights for key, weights in found if isinstance(weights, Weights)}
+    @staticmethod
+    def ends_ladder(clean: Result | None, last: Result | None) -> bool:
+        """A victim that is at the floor is spared the rest. A rung that was spared has no result."""
+        if last is None or clean is None or last.mean is None or clean.mean is None:
+            return last is None
+        return at_floor(last.mean, last, clean.mean)
 
-    def attacker_of(self, cell: Cell) -> Weights | None:
-        found = self.settled.get(self._attackers[cell].key) if cell in self._attackers else None
-        return found if isinstance(found, Weights) else None
-
-    def obstacle(self, cell: Cell) -> Obstacle | None:
-        if unmet := self._unmet(cell):
-            return Obstacle("skipped", "; ".join(unmet.values()), tuple(unmet))
-        settled = (self.settled.get(each.key) for each in self._keyed(cell))
-        found = [each for each in settled if isinstance(each, Obstacle)]
-        return Obstacle(found[0].status, "; ".join(each.reason for each in found)) if found else None
-
-    @cached_property
-    def _attackers(self) -> dict[Cell, AttackTraining]:
-        return {
-            cell: AttackTraining(cell.victim, cell.attack, cell.protocol, weights)
-            for cell in self.cells
-            if is_fitted(cell.attack) and not self._unmet(cell)
-            if len(weights := self.weights_of(cell)) == len({each.key for each in cell.victim.trainings})
-        }
-
-    def _keyed(self, cell: Cell) -> list[Trainable]:
-        return [*cell.victim.trainings, *([self._attackers[cell]] if cell in self._attackers else [])]
-
-    def _unmet(self, cell: Cell) -> dict[str, str]:
-        return cell.unmet or (self.question.unmet(cell) if self.question else {})
+    def smaller_budgets(self, training: AttackTraining) -> list[AttackTraining]:
+        """Those of an ensemble that this request still lacks, rising. Each builds on the last."""
+        missing = (each for cell in self._victims[training.victim.key] for each in self.plan(cell).missing)
+        same = [each for each in missing if isinstance(each, AttackTraining) and each.series == training.series]
+        return sorted((each for each in same if each.threat.size < training.threat.size), key=lambda e: e.threat.size)
 
 
-def _stored(trainings: Iterable[Trainable]) -> dict[str, Weights | Obstacle]:
-    found: dict[str, Weights | Obstacle] = {}
-    for training in trainings:
-        try:
-            if weights := training.find():
-                found[training.key] = weights
-        except DamagedFileError as error:
-            found[training.key] = Obstacle("failed", str(error))
-    return found
+def _used(weights: Weights) -> dict[str, Any]:
+    return dict(weights.card) | {"sha256": weights.sha256}

@@ -1,6 +1,7 @@
 """Finding a cell's stored results. They go by resolved values, so neither a default nor a spelling matters."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ from robustbench_rl.errors import InputError
 from robustbench_rl.files import digest
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.specs import names
+from robustbench_rl.registry.user_code.opened import changed
 from robustbench_rl.spec.cells import Cell
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.commands import repeating
+from robustbench_rl.store.origin import differ
 from robustbench_rl.store.results import ResultStore
 from robustbench_rl.store.schema import Result
 from robustbench_rl.version import versions
@@ -20,14 +23,14 @@ from robustbench_rl.version import versions
 class StoredCells:
     """A folder of results as it was when each kind of cell was first looked for."""
 
-    def __init__(self, store: ResultStore) -> None:
-        self.store = store
+    def __init__(self, folder: Path, warn: Callable[[str], None], trace: bool = False, rerun: bool = False) -> None:
+        self.store, self._trace, self._rerun = ResultStore(folder, warn), trace, rerun
         self._slots: dict[object, defaultdict[str, dict[Path, Result]]] = {}
         self._identities: dict[object, dict[str, Any]] = {}
 
     def scored(self, cell: Cell, blank: Result) -> Result | None:
         """The stored scores for what `blank` describes, under its specs and with its task's present lists."""
-        found = [each for each in self._slot(cell, blank).values() if each.returns and each.inputs == blank.inputs]
+        found = [each for each in self._slot(cell, blank).values() if _answers(each, blank)]
         if not found:
             return None
         stored = max(found, key=lambda each: each.provenance.created).model_copy(update=blank.specs)
@@ -36,10 +39,23 @@ class StoredCells:
         today = {name: getattr(blank.provenance, name) for name in ("family", "horizon", "standard_attacks", "tracks")}
         return stored.noting(**today, command=repeating(stored))
 
+    def serves(self, cell: Cell, stored: Result) -> bool:
+        return not self._rerun and (stored.trace is not None or not self.traces(cell, None))
+
+    def traces(self, cell: Cell, stored: Result | None) -> bool:
+        """Whether the cell's first episode is to be kept. It is if the result that it replaces has it."""
+        return bool(stored and stored.trace) or (self._trace and "vector-observations" in cell.victim.task.built.offers)
+
+    def clear_gaps(self, cell: Cell, blank: Result) -> None:
+        """A skip or failure is kept only until the cell has scores."""
+        for path, old in self._slot(cell, blank).items():
+            if not old.returns:
+                path.unlink(missing_ok=True)
+
     def save(self, cell: Cell, result: Result) -> None:
         """It replaces the cell's skips and failures and, if it has scores, those that came from the same inputs."""
         stored, scored = self._slot(cell, result), bool(result.returns)
-        replaced = [path for path, old in stored.items() if not old.returns or (scored and old.inputs == result.inputs)]
+        replaced = [path for path, old in stored.items() if not old.returns or (scored and _answers(old, result))]
         self.store.save(result, replaced)
 
     def _slot(self, cell: Cell, wanted: Result) -> dict[Path, Result]:
@@ -63,6 +79,13 @@ class StoredCells:
         if (key := (like.plugin, like.task, repr(values))) not in self._identities:
             self._identities[key] = Component.recorded(like.plugin, values, like.task).identity
         return self._identities[key]
+
+
+def _answers(stored: Result, wanted: Result) -> bool:
+    """Whether it has scores, and nothing that they depended on has changed. A dry run has no replay to compare."""
+    then, now = stored.provenance, wanted.provenance
+    replayed = now.replay is None or (then.replay is not None and not differ(then.replay, now.replay))
+    return bool(stored.returns) and stored.inputs == wanted.inputs and replayed and not changed(then.opened)
 
 
 def other_conditions(stored: Result, device: str | None) -> str | None:

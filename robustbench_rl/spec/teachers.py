@@ -8,8 +8,8 @@ from robustbench_rl.plugin import BuildContext, Trainer
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import KINDS, installed
-from robustbench_rl.registry.sources.closure import source_code
 from robustbench_rl.registry.specs import parse
+from robustbench_rl.spec.source_code import source_code
 
 
 class Teachers:

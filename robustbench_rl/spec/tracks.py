@@ -6,7 +6,6 @@ from robustbench_rl.plugin import Task
 from robustbench_rl.spec.catalog import NOTHING, Catalog
 from robustbench_rl.spec.choices import AttackChoice
 from robustbench_rl.store.lists import track_lists
-from robustbench_rl.store.schema import TrackLists
 
 TrackName = Literal["noise", "adversary", "certified", "standard"]
 LADDER_EPISODES = 100  # near its breaking point, a victim's returns are all or nothing
@@ -18,17 +17,17 @@ def ladder(task: Task, catalog: Catalog) -> list[AttackChoice]:
 
 
 def attacks(track: TrackName | None, task: Task, catalog: Catalog) -> list[tuple[AttackChoice, int]]:
-    """Each with its rung on the ladder, counted from 1, or else 0."""
-    specs = {"noise": (NOTHING, *task.noise_attacks), "adversary": (NOTHING,), "certified": (NOTHING,)}
-    found = [(a, 0) for spec in specs.get(track or "", task.standard_attacks) for a in catalog.attacks(spec, task)]
-    rungs = ladder(task, catalog) if track == "adversary" else []
+    """Each with its rung on the ladder, counted from 1, or else 0. With no track, they are the whole verdict's."""
+    specs = {
+        None: (NOTHING, *task.noise_attacks, *task.standard_attacks),
+        "noise": (NOTHING, *task.noise_attacks),
+        "standard": task.standard_attacks,
+    }
+    found = [(attack, 0) for spec in specs.get(track, (NOTHING,)) for attack in catalog.attacks(spec, task)]
+    rungs = ladder(task, catalog) if track in (None, "adversary") else []
     return found + [(attack, rung) for rung, attack in enumerate(rungs, 1)]
 
 
 def episodes(track: TrackName | None, task: Task) -> int:
     more = min(LADDER_EPISODES, MOST_GROWTH * task.episodes) if track == "adversary" else 0
     return max(task.episodes, more)
-
-
-def lists(task: Task, catalog: Catalog) -> TrackLists:
-    return track_lists(task)

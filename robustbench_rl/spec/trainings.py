@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -86,8 +86,17 @@ class Trainable(ABC):
 
     @property
     @abstractmethod
+    def size(self) -> str:
+        """How much work it is, in words."""
+
+    @property
+    @abstractmethod
+    def seconds(self) -> float | None:
+        """Roughly, on one CPU core. None where its plugin gives no estimate."""
+
+    @property
     def cost(self) -> str:
-        """What training takes, in words."""
+        return f"{self.size}, {roughly(self.seconds)} on one CPU core" if self.seconds else self.size
 
     @property
     @abstractmethod
@@ -104,10 +113,6 @@ class Trainable(ABC):
     def budget(self) -> list[float | None]:
         """An attacker's. It is in neither the seal nor the origin, because one budget's weights can serve another."""
         return []
-
-    @property
-    def place(self) -> Path:
-        return self.stem.with_name(f"{self.stem.name}-{self.key}")
 
     def find(self, root: Path | None = None) -> Weights | None:
         """The first stored weights that fit: under `root`, or else in the zoos and then the cache."""
@@ -171,13 +176,6 @@ class Trainable(ABC):
         return InputError(
             f"there are no weights for {self.label}{stale}, and training is off. Make them with: {self.command}"
         )
-
-
-def cost_of(trainer: Trainer, schedule: TrainConfig, context: BuildContext[Any]) -> str:
-    updates = f"{schedule.steps:,} updates"
-    if trainer.seconds is None:
-        return f"{updates} (the progress bar estimates the time)"
-    return f"{updates}, {roughly(trainer.seconds(context))} on one CPU core"
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,12 +245,15 @@ class Training(Trainable):
         return config
 
     @property
-    def cost(self) -> str:
+    def size(self) -> str:
+        return f"{self.schedule.steps:,} updates"
+
+    @property
+    def seconds(self) -> float | None:
         trainer, own = self.trainer, self.agent and self.agent.plugin.trainer
         if trainer.coach and not trainer.seconds and own and own.seconds:
-            seconds = COACHED_COST * own.seconds(BuildContext(task=self.task.built, config=self.schedule))
-            trainer = replace(trainer, seconds=lambda context: seconds)
-        return cost_of(trainer, self.schedule, self.context)
+            return COACHED_COST * own.seconds(BuildContext(task=self.task.built, config=self.schedule))
+        return trainer.seconds(self.context) if trainer.seconds else None
 
     @property
     def uses_dataset(self) -> bool:

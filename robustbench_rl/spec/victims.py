@@ -1,6 +1,6 @@
 """A victim as it is planned: its components, the weights that they need, and whether they suit each other."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -11,6 +11,7 @@ from robustbench_rl.registry.component import Component
 from robustbench_rl.spec.choices import AgentChoice, AttackChoice, DefenseChoice, TaskChoice
 from robustbench_rl.spec.fingerprints import fingerprint
 from robustbench_rl.spec.labels import joined_label
+from robustbench_rl.spec.live import is_live
 from robustbench_rl.spec.trainings import Training
 from robustbench_rl.store.schema import ROLES, Role
 
@@ -34,6 +35,21 @@ class VictimSpec:
     @property
     def specs(self) -> dict[str, str]:
         return {"task": self.task.spec, "agent": self.agent.spec, "defense": self.defense_spec}
+
+    @cached_property
+    def key(self) -> Hashable:
+        """The same for two of one request that are the same victim. Two live objects may have one name."""
+        return tuple((part.plugin, part.spec) for part in self.parts)
+
+    @property
+    def label(self) -> str:
+        return "{agent} + {defense} on {task}".format(**self.specs)
+
+    @cached_property
+    def runs_own_code(self) -> bool:
+        """Whether it has code of the user's, and is not a live object, whose results are never reused."""
+        codes = [fingerprint(part).code.hashes for part in self.parts]
+        return any(codes) and not any(is_live(part.plugin) for part in self.parts)
 
     @property
     def labels(self) -> dict[Role, str]:

@@ -58,6 +58,9 @@ class Card(Record):
     revisions: dict[str, int]
     code: dict[str, str] = Field(default_factory=dict)
     """By role: the hash of the user's own code behind that component."""
+    opened: dict[str, str] = Field(default_factory=dict)
+    replay: list[float] | None = None
+    """These two are as in a result's provenance."""
     seed: int
     steps: int
     budget: dict[str, int]
@@ -80,4 +83,4 @@ class Card(Record):
 
     @property
     def origin(self) -> Origin:
-        return Origin(configs=self.configs, revisions=self.revisions, code=self.code)
+        return Origin(**{name: getattr(self, name) for name in Origin.model_fields if name != "format"})

@@ -11,7 +11,7 @@ from robustbench_rl.registry.specs import parse
 from robustbench_rl.store.schema import TrackLists
 
 
-def canonical(attacks: Iterable[str], task: Task) -> list[str]:
+def _canonical(attacks: Iterable[str], task: Task) -> list[str]:
     found = []
     for (spec,) in map(parse, attacks):
         plugin = installed().find(AttackPlugin, spec.name)
@@ -21,13 +21,18 @@ def canonical(attacks: Iterable[str], task: Task) -> list[str]:
 
 
 @lru_cache(maxsize=64)
+def standard_attacks(task: Task) -> list[str]:
+    return _canonical(task.standard_attacks, task)
+
+
+@lru_cache(maxsize=64)
 def track_lists(task: Task) -> TrackLists:
     keys = "," if ":" in task.adversary else ":"
-    rungs = canonical((f"{task.adversary}{keys}eps={eps!r}" for eps in task.ladder), task)
+    rungs = _canonical((f"{task.adversary}{keys}eps={eps!r}" for eps in task.ladder), task)
     if len(rungs) != len(task.ladder):
         raise InputError(f"the adversary of {task.env_id} must be one attack, not '{task.adversary}'")
     return TrackLists(
-        noise=canonical(task.noise_attacks, task),
+        noise=_canonical(task.noise_attacks, task),
         ladder=dict(zip(rungs, task.ladder, strict=True)),
         radii=[*task.radii],
         episodes=task.episodes,

@@ -1,10 +1,13 @@
 """What stored work was made from, beyond what its key says, and whether that still holds."""
 
+import math
+from functools import partial
 from typing import Any
 
 from pydantic import Field
 
 from robustbench_rl.files import Record, digest
+from robustbench_rl.registry.user_code.opened import changed
 
 
 class Origin(Record):
@@ -15,6 +18,9 @@ class Origin(Record):
     revisions: dict[str, int] = Field(default_factory=dict)
     code: dict[str, str] = Field(default_factory=dict)
     """Hashes of the user's own."""
+    opened: dict[str, str] = Field(default_factory=dict)
+    """Hashes of the other files that this code read. They are known only once the work is done."""
+    replay: list[float] | None = None
 
     def change_since(self, then: "Origin") -> str | None:
         """The first difference, in words."""
@@ -26,4 +32,15 @@ class Origin(Record):
             if then.revisions.get(role, revision) != revision:
                 return f"the {role}'s revision was {then.revisions[role]}, and is now {revision}"
         edited = (role for role, code in self.code.items() if then.code.get(role, code) != code)
-        return next((f"the {role}'s code has changed" for role in edited), None)
+        if edit := next(edited, None):
+            return f"the {edit}'s code has changed"
+        if name := changed(then.opened, missing=False):
+            return f"{name} has changed"
+        return (
+            "the victim plays differently" if self.replay and then.replay and differ(self.replay, then.replay) else None
+        )
+
+
+def differ(one: list[float], other: list[float]) -> bool:
+    """Whether two replays differ by more than rounding."""
+    return len(one) != len(other) or not all(map(partial(math.isclose, rel_tol=1e-6, abs_tol=1e-9), one, other))

@@ -13,6 +13,7 @@ from robustbench_rl.plugin import References, Threat
 from robustbench_rl.registry.specs import names
 from robustbench_rl.store.card import MemberScore
 from robustbench_rl.store.identity import VictimIdentity
+from robustbench_rl.store.origin import differ
 
 FORMAT = 2
 NO_SIMULATORS = frozenset({"robustbench-rl", "python", "torch", "numpy"})
@@ -101,6 +102,10 @@ class Provenance(_Part):
     attacker: AttackerUsed | None = None
     files: dict[str, str]
     """The hashes of the user's own files, by `name.key`."""
+    opened: dict[str, str] = Field(default_factory=dict)
+    """The hashes of the other files that the user's code read or ran while it was scored, by their paths."""
+    replay: list[float] | None = None
+    """Where the victim runs the user's code: sums over a few of its steps, or nothing if those do not repeat."""
     live: str | None = None
     """A token that is unique to one run, where a component was a Python object and not an installed plugin."""
     citations: list[str] = Field(default_factory=list)
@@ -246,7 +251,13 @@ class Result(Record):
     @property
     def identity(self) -> str:
         """A hash of that, and of what answered it."""
-        return digest([self.slot, self.inputs])
+        return digest([self.slot, self.inputs, self.provenance.opened, self.provenance.replay])
+
+    def conflicts(self, other: Self) -> bool:
+        """Whether the user's code met other data in the two, so that they are not scores of one victim."""
+        one, two = self.provenance, other.provenance
+        edited = any(two.opened.get(name, sha) != sha for name, sha in one.opened.items())
+        return edited or bool(one.replay and two.replay and differ(one.replay, two.replay))
 
     def updated(self, **changes: Any) -> Self:
         """A validated copy."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robustbench_rl.errors import DamagedFileError
-from robustbench_rl.files import atomic, file_sha256, home
+from robustbench_rl.files import atomic, file_sha256, home, slug
 from robustbench_rl.store import upgrade
 from robustbench_rl.store.card import Card
 
@@ -44,10 +44,12 @@ class Weights:
 
     @classmethod
     def save(
-        cls, folder: Path, tensors: Mapping[str, Tensor], snapshots: Mapping[int, Mapping[str, Tensor]], **card: Any
+        cls, stem: Path, tensors: Mapping[str, Tensor], snapshots: Mapping[int, Mapping[str, Tensor]], **card: Any
     ) -> Weights:
+        """The folder's name is `stem`, followed by the card's key."""
         from safetensors.torch import save
 
+        folder = stem.with_name(f"{stem.name}-{card['key']}")
         ladder = {f"{step}/{name}": value for step, part in snapshots.items() for name, value in part.items()}
         with atomic(folder) as draft:
             draft.mkdir()
@@ -59,8 +61,9 @@ class Weights:
         return cls.open(folder)
 
     @classmethod
-    def receive(cls, folder: Path, files: Mapping[str, bytes]) -> Weights:
+    def receive(cls, stem: Path, files: Mapping[str, bytes]) -> Weights:
         """Store the contents of a folder that was made elsewhere."""
+        folder = stem.with_name(f"{stem.name}-{slug(Card.model_validate_json(files[CARD]).key)}")
         if not folder.exists():
             with atomic(folder) as draft:
                 draft.mkdir()

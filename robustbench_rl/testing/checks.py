@@ -25,11 +25,11 @@ from robustbench_rl.plugin import StoredDataset, Task
 from robustbench_rl.progress import Reporter
 from robustbench_rl.sim.rollout import Step, rollout
 from robustbench_rl.sim.victim import Victim, VictimProbe
-from robustbench_rl.spec import tracks
 from robustbench_rl.spec.attackers import is_fitted
 from robustbench_rl.spec.catalog import Catalog
 from robustbench_rl.spec.choices import AttackChoice
 from robustbench_rl.spec.victims import VictimSpec
+from robustbench_rl.store.lists import track_lists
 from robustbench_rl.training import checkpoint
 from robustbench_rl.training.checkpoint import History
 
@@ -223,7 +223,7 @@ def declarations(subject: Subject) -> None:
     task = subject.spec.task.built
     for spec in task.standard_attacks:
         Catalog().attacks(spec, task)
-    tracks.lists(task, Catalog())
+    track_lists(task)
     if isinstance(task.dataset, StoredDataset):
         load_checked(task.dataset, task)
     if task.min_return is not None or task.max_return is not None:

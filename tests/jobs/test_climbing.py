@@ -1,6 +1,7 @@
 """`--track` from the command to the board."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,10 +25,37 @@ def test_a_ladder_stops_at_the_floor_and_the_entry_is_whole():
     assert [cell["action"] for cell in cli_json(f"run {ASKED} --track adversary --dry-run")] == ["reuse"] * 3
 
     Path("board").mkdir()
-    assert "It is complete for --track adversary" in cli("submit results --to board").stderr
+    assert "It is complete for --track adversary" in cli("submit results --to board --track standard").stderr
     assert "nothing on the noise track" in cli("submit results --to board --track noise").stderr
     assert len(cli_json("submit results --to board --track adversary")["filed"]) == 3
     assert cli("submit board --to board --dry-run").exit_code == 0
+
+
+def test_with_no_attack_and_no_track_run_gives_the_whole_verdict_cheap_rows_first():
+    printed, task = cli(f"run {ASKED}"), task_of("steep")
+    order = re.findall(r"under (\S+) on steep: \S+ \[", printed.stderr)
+    assert order[:6] == ["none", *(spec.removesuffix(",norm=linf") for spec in task.noise_attacks)]
+    assert sorted(order[6:]) == ["best:eps=0.01,members=bias", "best:eps=5,members=bias", "pgd:eps=0.1", "pgd:eps=0.2"]
+    assert {each.episodes for each in robustbench_rl.load_results()} == {task.episodes}
+    assert "noise track score" in printed.stdout and "adversary track score" in printed.stdout
+
+
+def test_without_training_the_verdict_skips_its_search_and_a_track_is_refused():
+    rungs = [each for each in cli_json(f"run {ASKED} --no-train") if each["attack"].startswith("best")]
+    assert [each["status"] for each in rungs] == ["skipped"] * 3 and "robustbench-rl train" in rungs[0]["reason"]
+    assert "training is off" in refusal(f"run {ASKED} --no-train --track adversary")
+
+
+def test_a_dry_run_counts_a_trainings_teachers_and_searches_once():
+    work = cli_json("train --task hopper --defense league:seed=3 --dry-run")
+    assert "rounds=0" in work[0]["work"] and "auto:" in work[1]["work"] and "rounds" not in work[-1]["work"]
+    cells = cli_json("run --task hopper --defense league:seed=3 --no-baseline --track noise --dry-run")
+    assert [cell["seconds"] for cell in cells] == [
+        round(sum(each["seconds"] for each in work)),
+        *[0] * (len(cells) - 1),
+    ]
+    assert "In all" in cli("train --task hopper --defense league:seed=3 --dry-run").stdout
+    assert not Path("home/weights").exists()
 
 
 def test_a_submission_cannot_change_a_boards_lists():

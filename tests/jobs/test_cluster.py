@@ -66,7 +66,7 @@ def test_a_cluster_gives_local_returns_though_a_worker_is_killed(cluster, tmp_pa
 
         worker("bare", PYTHONPATH="")
         client.wait_for_workers(2, timeout=90)
-        message = refusal(f"run --agent homing --cluster {address}")
+        message = refusal(f"run --agent homing --attack none --cluster {address}")
         assert re.search(r"the worker tcp://127.0.0.1:\d+ lacks the agent 'homing'", message)
 
     monkeypatch.setenv("ROBUSTBENCH_RL_HOME", str(tmp_path / "another home"))
@@ -78,4 +78,4 @@ def test_a_cluster_gives_local_returns_though_a_worker_is_killed(cluster, tmp_pa
 def test_an_unreachable_scheduler_is_named(monkeypatch):
     monkeypatch.setattr("robustbench_rl.jobs.cluster.CONNECT_SECONDS", 0.5)
     address = f"127.0.0.1:{free_port()}"
-    assert f"no Dask scheduler answers at {address}" in refusal(f"run --agent homing --cluster {address}")
+    assert f"no Dask scheduler answers at {address}" in refusal(f"run --agent homing --attack none --cluster {address}")

@@ -1,34 +1,31 @@
 """An ensemble's members on several workers. A stand-in for the pool finishes its jobs in a random order."""
 
-import pickle
 import random
 from pathlib import Path
 
 import pytest
 
 import toy_plugins
+from fake_workers import use_fake_workers
 from helpers import run
-from robustbench_rl.jobs import pool
-from robustbench_rl.jobs.jobs import ready
+from robustbench_rl.jobs import travel
 
 
 @pytest.fixture
 def shuffled(monkeypatch):
     """The jobs that were running, as each one finished. Each has a cache of its own, as on a cluster."""
-    history, order = [], random.Random(0)
+    order = random.Random(0)
 
-    def execute(self, jobs):
-        waiting, running = iter(jobs), []
-        while running := [*running, *ready(waiting, 4 - len(running))]:
-            history.append([getattr(job, "bout", None) for job in running])
-            job = running.pop(order.choice([-1, order.randrange(len(running))]))
-            with monkeypatch.context() as patch:
-                patch.setenv("ROBUSTBENCH_RL_HOME", f"worker {len(history)}")
-                outcome = pickle.loads(pickle.dumps(job)).run()
-            yield job, outcome
+    def perform(job):
+        with monkeypatch.context() as patch:
+            patch.setenv("ROBUSTBENCH_RL_HOME", f"worker {order.random()}")
+            return travel.perform(job)
 
-    monkeypatch.setattr(pool.WorkerPool, "__call__", execute)
-    return history
+    return use_fake_workers(monkeypatch, perform, lambda running: order.choice([-1, order.randrange(len(running))]))
+
+
+def bouts(running):
+    return {job.bout for job in running if hasattr(job, "bout")}
 
 
 def found(results):
@@ -51,14 +48,13 @@ def test_rising_budgets_end_as_on_one_core_though_members_are_played_past_the_fl
     *_, large = both_ways(monkeypatch, attack="best:eps=0.1,eps=0.3,eps=0.9,members=uniform bias minq mad pgd")
     members = large.provenance.attacker.members
     assert members[0].learned_at == 0.3 and members[-1].reason == "the victim was at the floor already"
-    bouts = {bout for running in shuffled for bout in running if bout}
-    assert ("uniform:eps=0.9", 0) in bouts and max(map(len, shuffled)) == 4
+    assert any(("uniform:eps=0.9", 0) in bouts(running) for running in shuffled) and max(map(len, shuffled)) == 4
     assert not list(Path("home/unfinished").iterdir())
 
 
 def test_finalists_play_side_by_side(shuffled, monkeypatch):
     both_ways(monkeypatch, attack="best:members=pgd pgd:steps=11 uniform")
-    assert [("pgd:eps=0.1", 1), ("pgd:eps=0.1,steps=11", 1)] in shuffled
+    assert {("pgd:eps=0.1", 1), ("pgd:eps=0.1,steps=11", 1)} in map(bouts, shuffled)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +91,7 @@ def test_an_interrupted_contest_keeps_its_bouts(shuffled, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(toy_plugins.BiasLearner, "update", interrupt)
         run(**grid)
-    before = {bout for running in shuffled for bout in running} - {*shuffled[-1]} - {None}
+    before = bouts(running[0] for running in shuffled[:-1])
     shuffled.clear()
     assert run(**grid)[0].status == "ok"
-    assert before and not before & {bout for running in shuffled for bout in running}
+    assert before and not before & bouts(running[0] for running in shuffled)

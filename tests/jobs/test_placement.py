@@ -1,21 +1,21 @@
 """The runner on a machine that seems to have a GPU. Jobs are logged with their device, and then run on the CPU."""
 
 import dataclasses
-import pickle
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 import robustbench_rl
+from fake_workers import use_fake_workers
 from helpers import CPU, run
 from robustbench_rl.building import build, gpu_trial
 from robustbench_rl.building.assets import Assets
 from robustbench_rl.errors import InputError
-from robustbench_rl.jobs import placement, pool
-from robustbench_rl.jobs.jobs import Job, JobResult, run_here
+from robustbench_rl.jobs import placement
+from robustbench_rl.jobs.batches import BatchJob
+from robustbench_rl.jobs.job import Done, Job
 from robustbench_rl.jobs.resources import Resources
-from robustbench_rl.jobs.shard import Shard
 
 AGENTS = ["homing", "homing:fault=numpy"]
 
@@ -26,19 +26,16 @@ def jobs(monkeypatch):
 
     def logged(job):
         log.append(job)
-        job = pickle.loads(pickle.dumps(job))
         if isinstance(job, placement.DeviceQuery):
-            return JobResult(device="cuda")
-        with monkeypatch.context() as patch:
-            patch.setitem(placement.JOINED_SHARDS, "cpu", placement.JOINED_SHARDS.get(job.device, 1))
-            return perform(dataclasses.replace(job, device="cpu"))
+            return Done(value="cuda")
+        return perform(dataclasses.replace(job, device="cpu"))
 
     def on_meta(make, device):
         return trial(make, torch.device("meta") if make(CPU).policy.config.fault else CPU)
 
     monkeypatch.setattr(Job, "run", logged)
     monkeypatch.setattr(gpu_trial, "gpu_fault", on_meta)
-    monkeypatch.setattr(pool.WorkerPool, "__call__", lambda self, jobs: run_here(jobs))
+    use_fake_workers(monkeypatch)
     return log
 
 
@@ -57,22 +54,24 @@ def test_cuda_fails_with_the_cause_before_anything_is_scored(jobs, monkeypatch):
     monkeypatch.setattr(build, "find_device", lambda name: CPU)
     with pytest.raises(InputError, match=r"fault=numpy .* cannot run on the GPU: .* to numpy"):
         run(agent=AGENTS, attack="none", device="cuda")
-    assert not any(isinstance(job, Shard) for job in jobs)
+    assert not any(isinstance(job, BatchJob) for job in jobs)
 
 
 def test_simulators_get_the_cores_that_joined_shards_leave_idle(jobs):
     (joined,) = run(agent="homing", attack="none", episodes=100, device="auto", jobs=16)
-    assert [(job.index, job.threads) for job in jobs if isinstance(job, Shard)] == [(0, 8), (16, 8)]
+    assert [(job.episodes, job.cores) for job in jobs if isinstance(job, BatchJob)] == [
+        (range(64), 8),
+        (range(64, 100), 8),
+    ]
     assert joined.returns == run(agent="homing", attack="none", episodes=100, out="apart")[0].returns
 
 
-def test_slow_cells_go_to_workers_early_and_results_keep_their_order(jobs):
+def test_cheap_rows_come_first_then_the_slowest_cells_and_results_keep_their_order(jobs):
     results = run(agent="homing", defense="ema", baseline=True, attack=["none", "mad:eps=0.1"], episodes=2, jobs=2)
     asked = [(each.defense, each.attack[:3]) for each in results]
     assert asked == [("none", "non"), ("none", "mad"), ("ema", "non"), ("ema", "mad")]
-    assert [(job.cell.victim.defense_spec, job.cell.attack.spec[:3]) for job in jobs] == [
-        asked[i] for i in (0, 3, 1, 2)
-    ]
+    played = [(job.cell.victim.defense_spec, job.cell.attack.spec[:3]) for job in jobs if isinstance(job, BatchJob)]
+    assert played == [asked[i] for i in (0, 2, 3, 1)]
 
 
 @pytest.mark.parametrize(

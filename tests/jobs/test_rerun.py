@@ -26,12 +26,18 @@ def rewrite(change):
 @pytest.mark.parametrize("line", [RUN, CERTIFY])
 def test_rerun_replaces_a_result_and_keeps_it_if_the_cell_fails(line, monkeypatch):
     (first,) = cli_json(line)
-    monkeypatch.setattr(toy_plugins.Points, "reset", lambda self, slots, seeds: self.x[slots])
+    reset = toy_plugins.Points.reset
+
+    def at_the_origin(self, slots, seeds):
+        """But on validation seeds, so that no replay shows it."""
+        return self.x[slots] if seeds[0] < 10**9 else reset(self, slots, seeds)
+
+    monkeypatch.setattr(toy_plugins.Points, "reset", at_the_origin)
     assert cli_json(line) == [first]
     assert cli_json(f"{line} --rerun --dry-run")[0]["action"] == "run"
     (second,) = cli_json(f"{line} --rerun")
     assert second["mean"] > first["mean"] and cli_json(line) == [second] and len(before := stored()) == 1
-    monkeypatch.setattr(toy_plugins.Points, "step", lambda *_: 1 / 0)
+    monkeypatch.setattr(toy_plugins.Points, "reset", lambda *given: reset(*given) if given[2][0] >= 10**9 else 1 / 0)
     failed = cli(f"{line} --rerun")
     assert failed.exit_code == 1 and "stored result is kept" in failed.stderr and stored() == before
 
@@ -40,14 +46,14 @@ def test_rerun_keeps_a_trace_and_leaves_a_newer_format_alone():
     (first,) = cli_json(f"{RUN} --trace")
     assert cli_json(f"{RUN} --rerun")[0]["trace"] == first["trace"] is not None
     (path,) = stored()
-    path.write_text('{"format": 2}')
-    assert "upgrade" in cli_json(f"{RUN} --rerun", status=1)[0]["reason"] and path.read_text() == '{"format": 2}'
+    path.write_text('{"format": 99}')
+    assert "upgrade" in cli_json(f"{RUN} --rerun", status=1)[0]["reason"] and path.read_text() == '{"format": 99}'
 
 
 @pytest.mark.parametrize(
     ("change", "flags", "message"),
     [
-        (lambda made: made["versions"].update(gymnasium="0.9"), "", "gymnasium 0.9 (now "),
+        (lambda made: made["versions"].update(torch="0.9"), "", "torch 0.9 (now "),
         (lambda made: made.update(device="other"), "--device cpu", "the device other (now cpu)"),
     ],
 )
@@ -58,6 +64,16 @@ def test_a_cell_from_other_conditions_is_said_so_until_it_is_rerun(change, flags
     said = cli(f"{RUN} {flags}").stderr
     assert message in said and "1 of 1 cells" in said and "--rerun" in said
     assert "Warning" not in cli(f"{RUN} {flags} --rerun").stderr + cli(f"{RUN} {flags}").stderr
+
+
+def test_a_cell_from_another_simulator_is_scored_afresh_and_the_old_one_is_kept():
+    cli_json(RUN)
+    rewrite(lambda made: made["versions"].update(gymnasium="0.9"))
+    ((path, old),) = stored().items()
+    path = path.rename(path.with_name("homing_none_none_old.json"))
+    assert cli_json(f"{RUN} --dry-run")[0]["action"] == "run"
+    assert cli_json(RUN)[0]["provenance"]["versions"]["gymnasium"] != "0.9"
+    assert len(stored()) == 2 and stored()[path] == old
 
 
 def test_two_devices_in_one_table_are_said_so_whatever_auto_means():

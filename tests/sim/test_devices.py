@@ -16,7 +16,6 @@ from helpers import CPU, task_of
 from robustbench_rl import kit
 from robustbench_rl.building import build
 from robustbench_rl.building.assets import Assets
-from robustbench_rl.jobs.placement import JOINED_SHARDS
 from robustbench_rl.progress import Reporter
 from robustbench_rl.sim.attacker import Adversary
 from robustbench_rl.sim.rollout import rollout
@@ -170,5 +169,5 @@ def test_joined_shards_keep_every_episodes_start(monkeypatch):
     from helpers import score
 
     apart = score(agent="homing", episodes=21, out="apart").returns
-    monkeypatch.setitem(JOINED_SHARDS, "cpu", 4)
+    monkeypatch.setattr("robustbench_rl.jobs.runner.batch_size", lambda task, device: 4 * task.shard_size)
     assert score(agent="homing", episodes=21, out="joined").returns == apart

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import pytest
 
 import robustbench_rl
@@ -128,6 +129,44 @@ def test_a_factorys_file_is_run_again_and_a_lone_file_keeps_its_released_identit
     assert mean() == 4
     edit("policy.py", "GAIN * x", "-GAIN * x")
     assert mean() == -4
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "float(open('late.txt').read())",
+        "importlib.import_module('la' + 'te').FACTOR",
+        "runpy.run_path('late.py')['FACTOR']",
+    ],
+)
+def test_a_file_that_is_read_only_in_an_evaluation_episode_counts(reading):
+    """No replay sees it, because those play validation seeds."""
+    write({"late.txt": "1", "late.py": "FACTOR = 1"})
+    edit("envs/paid.py", "import gymnasium,", "import importlib, runpy, gymnasium,")
+    edit("envs/paid.py", "options=None):\n", f"options=None):\n        self.late = {reading} if seed == 0 else 1\n")
+    edit("envs/paid.py", "WAGE * action", "self.late * WAGE * action")
+    assert mean() == 2 and run(**CELL, attack="none", dry_run=True)[0]["action"] == "reuse"
+    write({"late.txt": "30", "late.py": "FACTOR = 30"})
+    restart()
+    assert mean() == 60
+    first, second = robustbench_rl.load_results()
+    assert first.conflicts(second)
+    assert robustbench_rl.report("results", format="csv", track="standard").count("version ") >= 2
+
+
+def test_a_file_that_only_c_code_reads_is_found_by_the_replay():
+    def save(value):
+        with h5py.File("wage.h5", "w") as file:
+            file["wage"] = value
+
+    save(1)
+    write({"wage.py": "import h5py\nwith h5py.File('wage.h5') as file:\n    WAGE = int(file['wage'][()])\n"})
+    first = score(**CELL)
+    restart()
+    assert first.provenance.opened == {} and score(**CELL) == first
+    save(4)
+    restart()
+    assert mean() == 8
 
 
 def test_a_reloaded_plugin_is_asked_for_its_components_again():

@@ -25,11 +25,12 @@ def test_a_result_holds_the_contract():
     (path,) = stored()
     result = json.loads(path.read_text(), parse_constant=pytest.fail)
     assert result == printed
-    expected = {"format": 1, "kind": "run", "task": "point", "defense": "ema:alpha=0.25", "seed": 2, "episodes": 8}
+    expected = {"format": 2, "kind": "run", "task": "point", "defense": "ema:alpha=0.25", "seed": 2, "episodes": 8}
     assert expected.items() <= result.items()
     assert result["configs"]["attack"] == {"eps": 0.1, "units": "raw"}
     assert result["revisions"] == {"task": 1, "agent": 1, "defense": [1], "attack": 1}
-    assert result["ci95"] == pytest.approx(stats.ttest_1samp(result["returns"], 0).confidence_interval())
+    low, high = stats.ttest_1samp(result["returns"], 0).confidence_interval()
+    assert result["ci95"][0] < low < high < result["ci95"][1]
     assert result["score"] == pytest.approx(100 * (result["mean"] + 20) / 20)
     again = result["provenance"]["command"].removeprefix("robustbench-rl ")
     assert cli_json(f"{again} --jobs 1 --out elsewhere")[0]["returns"] == result["returns"]
@@ -60,13 +61,16 @@ def test_a_cell_is_reused_only_if_everything_matches():
 
 
 @pytest.mark.parametrize(("known", "reused"), [({"eps": 0.1}, True), ({"eps": 0.1, "units": "std"}, False)])
-def test_a_new_key_keeps_stored_results_and_a_new_default_does_not(known, reused):
+def test_a_new_key_keeps_stored_results_and_a_new_default_damages_none(known, reused):
     (first,) = cli_json(ONE)
     (path,) = stored()
-    path.write_text(json.dumps(first | {"configs": first["configs"] | {"attack": known}}))
+    path.unlink()
+    path.with_stem("homing_none_gaussian_old").write_text(
+        json.dumps(first | {"configs": first["configs"] | {"attack": known}})
+    )
     assert cli_json(f"{ONE} --dry-run")[0]["action"] == ("reuse" if reused else "run")
     assert (cli_json(ONE)[0]["configs"]["attack"] == known) == reused
-    assert len(list(path.parent.glob("*.damaged"))) == (not reused)
+    assert not list(path.parent.glob("*.damaged"))
 
 
 def test_a_file_that_changes_in_mid_run_fails_the_cell(monkeypatch):
@@ -111,10 +115,10 @@ def test_a_damaged_result_is_named_kept_and_run_again(damage):
 def test_a_newer_format_is_left_alone(capsys):
     cli_json(ONE)
     (path,) = stored()
-    path.write_text('{"format": 2}')
+    path.write_text('{"format": 99}')
     (result,) = cli_json(ONE, status=1)
     assert "upgrade" in result["reason"]
-    assert path.read_text() == '{"format": 2}'
+    assert path.read_text() == '{"format": 99}'
     assert robustbench_rl.load_results("results") == []
     assert path.name in capsys.readouterr().err
 
@@ -129,7 +133,9 @@ def test_a_failed_cell_is_tried_again(monkeypatch):
 
 
 def test_the_table_shows_the_worst_case_and_why_there_are_gaps():
-    results = {(r["defense"], r["attack"]): r for r in cli_json("run --agent homing --defense ema --jobs 1")}
+    results = {
+        (r["defense"], r["attack"]): r for r in cli_json("run --agent homing --defense ema --track standard --jobs 1")
+    }
     lines = cli("run --agent homing --defense ema --track standard").stdout.splitlines()
     (worst,) = [line for line in lines if "standard track score" in line]
     for defense in ("none", "ema"):

@@ -1,6 +1,5 @@
 """A run's folder, the traces of VecNormalize, and live models."""
 
-import pickle
 import shutil
 from collections import OrderedDict
 from dataclasses import replace
@@ -20,9 +19,8 @@ import helpers
 from helpers import cli, outside, refusal, run, task_of
 from own_files import LOPSIDED
 from robustbench_rl import plugin
-from robustbench_rl.building.session import Session
-from robustbench_rl.jobs.shard import Shard
-from robustbench_rl.jobs.travel import locate
+from robustbench_rl.jobs import travel
+from robustbench_rl.jobs.batches import BatchJob
 from robustbench_rl.spec import grid
 
 TASK = f"gym:id={LOPSIDED}"
@@ -106,26 +104,14 @@ def test_a_runs_files_are_hashed_and_reach_a_worker_that_has_no_others():
     assert second.provenance.files["sb3.config"] == plugin.file_sha256(Path("run/E/config.yml"))
 
     (cell,) = grid.cells([grid.Grid.of(task=TASK, agent="sb3:path=run", attack="none", episodes=2, baseline=False)])
-    shard = Shard(
-        session=Session(),
-        device="cpu",
-        cell=cell,
-        index=0,
-        weights={},
-        attacker=None,
-        dataset_std=None,
-    )
-    sent, places = pickle.dumps(shard), {path: Path(f"far/{i}/{path.name}") for i, path in enumerate(shard.supplies)}
+    sent, paths = travel.pack(BatchJob(cell=cell, episodes=range(2), weights={}))
+    places = {str(path): Path(f"far/{i}/{path.name}") for i, path in enumerate(paths)}
     for path, place in places.items():
         place.parent.mkdir(parents=True)
         shutil.copy(path, place)
     shutil.rmtree("run")
-    token = locate.set(places.__getitem__)
-    try:
-        outcome = pickle.loads(sent).run()
-    finally:
-        locate.reset(token)
-    assert (outcome.reason, outcome.returns) == (None, second.returns)
+    done = travel.perform(sent, places.__getitem__)
+    assert not done.reason and done.value.returns == second.returns
 
 
 def test_no_tag_of_a_config_is_run():

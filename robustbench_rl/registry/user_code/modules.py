@@ -1,23 +1,17 @@
-"""Where a module's file is, and whether it is the user's own."""
+"""Where a module's file is, and what it imports."""
 
-import csv
-import json
+import ast
 import sys
-import sysconfig
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from hashlib import sha256
 from importlib.machinery import EXTENSION_SUFFIXES
-from importlib.util import find_spec
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
-
-from robustbench_rl.registry.discovery import installed
-from robustbench_rl.registry.sources.outline import Outline, outline
-
-_SITES = {"site-packages", "dist-packages"}
-_VERSIONED = {"torch", "numpy", "scipy"}  # too large to read, even where they were built from a folder
+from types import CodeType
 
 
 @dataclass(frozen=True)
@@ -25,19 +19,11 @@ class ModuleFile:
     """A module as it is on disk. Its file is read once."""
 
     name: str
+    """That of a script, which is run by its path, starts with a slash."""
     path: Path | None
     """None for a package that has no `__init__.py`."""
     folders: tuple[Path, ...] = ()
     """For a package: where its modules are."""
-
-    @property
-    def package(self) -> str:
-        return self.name if self.folders else "" if self.is_script else self.name.rpartition(".")[0]
-
-    @property
-    def is_script(self) -> bool:
-        """Whether it is run by its path, and not imported."""
-        return self.name.startswith("/")
 
     @property
     def is_python(self) -> bool:
@@ -55,8 +41,31 @@ class ModuleFile:
         return sha256(b"\n".join(self.source.splitlines()) if self.is_python else self.source).hexdigest()
 
     @cached_property
-    def outline(self) -> Outline:
-        return outline(self.source, self.name, self.package) if self.is_python else Outline()
+    def tree(self) -> ast.Module:
+        with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            return ast.parse(self.source if self.is_python else "")
+        return ast.parse("")
+
+    @cached_property
+    def code(self) -> CodeType | None:
+        with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            return compile(self.source, str(self.path), "exec", dont_inherit=True)
+        return None
+
+    def imports(self, *, at_once: bool = False) -> set[str]:
+        """The dotted names in its import statements: all of them, or those that run as it is imported."""
+        found, nodes = set(), list[ast.AST]([self.tree])
+        for node in nodes:
+            if isinstance(node, ast.Import):
+                found |= {each.name for each in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                with suppress(ImportError):
+                    package = self.name if self.folders else self.name.rpartition(".")[0]
+                    base = resolve_name("." * node.level + (node.module or ""), package)
+                    found |= {base, *(f"{base}.{each.name}" for each in node.names)}
+            elif not (at_once and isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)):
+                nodes += ast.iter_child_nodes(node)
+        return found
 
     @property
     def changed(self) -> bool:
@@ -71,10 +80,6 @@ class ModuleFile:
             yield child
             if not any(folder.is_symlink() for folder in child.folders):
                 yield from child.descendants()
-
-
-def script(path: Path) -> ModuleFile:
-    return ModuleFile(f"/{path.name}", path.resolve())
 
 
 def names_in(folders: Iterable[Path]) -> list[str]:
@@ -104,29 +109,3 @@ def top_level(name: str, beside: Iterable[Path]) -> ModuleFile | None:
             path = Path(spec.origin).resolve() if spec.origin and spec.has_location else None
             return ModuleFile(name, path, tuple(Path(each).resolve() for each in spec.submodule_search_locations or ()))
     return within(beside, name)
-
-
-def is_own(module: ModuleFile) -> bool:
-    """Whether it can change while every version number stays the same, and is not part of robustbench-rl."""
-    top, registry = module.name.partition(".")[0], installed()
-    if top in registry.bundled or top in _VERSIONED:
-        return False
-    if module.path is None or any(top == name.partition(".")[0] for name in registry.homes.values()):
-        return True
-    if site := next((folder for folder in module.path.parents if folder.name in _SITES), None):
-        return module.path.relative_to(site).as_posix() in _installed_from_folders(site, site.stat().st_mtime_ns)
-    return not module.path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
-
-
-@cache
-def _installed_from_folders(site: Path, modified: int) -> frozenset[str]:
-    """The files that were installed from a folder or a repository, and not from an index."""
-    files: set[str] = set()
-    for path in site.glob("*.dist-info/direct_url.json"):
-        with suppress(OSError, ValueError):
-            # Conda's packages name the folder in which they were built.
-            by_conda = path.with_name("INSTALLER").read_bytes().strip() == b"conda"
-            if json.loads(path.read_bytes()).keys() & {"dir_info", "vcs_info"} and not by_conda:
-                rows = csv.reader(path.with_name("RECORD").read_text(encoding="utf-8").splitlines())
-                files.update(row[0] for row in rows if row)
-    return frozenset(files)

@@ -1,10 +1,9 @@
-"""Stored work that no longer fits. It is set aside with a warning, and never deleted."""
+"""Whose an unfinished training's progress is. Another's is set aside with a warning, and never deleted."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 from robustbench_rl.files import digest
-from robustbench_rl.spec.datasets import outdated
 from robustbench_rl.spec.trainings import Trainable
 from robustbench_rl.store import weights as store
 from robustbench_rl.store.origin import Origin
@@ -27,11 +26,3 @@ def claim_checkpoint(training: Trainable, checkpoint: Path, warn: Warn) -> Path:
         warn(f"the unfinished training of {training.label} is not resumed, because {reason}. It is kept as {kept}.")
     now.write(label)
     return label
-
-
-def set_aside_dataset(folder: Path, now: Origin, warn: Warn) -> bool:
-    """Whether it was outdated. Minari passes over a name that starts with a dot."""
-    if reason := outdated(folder, now):
-        kept = folder.rename(folder.with_name(f".stale-{store.stamp()}-{folder.name}"))
-        warn(f"the dataset {folder} is stale, because {reason}. It is kept as {kept.name}, and collected again.")
-    return bool(reason)

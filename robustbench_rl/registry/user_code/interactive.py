@@ -9,7 +9,7 @@ from hashlib import sha256
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from robustbench_rl.registry.sources.imported import functions_of
+from robustbench_rl.registry.user_code.outdated import functions_of
 
 
 def definitions(root: Any) -> tuple[dict[str, str], set[str]]:

@@ -65,7 +65,7 @@ class _Trials(Record):
     trials: dict[str, Trial]
 
 
-class Standings:
+class ContestRecord:
     def __init__(self, training: AttackTraining, path: Path) -> None:
         """They are kept at `path`."""
         self._training, self._path = training, path
@@ -83,7 +83,7 @@ class Standings:
         bouts = first or [Bout(each.name, 1) for each in self._finalists()]
         return [bout for bout in dict.fromkeys(bouts) if not self._played(bout)]
 
-    def record(self, bout: Bout, played: Trial) -> str | None:
+    def add(self, bout: Bout, played: Trial) -> str | None:
         """Return the news, if there is any."""
         old = self.trials.get(bout.name, Trial())
         whole = Trial(stages=old.stages + played.stages, seconds=old.seconds + played.seconds, reason=played.reason)

@@ -1,0 +1,1 @@
+"""The user's own code behind a component, and the files that it reads."""

@@ -1,0 +1,130 @@
+"""A record of what the user's code really opens and runs in this process, from Python's audit events."""
+
+import itertools
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, Literal, NamedTuple
+
+from robustbench_rl.files import file_sha256
+
+Owner = Literal["user", "ours", "library"]
+
+
+class Run(NamedTuple):
+    """The last time that a module's top level ran."""
+
+    code: CodeType
+    at: int
+    changed_at: int
+    """When it last ran with other code than the time before."""
+
+
+RUNS: dict[str, Run] = {}
+"""By file."""
+
+_read: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by the file of the code that did it: hashes by path
+_written: set[str] = set()
+_owner: list[Callable[[str, str], Owner]] = []
+_clock = itertools.count(1)
+
+
+def watch(owner: Callable[[str, str], Owner]) -> None:
+    """From now on. `owner` goes from a module's name and file to whose it is. Files that C code opens are not seen."""
+    if not _owner:
+        sys.addaudithook(_hook)
+    _owner[:] = [lru_cache(maxsize=None)(owner)]
+
+
+def read_by(sources: Iterable[str]) -> dict[str, str]:
+    """By path, the hash of each file that these modules' code has read or run, as it was then."""
+    reached, found = [*sources], dict[str, str]()
+    for source in reached:
+        new = {path: sha for path, sha in _read.get(source, {}).items() if path not in found and path not in _written}
+        found |= new
+        reached += new
+    return found
+
+
+def portable(path: str) -> str:
+    """Relative to the working folder or to one that is on Python's path, where that is possible."""
+    base = next((each for each in _bases() if Path(path).is_relative_to(each)), None)
+    return Path(path).relative_to(base).as_posix() if base else path.replace(str(Path.home()), "~", 1)
+
+
+def changed(opened: Mapping[str, str], *, missing: bool = True) -> str | None:
+    """The first of these portable names whose file now differs or, if that counts, is missing."""
+    for name, then in opened.items():
+        path = next(filter(Path.is_file, (base / Path(name).expanduser() for base in _bases())), None)
+        if _sha256(path) != then if path else missing:
+            return name
+    return None
+
+
+def _bases() -> list[Path]:
+    return [Path(each).resolve() for each in (".", *sys.path)]
+
+
+def _sha256(path: Path) -> str:
+    stat = path.stat()
+    return _hashed(path, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size)
+
+
+@lru_cache(maxsize=1024)
+def _hashed(path: Path, *version: int) -> str:
+    return file_sha256(path)
+
+
+def _hook(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and not isinstance(arguments[0], int):
+        with suppress(OSError, ValueError):
+            _note(os.fsdecode(arguments[0]), bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)), importing=False)
+    elif event == "exec" and isinstance(code := arguments[0], CodeType) and code.co_filename.endswith(".py"):
+        with suppress(OSError, ValueError):
+            _ran(code)
+
+
+def _ran(code: CodeType) -> None:
+    if _owner[0]("", path := os.path.realpath(code.co_filename)) == "library" and path not in RUNS:
+        return
+    now, before = next(_clock), RUNS.get(path)
+    RUNS[path] = Run(code, now, 0 if before is None else before.changed_at if before.code == code else now)
+    for frame in (frame for frame in _stack() if frame.f_code.co_name == "<module>"):  # they take its new values
+        if importer := RUNS.get(name := os.path.realpath(frame.f_code.co_filename)):
+            RUNS[name] = importer._replace(at=now)
+    _note(path, False, importing=True)
+
+
+def _note(path: str, writing: bool, *, importing: bool) -> None:
+    """It counts if the user's code did it, and we had called that code."""
+    reader = None
+    for frame in _stack():
+        name, file = frame.f_globals.get("__name__") or "", frame.f_code.co_filename
+        if name.startswith("importlib._bootstrap") and not (importing or reader):
+            return  # a library's own business, as it is imported
+        owner = _owner[0](name, file)
+        if owner == "ours":
+            break
+        if owner == "user" and reader is None:
+            reader = name if name == "__main__" else os.path.realpath(file)
+    else:
+        return
+    if reader and _owner[0]("", path := os.path.realpath(path)) == "user" and not path.startswith(("/proc/", "/sys/")):
+        if writing:
+            _written.add(path)
+        elif Path(path).is_file():
+            _read[reader][path] = _sha256(Path(path))
+
+
+def _stack() -> Iterator[FrameType]:
+    """From the code that raised the event, outwards."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != _hook.__name__:
+        frame = frame.f_back
+    while frame := frame and frame.f_back:
+        yield frame
