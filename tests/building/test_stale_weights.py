@@ -90,18 +90,19 @@ def rewrite_card(weights, change):
         ("fields.py", "horizon=5", "horizon=15", "the task's code has changed"),
     ],
 )
-def test_stale_weights_are_set_aside_whole_and_trained_again(name, old, new, reason):
+def test_stale_weights_are_kept_whole_and_trained_again(name, old, new, reason):
     first = trained()
     before = contents(first.folder)
     change(name, old, new)
     assert reason in refusal(f"{RUN} --no-train")
     assert cli_json(f"{RUN} --dry-run")[0]["action"] == "train" and contents(first.folder) == before
     assert reason in cli(RUN).stderr
-    (kept,) = Path("home/weights/_stale").glob("*/field/*")
-    assert contents(kept) == before
+    assert contents(first.folder) == before
     again = trained()
-    assert again.folder == first.folder and again.card.validations != first.card.validations
+    assert again.folder != first.folder and again.card.validations != first.card.validations
     assert "Warning" not in cli(f"{RUN} --no-train").stderr
+    change(name, new, old)
+    assert trained() == first
 
 
 def test_a_stale_zoo_is_passed_over_and_not_touched():
@@ -109,21 +110,20 @@ def test_a_stale_zoo_is_passed_over_and_not_touched():
     before = contents(folder)
     change("pupils.py", "0.01", "0.25")
     installed().zoos.append(Path("zoo"))
-    assert "passed over" in cli(RUN).stderr
+    assert "kept but not used" in cli(RUN).stderr
     assert contents(folder) == before and trained().card.configs["agent"]["rate"] == 0.25
 
 
-@pytest.mark.parametrize(
-    ("old", "new"), [("TEST_TIME] = 1", "TEST_TIME] = 22"), ("    rate:", "    added: int = 0\n    rate:")]
-)
-def test_an_edit_that_need_not_affect_training_keeps_the_weights_and_flags_the_result(old, new):
+def test_weights_are_trained_again_once_their_plugin_or_a_file_that_it_read_is_edited():
+    write({"start.txt": "1"})
+    change("pupils.py", "    return toys.DriftL", "    open('start.txt').close()\n    return toys.DriftL")
     first = trained()
-    change("pupils.py", old, new)
-    done = cli(f"{RUN} --no-train --json")
-    assert json.loads(done.stdout)[0]["flags"] == ["weights-predate-code"]
-    assert f"move {first.folder} away" in done.stderr and "revision" in done.stderr
-    first.folder.rename("away")
-    assert cli_json(f"{RUN} --rerun")[0]["flags"] == []
+    change("pupils.py", "def learner", "\ndef learner")
+    assert "the agent's code has changed" in refusal(f"{RUN} --no-train")
+    second = trained()
+    write({"start.txt": "2"})
+    assert "has changed" in refusal(f"{RUN} --no-train")
+    assert len({first.folder, second.folder, trained().folder}) == 3 and trained() == trained()
 
 
 def test_a_card_that_names_no_code_is_trusted():
@@ -160,11 +160,12 @@ def test_an_attack_is_trained_again_after_any_edit(name):
     ("attack", "role", "key"),
     [("bias", "defense 1", "alpha"), ("bias", "agent", "shown"), ("best", "member 2", "steps")],
 )
-def test_an_attack_is_trained_again_under_other_defaults(attack, role, key, capsys):
+def test_an_attack_is_trained_again_under_other_defaults(attack, role, key):
     first = trained(defense="ema", attack=attack)
     rewrite_card(first, lambda card: card["configs"][role].update({key: 0}))
-    assert trained(defense="ema", attack=attack).card.configs == first.card.configs
-    assert f"the {role}'s {key} was 0" in capsys.readouterr().err
+    assert f"the {role}'s {key} was 0" in refusal(
+        f"{RUN.replace('none', attack)} --defense ema --no-baseline --no-train"
+    )
 
 
 def test_raising_gaussian_augs_revision_changes_the_key_of_distilled_camp_alone(monkeypatch):
@@ -199,9 +200,9 @@ def test_a_dataset_and_what_learned_from_it_follow_their_makers(name, old, new, 
     data = contents("minari/own/field-v0/data")
     change(name, old, new)
     assert "collect own/field-v0" in cli_json(f"{RUN.replace('pupil', 'reader')} --dry-run")[0]["reason"]
-    assert trained("reader").card.key == first.card.key
+    assert trained("reader").card.key != first.card.key
     said = capsys.readouterr().err
-    assert "collected again" in said and "weights for reader on field are stale" in said
+    assert "collected again" in said and "weights for reader on field are kept but not used" in said
     (kept,) = Path("minari/own").glob(".stale-*-field-v0")
     assert contents(kept / "data") == data
     assert (trained().card == other.card) == (name == "guides.py")
