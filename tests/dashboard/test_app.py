@@ -197,10 +197,10 @@ def test_own_folders_with_hostile_names_bad_files_and_nothing(browser, tmp_path)
     Path("empty").mkdir()
     with serving("robustbench_rl", "app", "results", "empty", cwd=tmp_path) as (address, server):
         browser.driver.get(address)
-        for words in ("<b>cut.json is damaged", "There is no result in", "(yours)", "42.5"):
+        for words in ("<b>cut.json is damaged", "There is no result in", "(yours)"):
             browser.sees(words)
         views = {
-            "Leaderboard": "track",
+            "Leaderboard": "42.5",
             "Robustness curves": "bands",
             "Certificates": "lower bound",
             "Entry": "Cite it",
