@@ -11,8 +11,8 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from browser import Browser, serving
 
 WIDTH = 1200
-# Down to the first row of downloads.
-HEIGHT = "return document.querySelector('[data-testid=stDownloadButton]').getBoundingClientRect().top - 4"
+# Down to the first heading after the rankings.
+HEIGHT = "return document.querySelector('[data-testid=stHeading]').getBoundingClientRect().top - 4"
 
 if __name__ == "__main__":
     with closing(Browser(WIDTH)) as browser, serving("streamlit", "run", "app/main.py") as (address, _):

@@ -43,6 +43,8 @@ def serving(*words, cwd=ROOT):
         "STREAMLIT_SERVER_PORT": str(free_port()),
         "STREAMLIT_SERVER_HEADLESS": "true",
         "PYTHONUNBUFFERED": "1",
+        # Reading results loads the installed plugins, and the tests' own import torch.
+        "PYTHONPATH": os.environ.get("PYTHONPATH", "").replace(f"{ROOT / 'tests' / 'site'}", "").lstrip(os.pathsep),
     }
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(

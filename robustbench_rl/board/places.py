@@ -49,7 +49,7 @@ class Places:
 
     def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self._folder, self._warn = folder, warn
-        self._shelf: sources.Shelf | None = None
+        self._boards: dict[str, list[Board]] = {}
 
     def of(self, results: Sequence[Result], track: str) -> Place | None:
         """The results are of one victim on one task."""
@@ -58,18 +58,19 @@ class Places:
         def holds(entry: Entry) -> bool:
             return any(_mark(result) in made for result in entry.results)
 
-        for board in self._boards(results[0]):
+        for board in (each for each in self._read(results[0].environment) if each.protocol == results[0].protocol):
             found = ranking(board, track)
             if placing := next((each for each in found.placings if holds(each.entry)), None):
                 return Place(found, placing)
         return None
 
-    def _boards(self, example: Result) -> list[Board]:
-        if not self._shelf:
-            self._shelf = sources.read([self._folder], sources.published())
-            for problem in self._shelf.problems:
+    def _read(self, environment: str) -> list[Board]:
+        if environment not in self._boards:
+            shelf = sources.read([self._folder], sources.published(), [environment])
+            for problem in shelf.problems:
                 self._warn(problem)
-        return [b for b in self._shelf.boards if (b.task, b.protocol) == (example.environment, example.protocol)]
+            self._boards[environment] = [board for board in shelf.boards if board.task == environment]
+        return self._boards[environment]
 
 
 def _mark(result: Result) -> tuple[str, str, str, str]:

@@ -1,7 +1,8 @@
 """Where results are read from: the published ones, and the user's folders."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from robustbench_rl.board.boards import Board, boards
@@ -38,10 +39,14 @@ class Shelf:
     """The user's folders that hold no result."""
 
 
-def read(own: Sequence[Path], public: Path | None) -> Shelf:
-    """A result that is in both places shows once, as published. Published entries go by their specs alone."""
+def read(own: Sequence[Path], public: Path | None, environments: Collection[str] = ()) -> Shelf:
+    """A result that is in both places shows once, as published. Published entries go by their specs alone.
+
+    If environments are named, only their published results are read.
+    """
     problems: list[str] = []
-    shared = [result.labelled({}) for result in read_all([public], problems.append)] if public else []
+    folders = [] if not public else _holding(public, environments) if environments else [public]
+    shared = [result.labelled({}) for result in read_all(folders, problems.append)]
     private = {place: list(read_all([place], problems.append)) for place in own}
     known = grouped(shared, _glance)
     found = sourced(shared, public, problems.append) if public else []
@@ -50,6 +55,16 @@ def read(own: Sequence[Path], public: Path | None) -> Shelf:
         for source, result in sourced(fresh, place, problems.append):
             found.append((", ".join(filter(None, [OWN if public else "", source])), result))
     return Shelf(boards(found), problems, [place for place, results in private.items() if not results])
+
+
+def _holding(public: Path, environments: Collection[str]) -> list[Path]:
+    """Each task has a folder, so one result tells what the others in it are."""
+    folders = sorted(each for each in public.iterdir() if each.is_dir())
+    return [
+        each
+        for each in folders
+        if any(r.environment in environments for r in islice(read_all([each], lambda _: None), 1))
+    ]
 
 
 def is_own(entry: Entry) -> bool:
