@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustbench_rl.board import certified, curves, formats, ranking_tables, reported, robust_ppo, selection, sources
+from robustbench_rl.board import certified, curves, formats, papers, ranking_tables, selection, sources
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.columns import ChosenColumn, choose_columns
 from robustbench_rl.board.ranking import default_ranking, ranking
@@ -132,10 +132,8 @@ def _tables(board: Board, views: Sequence[str]) -> Iterator[Table]:
     if "certificates" in views and (shown := certified.certificates(board)):
         yield certified.table(board, shown)
     for each in (board, *board.parts) if "paper" in views else ():
-        if compared := reported.comparisons(each):
-            yield reported.table(each, compared)
-        if robust_ppo.rows(each):
-            yield robust_ppo.table(each)
+        if compared := papers.comparison(each):
+            yield papers.table(each, compared)
 
 
 def _figures(board: Board, views: Sequence[str], columns: Sequence[ChosenColumn] | None) -> Iterator[curves.Figure]:

@@ -5,6 +5,7 @@ import io
 import shutil
 import subprocess
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -16,7 +17,7 @@ from PIL import Image
 
 from helpers import cli
 from made_up import HOSTILE, board_of, certificate, entry, result, standard, stored
-from robustbench_rl.board import certified, curves, details, formats, ranking_tables, reported, sources, tables
+from robustbench_rl.board import certified, curves, details, formats, papers, ranking_tables, sources, tables
 from robustbench_rl.board.ranking import default_ranking
 from robustbench_rl.estimates import Estimate
 
@@ -43,11 +44,12 @@ def test_a_flag_goes_wherever_its_score_goes():
     board = board_of(runs, [result("cql", "pgd:eps=0.3", [1, 2], flags=["zero-gradients"], **HOPPER)])
     proved = board_of(runs, [certificate("cql", [100] * 20, flags=["zero-gradients"], **HOPPER)])
     bounds = certified.certificates(proved)
+    compared = papers.table(board, papers.comparison(board))
     for table in (
         leaderboard(board),
         *ranking_tables.other_attacks(standard(board)),
         tables.curve(curves.robustness(board)[0], 1),
-        reported.table(board, reported.comparisons(board)),
+        replace(compared, rows=compared.rows[:1], records=compared.records[:2]),
         certified.table(proved, bounds),
         certified.attack_table(proved, bounds),
     ):
@@ -64,8 +66,8 @@ def test_spreadsheets_say_what_their_numbers_are():
     board = board_of(entry("cql", [100, 120], [20, 40], [1, 2], **HOPPER), [certificate("cql", [9] * 99, **HOPPER)])
     row = records(tables.curve(curves.robustness(board)[0], 1))[0]
     assert (row["task"], row["protocol"], row["unit"]) == ("hopper-medium-replay", "strict", "Normalised score")
-    row = records(reported.table(board, reported.comparisons(board)))[0]
-    assert (2 * float(row["high"]), row["reported_std"]) == (pytest.approx(board.example.ci95[1]), "8.8")
+    ours, theirs = (row for row in records(papers.table(board, papers.comparison(board))) if row["attack"] == "none")
+    assert (2 * float(ours["high"]), theirs["reported_std"]) == (pytest.approx(board.example.ci95[1]), "8.8")
     (bound,) = certified.certificates(board)
     row = records(certified.table(board, [bound], 5))[0]
     assert (row["training_seed"], row["evaluation_seed"], row["target"]) == ("0", "0", "5")
@@ -164,7 +166,7 @@ PRINTED = {
 
 @pytest.mark.parametrize("table", PRINTED)
 def test_the_reported_figures_add_up_as_the_papers_tables_do(table):
-    with (sources.published() / reported.FILE).open(encoding="utf-8") as file:
+    with (sources.published() / papers.DMBP.file).open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if table in row["table"]]
     sums = Counter()
     for row in rows:

@@ -13,7 +13,7 @@ from scipy import stats
 import robustbench_rl
 from helpers import cli, refusal
 from made_up import HOSTILE, board_of, certificate, entry, result, standard, stored
-from robustbench_rl.board import certified, curves, ranking_tables, reported, sources
+from robustbench_rl.board import certified, curves, papers, ranking_tables, sources
 from robustbench_rl.board.boards import boards
 from robustbench_rl.estimates import Estimate
 
@@ -150,14 +150,15 @@ def test_a_curve_starts_from_the_clean_score():
 def test_the_papers_figures_are_labelled_and_never_ranked():
     scale = {"references": {"low": 0, "high": 200, "source": "made up"}}
     board = board_of(entry("cql", [100, 120], [20, 40], [1, 2], task="hopper-medium-replay", provenance=scale))
-    assert [(c.ours.y, c.score, c.std) for c in reported.comparisons(board)] == [(55, 96.9, 8.8), (15, 47.5, 21.6)]
-    assert "Reported by its authors, on other data" in " ".join(reported.table(board, []).header)
+    ours, theirs = ([*map(str, row[1:4])] for row in papers.table(board, papers.comparison(board)).rows)
+    assert [each.split()[0] for each in ours] == ["ours", "55.0", "15.0"]
+    assert theirs == ["Reported by its authors, on other data", "96.9 ± 8.8", "47.5 ± 21.6"]
     assert len(standings(board)) == 1
     defenses = ("dmbp:infill_steps=4,k=3", "dmbp:network=mlp", "smoothing+dmbp")
     board = board_of(
         [result("cql", "gaussian:eps=0.1", [1, 2], defense=d, task=board.task, provenance=scale) for d in defenses]
     )
-    assert [each.entry.defense for each in reported.comparisons(board)] == [defenses[0]]
+    assert [each.entry.defense for each in papers.comparison(board).rows] == [defenses[0]]
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from helpers import cli
 from made_up import HOSTILE, certificate, entry, result, standard, stored
-from robustbench_rl.board import reported, sources
+from robustbench_rl.board import papers, sources
 from robustbench_rl.registry.specs import spell
 from robustbench_rl.store.naming import shortened
 
@@ -65,7 +65,7 @@ def test_the_papers_figures_go_by_specs():
         entry(agent, [1, 2], labels={"agent": label}, **options) for agent, label in (("x", "cql"), ("cql", "Mine"))
     ]
     (board,) = sources.read([stored(named[0] + named[1])], None).boards
-    assert [each.entry.agent for each in reported.comparisons(board)] == ["Mine"]
+    assert [each.entry.agent for each in papers.comparison(board).rows] == ["Mine"]
 
 
 def test_a_label_stays_text():

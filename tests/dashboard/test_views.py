@@ -151,8 +151,8 @@ def test_downloads_hold_the_rows_on_screen(shelf, downloads):
     scores = {row["agent"]: row["value"] for row in records(downloads[0][0]) if row["attack"] == "track score"}
     assert scores == {"a": "80.0", "random": "60.0", "b": ""}
     shown = Shown("paper", shelf, task=HOPPER, protocol="paper", under="mad:eps=0.1")
-    rows = records(downloads[1][0])
-    assert {row["attack"] for row in rows} == {"mad:eps=0.1"} and len(rows) == shown.html.count("<tr>") - 1
+    rows = {(row["agent"], row["defense"], row["source"]) for row in records(downloads[1][0])}
+    assert len(rows) == shown.html.count("<tr>") - 1 > 10
 
 
 def test_a_long_board_comes_in_pages(downloads):

@@ -18,7 +18,7 @@ WIDTH, PADDING = 397, 8  # in points: the text, and what lies between two column
 SIZES = {"small": 9.0, "footnotesize": 8.0}
 SCRIPT = 7.0
 WRAP, HEADING_WRAP = 24, 14  # in characters
-NAMING = ("Task", "Rank", "Agent", "Defense", "Entry", "Seed", "Attack")
+NAMING = ("Task", "Rank", "Agent", "Defense", "Entry", "Source", "Seed", "Attack")
 """The headings of leading columns that say which row is which. Every part of a split table repeats them."""
 NOTE_LENGTH = 400
 CELL_LENGTH = 120
