@@ -17,8 +17,6 @@ from robustbench_rl.board.tracks import TRACKS, Placing
 from robustbench_rl.dashboard import address, bars, charts, choices, page, terms
 from robustbench_rl.dashboard.views import cell
 
-MAX_PEERS = 4
-
 
 def show(boards: Sequence[Board], folders: Sequence[Path] = ()) -> None:
     board, (beside,) = choices.board(choices.with_parts(boards), [6])
