@@ -186,8 +186,8 @@ def _preview(cells: list[dict[str, Any]]) -> Iterator[str]:
     for cell in cells:
         yield "{action:<6}{agent} + {defense} under {attack} on {task}, {episodes} episodes".format(**cell)
     yield ""
-    for reason in dict.fromkeys((cell["action"], cell["reason"]) for cell in cells if cell["reason"]):
-        yield "{}: {}".format(*reason)
+    lines = ((cell["action"], line) for cell in cells if cell["reason"] for line in cell["reason"].split("; "))
+    yield from (f"{action}: {line}" for action, line in dict.fromkeys(lines))
     counts = Counter(cell["action"] for cell in cells)
     yield (f"{len(cells)} cells: " + ", ".join(f"{count} to {action}" for action, count in counts.items()) + ".")
     yield from filter(None, [total(cell["seconds"] for cell in cells)])

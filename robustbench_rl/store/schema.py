@@ -239,7 +239,7 @@ class Result(Record):
     def inputs(self) -> list[Any]:
         """What answered it: the weights, the user's files, and the simulator's version."""
         made = self.provenance
-        attacker = made.attacker and [made.attacker.sha256, made.attacker.winner]
+        attacker = made.attacker and [made.attacker.key, made.attacker.sha256, made.attacker.winner]
         simulators = {name: version for name, version in made.versions.items() if name not in NO_SIMULATORS}
         return [[used.sha256 for used in made.weights], attacker, made.files, simulators]
 
