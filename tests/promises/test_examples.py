@@ -18,8 +18,8 @@ from robustbench_rl.registry.discovery import installed
 
 RECORDED = {path.parent.name: json.loads(path.read_text("utf-8")) for path in STORED.glob("release-*/examples.json")}
 PLANNED = ("run", "certify", "train")
-# These name a checkpoint, a dataset, a file or a cluster that the reader supplies, so only their options are checked.
-SUPPLIED = ("sb3:path=", "minari:id=mine", "--returns", "--cluster")
+# These need a checkpoint, weights, a dataset, a file or a cluster from the reader, so only their options are checked.
+SUPPLIED = ("sb3:path=", "minari:id=mine", "--no-train", "--returns", "--cluster")
 
 
 @pytest.fixture(params=RECORDED)
