@@ -60,7 +60,7 @@ def test_a_horizon_cuts_an_endless_environment():
     (result,) = robustbench_rl.run(
         task="gym:id=toy_plugins:Endless-v0,horizon=7", agent=lambda x: 0 * x[:, :2], attack="none"
     )
-    assert result.returns == [7] * 20
+    assert result.returns == [7] * 50
 
 
 @pytest.mark.slow
