@@ -8,8 +8,9 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from robustbench_rl.board.tables import Item, Table
+from robustbench_rl.board.tables import NAMES, Item, Table
 from robustbench_rl.errors import printable
 
 LINES = 40
@@ -75,10 +76,21 @@ def document(tables: Sequence[Table]) -> str:
     text, count = OPENING, 0
     for table in tables:
         text += "\\robustbenchBreak\n" * bool(count)
-        for each in _floats(table):
+        for each in _floats(_narrowed(table)):
             count += 1
             text += f"\n{each}" + "\\clearpage\n" * (count % MOST_FLOATS == 0)
     return text + "\\robustbenchEnd\n"
+
+
+def _narrowed(table: Table) -> Table:
+    """What an entry was trained on goes under its agent, as an interval goes under its number."""
+    if NAMES[2] not in table.header:
+        return table
+    at = table.header.index(NAMES[2])
+    rows = [
+        [*row[: at - 2], replace(row[at - 2], interval=row[at].text), row[at - 1], *row[at + 1 :]] for row in table.rows
+    ]
+    return replace(table, header=table.header[:at] + table.header[at + 1 :], rows=rows)
 
 
 def _floats(table: Table) -> list[str]:
@@ -131,9 +143,9 @@ def _column_width(table: Table, column: int, points: float) -> float:
     name, keys = _heading(table.header[column])
     widths = [*(_width(line, points) for line in name), *(_width(line, SCRIPT) for line in keys)]
     for item in (row[column] for row in table.rows):
-        after = _width((item.interval and f" {item.interval}") + item.mark, SCRIPT)
+        widths.append(_width(item.interval, SCRIPT))
         bold = 1.16 if item.style == "best" else 1
-        widths.append(bold * max(_width(line, points) for line in _lines(item.text, WRAP)) + after)
+        widths.append(bold * max(_width(line, points) for line in _lines(item.text, WRAP)) + _width(item.mark, SCRIPT))
     return max(widths) + PADDING
 
 
@@ -175,7 +187,7 @@ def _pages(table: Table) -> Iterator[list[list[Item]]]:
     page: list[list[Item]] = []
     used = 0
     for row in table.rows:
-        height = max(len(_lines(item.text, WRAP)) for item in row[table.sectioned :])
+        height = max(len(_item(item)) for item in row[table.sectioned :])
         if page and used + height > LINES:
             yield page
             page, used = [], 0
@@ -200,6 +212,7 @@ def _tabular(table: Table, rows: Sequence[Sequence[Item]], columns: Sequence[int
         for row in section:
             cells = (_item(row[i]) for i in columns)
             yield from (" & ".join(line) + r" \\" for line in itertools.zip_longest(*cells, fillvalue=""))
+            yield r"\addlinespace[2pt]"
     yield r"\bottomrule"
     yield r"\end{tabular}}"
 
@@ -210,7 +223,8 @@ def _item(item: Item) -> list[str]:
         lines[0] = "$-$" + lines[0].removeprefix(ESCAPES["-"])
     if item.style == "best":
         lines = [rf"\textbf{{{line}}}" for line in lines]
-    spread = item.interval.replace("±", r"\pm")
-    lines[-1] += rf"{{\scriptsize\,${spread}$}}" if spread else ""
     lines[-1] += rf"\textsuperscript{{{escape(item.mark)}}}" if item.mark else ""
-    return lines
+    under = (
+        escape(item.interval, CELL_LENGTH) if item.style == "text" else "$" + item.interval.replace("±", r"\pm") + "$"
+    )
+    return lines + [rf"{{\scriptsize {under}}}"] * bool(item.interval)
