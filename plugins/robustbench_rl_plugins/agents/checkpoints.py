@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robustbench_rl.kit import Rng
-from robustbench_rl.plugin import InputError, Task
+from robustbench_rl.kit import Policy, Rng, try_policy
+from robustbench_rl.plugin import InputError, InspectContext, Task
 
 MAX_BYTES = 1_000_000_000
 OWN_LOADER = "Load it in a function of your own, and pass python:factory=FILE:FUNCTION"
+SAVE_STATISTICS = "numpy.savez('stats.npz', mean=rms.mean, var=rms.var), with the obs_rms of its NormalizeObservation"
 
 
 def read_bytes(path: Path) -> bytes:
@@ -41,6 +43,47 @@ def load_tensors(content: bytes) -> Any:
         return None
 
 
+def read_moments(path: Path, size: int) -> tuple[Tensor, Tensor]:
+    """The observations' mean and standard deviation from an .npz, as NormalizeObservation takes them."""
+    content = read_bytes(path)
+    try:
+        with np.load(io.BytesIO(content), allow_pickle=False) as saved:
+            mean, variance = (torch.tensor(saved[name], dtype=torch.float64) for name in ("mean", "var"))
+    except Exception:
+        raise damaged(path, f"not an .npz of mean and var. Write it with {SAVE_STATISTICS}") from None
+    return checked_moments(path, mean, (variance + 1e-8).sqrt(), size)
+
+
+def checked_moments(path: Path, mean: Tensor, std: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    if not mean.numel() == std.numel() == size:
+        raise InputError(
+            f"{path} has statistics for {mean.numel()} values, and the policy takes {size}. Give those of its own run"
+        )
+    if not (mean.isfinite().all() and std.isfinite().all()):
+        raise InputError(f"{path} holds statistics that are not finite. Use those of an earlier checkpoint")
+    return mean.flatten(), std.flatten()
+
+
+class Normalizer(nn.Module):
+    """Standardises a stack of frames in double precision, and clips it, as the libraries' wrappers do."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Tensor, std: Tensor, clip: float = 10) -> None:
+        super().__init__()
+        self.clip = clip
+        self.register_buffer("mean", mean)
+        self.register_buffer("std", std)
+
+    def forward(self, stack: Tensor) -> Tensor:
+        return ((stack.flatten(1) - self.mean) / self.std).clamp(-self.clip, self.clip).float().view(stack.shape)
+
+    def frame_std(self, task: Task) -> Tensor:
+        """The newest frame's, which is the policy's `obs_std`."""
+        return self.std.view(-1, *task.observation_space.shape)[-1]
+
+
 def spaces_in_words(shape: object, actions: int, discrete: bool) -> str:
     return f"observations of shape {shape} and {actions} {'discrete' if discrete else 'continuous'} actions"
 
@@ -65,6 +108,15 @@ def version_warnings(path: Path, task: Task, *, from_gym: bool = False) -> list[
             "differ from those published. To compare with them, use --task gym:id=Walker2d-v4"
         ]
     return []
+
+
+def examine(policy: Policy, context: InspectContext[Any], *, has_critic: bool = False) -> None:
+    """The inspection of a policy that was loaded from its config's `path`."""
+    try_policy(policy, context.task)
+    if has_critic:
+        context.offer("critic")
+    for warning in version_warnings(context.config.path, context.task):
+        context.warn(warning)
 
 
 def pixel_scale(task: Task) -> float:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,8 +11,9 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
-from helpers import refusal, rng, run, spaces_task
+from helpers import refusal, rng, run, score, spaces_task
 from own_files import LOPSIDED
 from robustbench_rl import plugin, testing
 from robustbench_rl_plugins.agents.cleanrl import CleanRlConfig
@@ -83,6 +85,69 @@ def test_ppo_is_refused_without_its_statistics_and_uses_them_as_gymnasium_does()
     assert result.status == "ok" and {"cleanrl.path", "cleanrl.normalize"} <= result.provenance.files.keys()
 
 
+@pytest.mark.parametrize(
+    "beside",
+    [
+        lambda weights, rms: {"model_weights": weights, "obs_rms": vars(rms), "return_rms": {"mean": 0.0, "var": 9.0}},
+        lambda weights, rms: {"obs_rms": {key: torch.tensor(vars(rms)[key]) for key in ("mean", "var")}, "w": weights},
+        lambda weights, rms: (weights, rms),
+    ],
+)
+def test_statistics_beside_the_weights_are_used(beside):
+    env = gymnasium.wrappers.NormalizeObservation(gymnasium.make(LOPSIDED))
+    env.obs_rms.update(np.random.default_rng(0).normal(0.5, 0.7, (50, 3)))
+    env.update_running_mean = False
+    raw = load("ppo")
+    torch.save(beside(torch.load("model"), env.obs_rms), "both")
+    expected = raw.act(torch.tensor(env.observation(OBSERVATIONS.numpy())).clamp(-10, 10), None)
+    assert torch.allclose(load("ppo", path="both", normalize=None).act(OBSERVATIONS, None), expected, atol=1e-5)
+    assert torch.equal(load("ppo", path="both").act(OBSERVATIONS, None), raw.act(OBSERVATIONS, None))
+    assert not torch.allclose(expected, raw.act(OBSERVATIONS, None), atol=1e-3)
+
+
+def test_statistics_that_cannot_be_read_are_never_ignored():
+    agent = unpack("sac")
+    torch.save({"actor": torch.load("model"), "obs_mean": np.zeros(3), "obs_std": np.ones(3)}, "model")
+    message = refusal(f"run --task {TASK} --agent {agent} --attack none")
+    assert "obs_mean" in message and "normalize=stats.npz" in message
+
+
+def test_ppo_plays_behind_clip_action_as_in_its_script():
+    Path("envs.py").write_text(
+        "import gymnasium as gym\ndef clipped(): return gym.wrappers.ClipAction(gym.make('Pendulum-v1'))"
+    )
+    actor = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1)).requires_grad_(False)
+    actor[2].weight *= 20
+    torch.save(nn.ModuleDict({"actor_mean": actor}).state_dict() | {"actor_logstd": torch.zeros(1, 1)}, "model")
+    result = score(
+        task="python:factory=envs.py:clipped,horizon=20", agent="cleanrl:path=model,normalize=none", episodes=1
+    )
+    env, rewards, actions = gymnasium.wrappers.ClipAction(gymnasium.make("Pendulum-v1")), [], []
+    seen, _ = env.reset(seed=0)
+    for _ in range(20):
+        actions.append(actor(torch.tensor(seen)).numpy())
+        seen, reward, *_ = env.step(actions[-1])
+        rewards.append(reward)
+    assert np.abs(actions).max() > 2 and result.returns == pytest.approx([sum(rewards)], abs=1e-3)
+
+
+def test_nothing_that_the_file_names_is_imported_or_called(monkeypatch):
+    Path("marked.py").write_text("import os\nos.mkdir('imported')\ndef mark(): os.mkdir('called')")
+    monkeypatch.syspath_prepend(".")
+    mark = __import__("marked").mark
+
+    class Marks:
+        def __reduce__(self):
+            return mark, ()
+
+    expected = load("dqn").act(OBSERVATIONS, None)
+    torch.save({"q_network": torch.load("model"), "args": Marks()}, "marked")
+    Path("imported").rmdir()
+    del sys.modules["marked"]
+    assert torch.equal(load("dqn", path="marked").act(OBSERVATIONS, None), expected)
+    assert not any(map(os.path.exists, ["imported", "called"]))
+
+
 def test_critics_are_offered_where_the_file_has_them():
     assert run(task=TASK, agent=unpack("sac"), attack="minq:eps=0.1")[0].unmet == ["critic"]
     testing.assert_conforms(unpack("td3"), task=TASK)
@@ -100,6 +165,11 @@ def changed(**tensors):
     return lambda: torch.save(torch.load("model") | tensors, "model")
 
 
+def dqn_with(*middle):
+    network = nn.Sequential(nn.Linear(3, 8), *middle, nn.Linear(8, 4))
+    return lambda: torch.save(nn.ModuleDict({"network": network}).state_dict(), "model")
+
+
 @pytest.mark.parametrize(
     ("spoil", "cause", "step"),
     [
@@ -109,6 +179,9 @@ def changed(**tensors):
         (changed(action_scale=torch.ones(2)), "actions from", "Choose the task"),
         (changed(gate=torch.ones(2)), "the layer gate", "python:factory"),
         (lambda: torch.save({"w": torch.ones(1)}, "model"), "the layer w", "python:factory"),
+        (dqn_with(nn.LayerNorm(8), nn.ReLU()), "a LayerNorm as its layer network.1", "python:factory"),
+        (dqn_with(nn.ReLU(), nn.BatchNorm1d(8)), "a BatchNorm as its layer network.2", "python:factory"),
+        (dqn_with(nn.ReLU(), nn.Dropout()), "one activation before the layer network.3", "python:factory"),
         (lambda: Path("stats.npz").write_text("1,2"), "not an .npz", "numpy.savez"),
         (lambda: np.savez("stats.npz", mean=[0], var=[1]), "for 1 values", "its own run"),
     ],

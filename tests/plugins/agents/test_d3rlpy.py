@@ -1,5 +1,6 @@
 """Our rebuild of d3rlpy's agents, against files and answers from d3rlpy itself: see files/make_d3rlpy_files.py."""
 
+import io
 import json
 import os
 import pickle
@@ -64,6 +65,23 @@ class MakesAFolder:
         return os.mkdir, ("ran",)
 
 
+def with_weights(weights):
+    torch.save(weights, content := io.BytesIO())
+    saved = pickle.loads(Path("agent.d3").read_bytes())
+    Path("agent.d3").write_bytes(pickle.dumps(saved | {"torch": content.getvalue()}))
+
+
+def test_a_module_that_the_file_names_is_not_imported(monkeypatch):
+    Path("marked.py").write_text("import os\nos.mkdir('imported')")
+    monkeypatch.syspath_prepend(".")
+    command = f"run --task gym:id={LOPSIDED} --attack none --agent {unpack('cql')}"
+    edited('"vector"', '"marked.Encoder"')
+    assert "the encoder 'marked.Encoder'" in refusal(command)
+    Path("agent.d3").write_bytes(b"cmarked\nAgent\n.")
+    assert "refers to marked.Agent" in refusal(command)
+    assert not Path("imported").exists()
+
+
 def edited(old, new):
     saved = pickle.loads(Path("agent.d3").read_bytes())
     Path("agent.d3").write_bytes(pickle.dumps(saved | {"config": saved["config"].replace(old, new)}))
@@ -74,6 +92,7 @@ def edited(old, new):
     [
         (lambda: Path("agent.d3").write_bytes(pickle.dumps(MakesAFolder())), "mkdir", "algo.save"),
         (lambda: Path("agent.d3").write_bytes(Path("agent.d3").read_bytes()[:999]), "not a whole file", "algo.save"),
+        (lambda: with_weights({"policy": MakesAFolder()}), "more than tensors", "algo.save"),
         (lambda: torch.save({"policy": {}}, "agent.d3"), "save_model", "algo.save"),
         (lambda: unpack("nfq"), "4 discrete actions", "Choose the task"),
         (lambda: unpack("refused-geglu"), "geglu", "python:factory"),

@@ -11,7 +11,7 @@ from robustbench_rl.plugin import AgentPlugin, Config, hookimpl
 class CleanRlConfig(Config):
     path: Path = Field(description="the .cleanrl_model file, or any that torch.save wrote of its state dicts")
     normalize: Literal["none"] | Path | None = Field(
-        default=None, description="an .npz of the observations' mean and var, or none for raw observations"
+        default=None, description="an .npz of the observations' mean and var, or none; default: the file's obs_rms"
     )
     deterministic: bool = Field(default=True, description="false samples the actions of PPO and SAC")
 
@@ -31,6 +31,7 @@ def register_agents() -> list[AgentPlugin]:
         AgentPlugin(
             name="cleanrl",
             summary="A CleanRL model: PPO, SAC, TD3, DDPG, DQN or C51",
+            revision=2,
             config=CleanRlConfig,
             factory=f"{__name__}.method:CleanRlPolicy",
             inspect=f"{__name__}.method:inspect",

@@ -1,24 +1,25 @@
 """Rebuilding CleanRL's networks, which the names of their layers tell apart. Activations are the scripts' own."""
 
 import math
-from pathlib import Path
+import re
 
 import torch
 from torch import Tensor, nn
 
-from robustbench_rl.kit import ActionRange, Policy, StepContext, try_policy
-from robustbench_rl.plugin import BuildContext, InputError, InspectContext, Task
+from robustbench_rl.kit import ActionRange, Policy, StepContext
+from robustbench_rl.plugin import BuildContext, InspectContext, Task
 from robustbench_rl_plugins.agents.checkpoints import (
+    Normalizer,
     StateDict,
+    examine,
     misfit,
     other_environment,
     pixel_scale,
     spaces_in_words,
-    version_warnings,
     with_gumbel,
 )
 from robustbench_rl_plugins.agents.cleanrl import CleanRlConfig
-from robustbench_rl_plugins.agents.cleanrl.saved import SAVE_STATISTICS, read_moments, read_networks
+from robustbench_rl_plugins.agents.cleanrl.saved import Saved
 
 # By a layer that only that algorithm has. DDPG's actor is TD3's, and RPO's is PPO's.
 ALGORITHMS = {
@@ -29,14 +30,11 @@ ALGORITHMS = {
     "fc_mu": "td3",
     "network.0": "dqn",
 }
-CLIP = 10
 
 
 class CleanRlPolicy(Policy):
     """Takes the mean action, or the best discrete one, unless it is to sample."""
 
-    obs_mean: Tensor | None
-    stack_std: Tensor
     obs_std: Tensor | None
     log_std: Tensor | None
     atoms: Tensor | None
@@ -44,7 +42,8 @@ class CleanRlPolicy(Policy):
     def __init__(self, context: BuildContext[CleanRlConfig]) -> None:
         super().__init__()
         task, config = context.task, context.config
-        layers, critics = read_networks(config.path)
+        saved = Saved(config.path)
+        layers = saved.actor
         self.algorithm = next((name for layer, name in ALGORITHMS.items() if layers.has(layer)), "")
         if not self.algorithm:
             raise layers.refusal(f"a network with the layer {next(iter(layers.tensors))}")
@@ -56,27 +55,16 @@ class CleanRlPolicy(Policy):
         self.register_buffer("atoms", layers.tensors.pop("atoms", None))
         self.divisor = 255 / pixel_scale(task) if isinstance(body[0], nn.Conv2d) else None
         self._require_fit(layers, task)
-        self.range = None if task.discrete else ActionRange(task)
+        # PPO's script hides the bounds behind ClipAction, which then does the clipping.
+        unbounded = self.algorithm == "ppo" and not task.action_space.is_bounded()  # type: ignore[union-attr]
+        self.range = None if task.discrete or unbounded else ActionRange(task)
         if self.range and self.algorithm != "ppo":
             _require_bounds(layers, self.range, task)
         layers.finish(r"critic\..+")
-        self.critics = nn.ModuleList(_critic(each) for each in critics)
-
-        if self.algorithm == "ppo" and config.normalize is None:
-            raise InputError(
-                f"{config.path} is from CleanRL's continuous PPO, which trains on normalised observations and does not "
-                f"save their statistics, so it would score wrongly on raw ones. Save them with {SAVE_STATISTICS}, and "
-                "pass normalize=stats.npz. If you trained it without that wrapper, pass normalize=none"
-            )
-        mean = std = None
-        if isinstance(config.normalize, Path):
-            mean, std = (
-                each.view(-1, *task.observation_space.shape)
-                for each in read_moments(config.normalize, math.prod(task.input_shape))
-            )
-        self.register_buffer("obs_mean", mean)
-        self.register_buffer("stack_std", std)
-        self.register_buffer("obs_std", None if std is None else std[-1])
+        self.critics = nn.ModuleList(_critic(each) for each in saved.critics)
+        moments = saved.moments(config.normalize, math.prod(task.input_shape), needed=self.algorithm == "ppo")
+        self.normalizer = Normalizer(*moments) if moments else None
+        self.register_buffer("obs_std", self.normalizer.frame_std(task) if self.normalizer else None)
 
     def _require_fit(self, layers: StateDict, task: Task) -> None:
         inputs = self.body[0].get_parameter("weight").shape[1]
@@ -117,14 +105,16 @@ class CleanRlPolicy(Policy):
         return output if self.atoms is None else output.unflatten(1, (-1, len(self.atoms))).softmax(2) @ self.atoms
 
     def _features(self, observation: Tensor) -> Tensor:
-        if self.obs_mean is not None:
-            frames = observation.reshape(-1, *self.obs_mean.shape)
-            observation = ((frames - self.obs_mean) / self.stack_std).clamp(-CLIP, CLIP).float().view(observation.shape)
+        observation = self.normalizer(observation) if self.normalizer else observation
         return observation / self.divisor if self.divisor else observation.flatten(1)
 
 
 def _actor(algorithm: str, layers: StateDict) -> tuple[list[nn.Module], nn.Linear]:
     """The hidden layers, and the last."""
+    for key, tensor in layers.tensors.items():
+        if (found := re.fullmatch(r"(?!critic)(.+)\.weight", key)) and tensor.ndim == 1:
+            kind = "BatchNorm" if f"{found[1]}.running_mean" in layers.tensors else "LayerNorm"
+            raise layers.refusal(f"a {kind} as its layer {found[1]}")
     if algorithm in ("sac", "td3"):
         return _hidden(layers), layers.linear("fc_mean" if algorithm == "sac" else "fc_mu")
     if layers.has("network.0") and layers.tensors["network.0.weight"].ndim == 4:
@@ -132,6 +122,8 @@ def _actor(algorithm: str, layers: StateDict) -> tuple[list[nn.Module], nn.Linea
         return body, layers.linear("network.9" if algorithm == "dqn" else "actor")
     name = {"ppo": "actor_mean", "discrete-ppo": "actor", "dqn": "network"}[algorithm]
     *body, head = layers.mlp(name, nn.ReLU if algorithm == "dqn" else nn.Tanh)
+    if later := next((key for key in layers.tensors if key.startswith(f"{name}.")), None):
+        raise layers.refusal(f"more or less than one activation before the layer {later.rpartition('.')[0]}")
     if not body:
         raise layers.refusal("a network with no hidden layer")
     assert isinstance(head, nn.Linear)
@@ -160,8 +152,4 @@ def _require_bounds(layers: StateDict, ours: ActionRange, task: Task) -> None:
 
 def inspect(context: InspectContext[CleanRlConfig]) -> None:
     policy = CleanRlPolicy(context)
-    try_policy(policy, context.task)
-    if policy.has_critic:
-        context.offer("critic")
-    for warning in version_warnings(context.config.path, context.task):
-        context.warn(warning)
+    examine(policy, context, has_critic=policy.has_critic)

@@ -1,48 +1,92 @@
-"""CleanRL's files, which hold state dicts and nothing about their environment."""
+"""CleanRL's files, which hold state dicts, at times the observations' statistics, and nothing about their task."""
 
 import io
+import re
 from pathlib import Path
+from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from robustbench_rl.plugin import InputError
-from robustbench_rl_plugins.agents.checkpoints import StateDict, damaged, is_state_dict, load_tensors, read_bytes
+from robustbench_rl_plugins.agents.checkpoints import (
+    SAVE_STATISTICS,
+    StateDict,
+    checked_moments,
+    damaged,
+    is_state_dict,
+    load_tensors,
+    read_bytes,
+    read_moments,
+)
+from robustbench_rl_plugins.agents.sb3 import inert
 
-SAVE_STATISTICS = "numpy.savez('stats.npz', mean=rms.mean, var=rms.var), with the obs_rms of its NormalizeObservation"
+STATISTICS = re.compile(r"obs\w*(rms|norm|mean|stat)|norm\w*obs|^(mean|rms|normali[sz]er)$")
+"""The keys under which people save them beside the weights."""
 
 
-def read_networks(path: Path) -> tuple[StateDict, list[StateDict]]:
+class Saved:
     """The actor and any critics, from one state dict, or a tuple or a dict of them."""
-    saved = load_tensors(read_bytes(path))
-    if isinstance(saved, dict) and not is_state_dict(saved):
-        saved = [value for name, value in saved.items() if "target" not in str(name)]
-    found = [
-        StateDict(path, each) for each in (saved if isinstance(saved, list | tuple) else [saved]) if is_state_dict(each)
-    ]
-    actors = [each for each in found if not each.has("fc3")]
-    if not actors:
-        raise damaged(
-            path,
-            "not a whole file of an actor's tensors. Nothing was run. Give the file that a PyTorch script wrote under "
-            "--save-model, or save one with torch.save(actor.state_dict(), FILE)",
+
+    def __init__(self, path: Path) -> None:
+        self.path, saved = path, _load(read_bytes(path))
+        self.statistics: dict[str, Any] = {}
+        if isinstance(saved, dict) and not is_state_dict(saved):
+            self.statistics = {key: value for key, value in saved.items() if STATISTICS.search(str(key))}
+            saved = [value for key, value in saved.items() if "target" not in str(key) and key not in self.statistics]
+        elif isinstance(saved, list | tuple):
+            self.statistics = {f"item {i}": each for i, each in enumerate(saved) if "mean" in _fields(each)}
+        parts = saved if isinstance(saved, list | tuple) else [saved]
+        found = [StateDict(path, each) for each in parts if is_state_dict(each) and "mean" not in each]
+        actors = [each for each in found if not each.has("fc3")]
+        if not actors:
+            raise damaged(
+                path,
+                "not a whole file of an actor's tensors. Nothing was run. Give the file that a PyTorch script wrote "
+                "under --save-model, or save one with torch.save(actor.state_dict(), FILE)",
+            )
+        self.actor, self.critics = actors[0], [each for each in found if each.has("fc3")]
+
+    def moments(self, given: Literal["none"] | Path | None, size: int, *, needed: bool) -> tuple[Tensor, Tensor] | None:
+        """Those that the user gave, or else the file's own."""
+        if given:
+            return None if given == "none" else read_moments(given, size)
+        remedy = (
+            f"Save them with {SAVE_STATISTICS}, and pass normalize=stats.npz. If it saw raw ones, pass normalize=none"
         )
-    return actors[0], [each for each in found if each.has("fc3")]
+        if self.statistics:
+            try:
+                (only,) = self.statistics.values()
+                mean, variance = (_tensor(_fields(only)[name]) for name in ("mean", "var"))
+            except Exception:
+                raise InputError(
+                    f"{self.path} holds {', '.join(self.statistics)}, so it may need normalised observations, but "
+                    f"that is not one mean and var. {remedy}"
+                ) from None
+            return checked_moments(self.path, mean, (variance + 1e-8).sqrt(), size)
+        if needed:
+            raise InputError(
+                f"{self.path} is from CleanRL's continuous PPO, which trains on normalised observations and does not "
+                f"save their statistics, so it would score wrongly without them. {remedy}"
+            )
+        return None
 
 
-def read_moments(path: Path, size: int) -> tuple[Tensor, Tensor]:
-    """The observations' mean and standard deviation, as NormalizeObservation takes them."""
-    content = read_bytes(path)
+def _load(content: bytes) -> Any:
+    """Whatever the file names besides tensors, such as NumPy's arrays, becomes an inert record and is not imported."""
     try:
-        with np.load(io.BytesIO(content), allow_pickle=False) as saved:
-            mean, variance = (torch.tensor(saved[name], dtype=torch.float64).flatten() for name in ("mean", "var"))
-    except Exception:
-        raise damaged(path, f"not an .npz of mean and var. Write it with {SAVE_STATISTICS}") from None
-    if not len(mean) == len(variance) == size:
-        raise InputError(
-            f"{path} has statistics for {len(mean)} values, and the policy takes {size}. Give those of its own run"
-        )
-    if not (mean.isfinite().all() and (variance >= 0).all()):
-        raise InputError(f"{path} holds statistics that are not finite. Use those of an earlier checkpoint")
-    return mean, (variance + 1e-8).sqrt()
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
+    except Exception:  # it is damaged, or in the format from before torch 1.6
+        names = []
+    with torch.serialization.safe_globals([(type("Inert", (inert.Inert,), {}), name) for name in names]):
+        return load_tensors(content)
+
+
+def _fields(value: Any) -> dict[Any, Any]:
+    """Those of a dict, or of an object such as a RunningMeanStd."""
+    fields = value.state if isinstance(value, inert.Inert) else value
+    return fields if isinstance(fields, dict) else {}
+
+
+def _tensor(value: Any) -> Tensor:
+    return torch.asarray(inert.array(value).copy() if isinstance(value, inert.Inert) else value, dtype=torch.float64)

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from robustbench_rl.kit import Policy, Rng, StepContext, try_policy
+from robustbench_rl.kit import Policy, Rng, StepContext
 from robustbench_rl.plugin import BuildContext, InspectContext
-from robustbench_rl_plugins.agents.checkpoints import misfit, pixel_scale, spaces_in_words, version_warnings
+from robustbench_rl_plugins.agents.checkpoints import examine, misfit, pixel_scale, spaces_in_words
 from robustbench_rl_plugins.agents.d3rlpy import D3rlpyConfig
 from robustbench_rl_plugins.agents.d3rlpy.networks import Head, QHead
 from robustbench_rl_plugins.agents.d3rlpy.saved import D3File
@@ -148,8 +148,4 @@ def _middle_and_reach(saved: dict[str, list[float]]) -> tuple[Tensor, Tensor]:
 
 def inspect(context: InspectContext[D3rlpyConfig]) -> None:
     policy = D3rlpyPolicy(context)
-    try_policy(policy, context.task)
-    if policy.critics:
-        context.offer("critic")
-    for warning in version_warnings(context.config.path, context.task):
-        context.warn(warning)
+    examine(policy, context, has_critic=bool(policy.critics))
