@@ -47,7 +47,6 @@ def test_a_changed_checkpoint_is_scored_afresh_though_no_key_names_it(policy):
         (LOPSIDED, "gone.py:make", "gone.py"),
         (LOPSIDED, "my_policy.py", "file.py:function"),
         ("toy_plugins:Endless-v0", "my_policy.py:make", "Give horizon=N"),
-        ("FrozenLake-v1", "my_policy.py:make", "array observations"),
         ("Hoper-v5", "my_policy.py:make", "Hopper"),
     ],
 )

@@ -131,7 +131,8 @@ def test_a_file_among_the_options_is_hashed():
 
 
 def test_a_factory_is_scored_reused_and_scored_afresh_after_an_edit(factory):
-    asked = {"task": f"{factory},options=g=2", "agent": "python:factory=idle.py:make", "attack": "none", "episodes": 1}
+    task = f"{factory},options=g=2,reward=wrapped"
+    asked = {"task": task, "agent": "python:factory=idle.py:make", "attack": "none", "episodes": 1}
     first = score(**asked)
     assert first.mean / 2 == by_hand(gymnasium.make("Pendulum-v1", g=2, max_episode_steps=10))
     assert run(**asked, dry_run=True)[0]["action"] == "reuse"
