@@ -4,6 +4,7 @@ from robustbench_rl.kit.adam import Adam
 from robustbench_rl.kit.attack import Attack, AttackContext, Fork, Masked, Probe, Response
 from robustbench_rl.kit.attack_training import AttackTrainContext, FrozenVictim, Trajectories
 from robustbench_rl.kit.ball import Ball
+from robustbench_rl.kit.choices import action_of, bit_scores, by_part, output_of
 from robustbench_rl.kit.dataset import Dataset
 from robustbench_rl.kit.experience import Experience
 from robustbench_rl.kit.graphs import Graphed
@@ -57,11 +58,15 @@ __all__ = [
     "Trajectories",
     "Transitions",
     "Windows",
+    "action_of",
     "advantages",
+    "bit_scores",
+    "by_part",
     "generalised_advantages",
     "has_critic",
     "interval_bounds",
     "mlp",
+    "output_of",
     "polyak",
     "try_policy",
 ]

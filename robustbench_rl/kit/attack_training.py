@@ -49,10 +49,11 @@ class FrozenVictim(Protocol):
     @property
     def policy(self) -> Policy: ...
 
-    def step(self, observation: Any, memory: State = None) -> tuple[Response, State]:
+    def step(self, observation: Any, memory: State = None, action_mask: Any = None) -> tuple[Response, State]:
         """The response to one frame or a batch of frames, and the memory to pass with the next.
 
         `memory` is None at an episode's start. Any noise comes from torch's global generator.
+        A `masked` task needs the step's `action_mask`.
         """
 
 

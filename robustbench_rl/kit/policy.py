@@ -1,6 +1,8 @@
 """The two parts of a victim: filters and a policy. Every tensor has the batch as its first axis."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from robustbench_rl.errors import ComponentError, Unsupported
+from robustbench_rl.kit.choices import bit_scores, require_allowed
 from robustbench_rl.kit.rng import Rng
 from robustbench_rl.plugin import Task, Threat
 
@@ -48,13 +51,22 @@ class StepContext:
     """True while a dataset is collected: sample actions, if the policy has a distribution."""
     first: Tensor | None = None
     """In a batch that restarts its episodes: True in the rows that start now, whose state the core sets aside."""
+    action_mask: Tensor | None = None
+    """On a `masked` task: True for each score whose action is allowed now. The runner rules the others out itself."""
 
 
 class Policy(nn.Module):
     """An agent at test time. It keeps its observation statistics inside, behind the attack."""
 
+    heeds_masks = True
+    """False if it was trained with no masks. Its scores are then left alone, and a masked choice fails the cell."""
+    heeds_starts = True
+    """False if its library sends an index to the environment as it is, without `Task.action_starts`."""
+
     def act(self, observation: Tensor, context: StepContext) -> Tensor:
         """Actions in the environment's own range or, if discrete, a score for each, of which the best is taken.
+
+        For MultiDiscrete and MultiBinary actions, the scores of each part follow each other, as `Task.choices` counts.
 
         Gradient attacks differentiate this. It must change nothing, because attacks call it too.
         """
@@ -93,27 +105,50 @@ def has_critic(policy: Policy) -> bool:
 class FunctionPolicy(Policy):
     """A module or callable from a batch of observations to a batch of actions, or of discrete actions' scores.
 
-    Given the `task`, it may return discrete actions' indices instead. The chosen action then scores 1 and the others
-    0, so there is no gradient.
+    Given the `task`, it may return the indices that it chooses instead. What is chosen then scores 1 and the rest 0,
+    so there is no gradient. For MultiBinary actions it may return the bits, or a logit for each. If it has a parameter
+    `action_masks`, that gets the step's mask.
     """
 
-    def __init__(self, function: Callable[[Tensor], Any], task: Task | None = None) -> None:
+    def __init__(self, function: Callable[..., Any], task: Task | None = None) -> None:
         super().__init__()
         self.function = function
-        self._choices = task.action_size if task and task.discrete else 0
+        self._choices = task.choices if task else ()
+        self._bits = bool(task and not task.discrete and hasattr(task.action_space, "n"))
+        self._takes_mask = False
+        with suppress(ValueError, TypeError):  # a compiled function may have no signature
+            self._takes_mask = "action_masks" in inspect.signature(getattr(function, "forward", function)).parameters
         self.obs_std = getattr(function, "obs_std", None)
 
     def act(self, observation: Tensor, context: StepContext) -> Tensor:
-        output = torch.as_tensor(self.function(observation), dtype=torch.float32, device=observation.device)
-        if self._choices < 2 or output.shape not in ((len(observation),), (len(observation), 1)):
-            return output
-        chosen = output.reshape(-1, 1) == torch.arange(self._choices, device=output.device)
-        if not chosen.any(1).all():
+        mask, parts = context.action_mask, len(self._choices)
+        given = {"action_masks": None if mask is None else mask.clone()} if self._takes_mask else {}
+        returned = self.function(observation, **given)
+        if isinstance(returned, Mapping) or (isinstance(returned, tuple) and getattr(returned[0], "ndim", 0)):
             raise ComponentError(
-                f"the policy returned {output.flatten()[~chosen.any(1)][0]:g} as an action. "
-                f"Return an index from 0 to {self._choices - 1}, or a score for each action"
+                f"the policy returns a {type(returned).__name__}. Return only its actions or their scores, as in "
+                "lambda x: network(x)[0]. If the rest is its memory, make it a robustbench_rl.kit.RecurrentPolicy"
             )
-        return chosen.float()
+        output = torch.as_tensor(returned, dtype=torch.float32, device=observation.device)
+        one_for_each_part = output.shape == (len(observation), parts) or (parts, output.ndim) == (1, 1)
+        if sum(self._choices) == parts or not one_for_each_part:
+            return output
+        if self._bits and (output.requires_grad or not ((output == 0) | (output == 1)).all()):
+            return bit_scores(output)
+        scores = self._chosen(output.reshape(len(output), parts))
+        require_allowed(scores, mask)
+        return scores.float()
+
+    def _chosen(self, indices: Tensor) -> Tensor:
+        parts = []
+        for index, options in zip(indices.T, self._choices, strict=True):
+            parts.append(chosen := index[:, None] == torch.arange(options, device=index.device))
+            if not chosen.any(1).all():
+                raise ComponentError(
+                    f"the policy returned {index[~chosen.any(1)][0]:g} as an action. "
+                    f"Return an index from 0 to {options - 1}, or a score for each action"
+                )
+        return torch.cat(parts, 1)
 
 
 class Filter(nn.Module):

@@ -22,17 +22,20 @@ def try_policy(policy: Policy, task: Task) -> Tensor:
     """
     rng = Rng(torch.Generator().manual_seed(0), torch.arange(BATCH), BATCH)
     observations = rng.uniform((BATCH, *task.input_shape), *task.observation_range or (-1, 1))
-    context = StepContext(step=0, last_action=torch.zeros(BATCH, task.action_size), rng=rng)
+    zeros = torch.zeros(BATCH, task.action_size)
+    context = StepContext(step=0, last_action=zeros, rng=rng, action_mask=zeros == 0 if task.masked else None)
     try:
         with torch.no_grad():
             output = policy.act(observations, context)
+    except ComponentError as error:
+        raise InputError(str(error)) from error
     except Exception as error:
         raise InputError(
             f"the policy fails on a batch of {task.env_id}'s observations, shaped {tuple(observations.shape)}, "
             f"so it may be for another environment: {error}"
         ) from error
     if output.shape != (BATCH, task.action_size):
-        wanted = "a score for each action" if task.discrete else "its actions"
+        wanted = "a score for each action" if task.choices else "its actions"
         raise InputError(
             f"for {BATCH} observations the policy returns shape {tuple(output.shape)}, "
             f"and {task.env_id} needs {wanted}, shaped {(BATCH, task.action_size)}"

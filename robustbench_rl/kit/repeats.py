@@ -149,8 +149,8 @@ def _unseeded_generators() -> object:
 
 def _twin(context: StepContext) -> StepContext:
     """A context that will make the same draws, and that shares nothing which a victim could change."""
-    action, mask = _copied((context.last_action, context.mask))
-    return replace(context, last_action=action, mask=mask, rng=context.rng.copy())
+    action, mask, allowed = _copied((context.last_action, context.mask, context.action_mask))
+    return replace(context, last_action=action, mask=mask, action_mask=allowed, rng=context.rng.copy())
 
 
 def _copied(value: Any) -> Any:

@@ -18,14 +18,15 @@ from robustbench_rl.plugin.components import (
 )
 from robustbench_rl.plugin.config import SHORTHAND, TEST_TIME, Before, Config, PresetConfig, TrainConfig
 from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredDataset
-from robustbench_rl.plugin.envs import CopyableEnvs, Envs, GymEnvs
+from robustbench_rl.plugin.envs import CopyableEnvs, Envs, GymEnvs, MaskedEnvs
 from robustbench_rl.plugin.hooks import hookimpl
 from robustbench_rl.plugin.stepping import step_each
-from robustbench_rl.plugin.task import References, Task
+from robustbench_rl.plugin.task import PLAIN_ACTIONS, References, Task, choices_in
 from robustbench_rl.plugin.threat import Threat
 
 __all__ = [
     "BLIND",
+    "PLAIN_ACTIONS",
     "SHORTHAND",
     "TEST_TIME",
     "AgentPlugin",
@@ -41,6 +42,7 @@ __all__ = [
     "GymEnvs",
     "InputError",
     "InspectContext",
+    "MaskedEnvs",
     "PresetConfig",
     "Recipe",
     "References",
@@ -52,6 +54,7 @@ __all__ = [
     "TrainConfig",
     "Trainer",
     "Unsupported",
+    "choices_in",
     "file_sha256",
     "hookimpl",
     "step_each",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from robustbench_rl.plugin.config import Config
-from robustbench_rl.plugin.task import Task
+from robustbench_rl.plugin.task import NUMERIC_OBSERVATIONS, PLAIN_ACTIONS, UNMASKED_ACTIONS, Task
 from robustbench_rl.plugin.threat import Threat
 
 C = TypeVar("C", bound=Config, covariant=True)
@@ -101,6 +101,10 @@ class Plugin:
     When any of the user's code that these import is edited, their cells are scored afresh.
     """
 
+    def implied_needs(self, config: Any) -> set[str]:
+        """What it needs without saying so."""
+        return set()
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TaskPlugin(Plugin):
@@ -135,6 +139,9 @@ class AgentPlugin(Plugin):
     For an object of its own library it returns an `AgentPlugin` that scores it, and for any other None.
     """
 
+    def implied_needs(self, config: Any) -> set[str]:
+        return {PLAIN_ACTIONS, UNMASKED_ACTIONS} if self.trainer else set()  # the kit's learners play no others
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DefensePlugin(Plugin):
@@ -159,6 +166,14 @@ class DefensePlugin(Plugin):
     """
     usual_agent: str | None = None
 
+    def implied_needs(self, config: Any) -> set[str]:
+        implied = {
+            COACHING: self.agent_trainer and self.agent_trainer.coach,
+            PLAIN_ACTIONS: self.trainer,
+            NUMERIC_OBSERVATIONS: self.factory or self.smoothing or self.agent_trainer,
+        }
+        return {need for need, cause in implied.items() if cause}
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class AttackPlugin(Plugin):
@@ -176,3 +191,6 @@ class AttackPlugin(Plugin):
     def __post_init__(self) -> None:
         if (self.factory is None) == (self.ensemble is None):
             raise TypeError(f"the attack '{self.name}' needs a factory or an ensemble, and not both")
+
+    def implied_needs(self, config: Any) -> set[str]:
+        return set() if self.threat(config).harmless else {NUMERIC_OBSERVATIONS}

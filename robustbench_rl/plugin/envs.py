@@ -35,6 +35,13 @@ class CopyableEnvs(Envs, Protocol):
         """
 
 
+class MaskedEnvs(Envs, Protocol):
+    """The environments of a task that is `masked`."""
+
+    def action_masks(self, slots: Array) -> Array:
+        """A row for each slot, as wide as a policy's output, and true for the options that are allowed now."""
+
+
 class GymEnvs:
     """`Envs` over ordinary Gymnasium environments."""
 
@@ -52,6 +59,11 @@ class GymEnvs:
         steps = [self._envs[i].step(action)[:4] for i, action in zip(slots, actions, strict=True)]
         observations, rewards, terminated, truncated = zip(*steps, strict=True)
         return np.stack(observations), np.array(rewards, float), np.array(terminated), np.array(truncated)
+
+    def action_masks(self, slots: Array) -> Array:
+        import numpy as np
+
+        return np.stack([self._envs[i].get_wrapper_attr("action_masks")() for i in slots])
 
     def close(self) -> None:
         for env in self._envs:

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from robustbench_rl.plugin.envs import Envs, GymEnvs
 
 if TYPE_CHECKING:
     import gymnasium
+    from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
     from numpy.typing import NDArray
 
 _NOISE = ("none", "gaussian:eps=0.1", "uniform:eps=0.1")
@@ -25,6 +26,27 @@ SENSOR_NOISE = ("gaussian:eps=0.05", "gaussian:eps=0.1", "gaussian:eps=0.15", "u
 MASKS = (1, 3)
 LADDER = (0.00625, 0.0125, 0.025, 0.05, 0.1)
 BRIGHTEST = 255
+
+PLAIN_ACTIONS = "discrete-or-continuous-actions"
+UNMASKED_ACTIONS = "unmasked-actions"
+NUMERIC_OBSERVATIONS = "numeric-observations"
+
+
+def choices_in(space: Any) -> tuple[int, ...]:
+    """The options in each part of an action. Discrete has one part, a bit has two options, and a Box has none."""
+    if hasattr(space, "nvec"):
+        return tuple(map(int, space.nvec))
+    return () if not hasattr(space, "n") else (2,) * space.shape[0] if space.shape else (int(space.n),)
+
+
+def _numeric(space: Any, key: str = "", only: tuple[str, ...] = ()) -> list[bool]:
+    """For each value of a flattened observation, whether an error on it has a size. `only` chooses among its keys."""
+    from gymnasium.spaces import Box, Dict, Tuple, flatdim
+
+    if key == "action_mask" or not isinstance(space, Dict | Tuple):
+        return [isinstance(space, Box) and key != "action_mask"] * flatdim(space)
+    parts = space.items() if isinstance(space, Dict) else (("", each) for each in space)
+    return [value and (name in only or not only) for name, part in parts for value in _numeric(part, name)]
 
 
 def _scaled(attacks: tuple[str, ...], scale: int) -> tuple[str, ...]:
@@ -60,11 +82,23 @@ class Task:
     """Whether its environments, those in tensors too, are `CopyableEnvs`, so that an attack can look ahead."""
     observation_space: gymnasium.spaces.Box
     """One frame, as the attack sees it."""
-    observation_layout: gymnasium.spaces.Dict | None = None
-    """Where a frame is a Dict observation as `gymnasium.spaces.flatten` joins it: that Dict's space."""
+    observation_layout: Any = None
+    """Where a frame is what `gymnasium.spaces.flatten` makes of an observation: that observation's space.
+
+    It may be a Dict, or categories, such as Discrete and MultiDiscrete, which a frame holds one-hot.
+    """
     attackable_keys: tuple[str, ...] = ()
-    """The keys of that Dict which an attack may change. The default is all of them."""
-    action_space: gymnasium.spaces.Box | gymnasium.spaces.Discrete
+    """The keys of that Dict which an attack may change. The default is all but categories and an `action_mask`."""
+    action_space: Box | Discrete | MultiDiscrete | MultiBinary
+    """Choices count from 0, and any other action is a vector."""
+    action_starts: tuple[int, ...] = ()
+    """Where the environment counts its choices from other than 0: what is added to each part on its way there."""
+    masked: bool = False
+    """Whether its environments are `MaskedEnvs`. A victim then takes only the actions that they allow."""
+    normalizes: bool = False
+    """Whether its environments normalise their observations themselves, by fixed statistics."""
+    clips_actions: bool = False
+    """Whether continuous actions are clipped to their bounds. Otherwise one outside them is taken, and flagged."""
     horizon: int
     """Episodes are cut after this many steps."""
     frames: int = 1
@@ -113,12 +147,14 @@ class Task:
 
     def __post_init__(self) -> None:
         for key in self.attackable_keys:
-            if self.observation_layout is None:
+            if not isinstance(keys := self.observation_layout, Mapping):
                 raise InputError(f"{self.env_id} observes an array, which has no keys. Leave the attackable keys out")
-            if key not in (keys := self.observation_layout.spaces):
+            if key not in keys.keys():  # noqa: SIM118 (`in` asks a space whether it holds a value)
                 raise InputError(f"the observations of {self.env_id} have no key '{key}'. {hint(key, map(str, keys))}")
+            if not any(_numeric(keys[key], key)):
+                raise InputError(f"'{key}' holds categories or a mask, which no attack changes. Name other keys")
         scale = BRIGHTEST if self._attacks_pixels() else 1
-        attacks = DISCRETE_ATTACKS if self.discrete else CONTINUOUS_ATTACKS
+        attacks = DISCRETE_ATTACKS if self.choices else CONTINUOUS_ATTACKS
         ladder = tuple(map(float, self.ladder)) or tuple(float(f"{eps * scale:g}") for eps in LADDER)
         filled = {
             "standard_attacks": self.standard_attacks or _scaled(attacks, scale),
@@ -141,7 +177,7 @@ class Task:
 
     def _attacks_pixels(self) -> bool:
         space, chosen = self.observation_space, self.attackable
-        if not hasattr(space, "low"):
+        if not hasattr(space, "low") or (chosen is not None and not chosen.any()):
             return False
         low, high = (end if chosen is None else end[chosen] for end in (space.low, space.high))
         if self.observation_range:
@@ -162,6 +198,8 @@ class Task:
                 "make_rendering_env": partial(make, render_mode="rgb_array"),
                 "observation_space": env.observation_space,
                 "action_space": env.action_space,
+                "masked": env.has_wrapper_attr("action_masks"),
+                "clips_actions": True,
                 "horizon": env.spec.max_episode_steps,
             }
         return cls(env_id=env_id, **found | fields)
@@ -170,26 +208,30 @@ class Task:
         """The quickest environments to train in."""
         return (self.make_practice_envs or self.make_envs)(count)
 
-    @property
+    @cached_property
     def attackable(self) -> NDArray[Any] | None:
         """True in each dimension of a frame that an attack may change. None where it may change them all."""
-        if not self.attackable_keys or self.observation_layout is None:
+        if self.observation_layout is None:
             return None
         import numpy as np
-        from gymnasium.spaces import flatdim
 
-        parts = self.observation_layout.spaces
-        return np.repeat([key in self.attackable_keys for key in parts], [*map(flatdim, parts.values())])
+        chosen = np.array(_numeric(self.observation_layout, only=self.attackable_keys))
+        return chosen if self.attackable_keys or not chosen.all() else None
 
-    @property
+    @cached_property
+    def choices(self) -> tuple[int, ...]:
+        """The options in each part of an action, or () if actions are continuous."""
+        return choices_in(self.action_space)
+
+    @cached_property
     def discrete(self) -> bool:
-        return hasattr(self.action_space, "n")
+        """Whether an action is one index. MultiDiscrete and MultiBinary actions are not."""
+        return hasattr(self.action_space, "n") and not self.action_space.shape
 
     @property
     def action_size(self) -> int:
-        """The width of a policy's output: the number of action dimensions, or of discrete actions."""
-        space: Any = self.action_space
-        return int(space.n if self.discrete else space.shape[0])
+        """The width of a policy's output: the number of action dimensions, or of the options in all its parts."""
+        return sum(self.choices) or int(self.action_space.shape[0])
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -200,9 +242,13 @@ class Task:
     @property
     def offers(self) -> frozenset[str]:
         """What components can need of a task."""
+        actions = "discrete" if self.discrete else "multi-discrete" if self.choices else "continuous"
         return frozenset(
             {
-                "discrete-actions" if self.discrete else "continuous-actions",
+                f"{actions}-actions",
+                *([] if actions == "multi-discrete" else [PLAIN_ACTIONS]),
+                "action-masks" if self.masked else UNMASKED_ACTIONS,
+                *([NUMERIC_OBSERVATIONS] if self.attackable is None or self.attackable.any() else []),
                 "vector-observations" if len(self.input_shape) == 1 else "image-observations",
                 *(["dataset"] if self.dataset else []),
                 *(["copyable-simulators"] if self.copyable else []),

@@ -70,9 +70,10 @@ class Audit:
         response, following = (self._recording.record if recorded else self._victim.respond)(
             observation, state, context
         )
-        if self._thorough or not self._task.discrete:
-            self._action = response.action.clone()  # an environment may clip it in place
-        if not self._task.discrete:
+        unclipped = not (self._task.choices or self._task.clips_actions)
+        if self._thorough or unclipped:
+            self._action = self._victim.sent(response.action).clone()  # an environment may clip it in place
+        if unclipped:
             self._actions.append(self._action)
             if len(self._actions) == KEPT_ACTIONS:
                 self._check_actions()

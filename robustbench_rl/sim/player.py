@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.errors import ComponentError
-from robustbench_rl.kit import Response, Rng, State, StepContext
-from robustbench_rl.kit.simulators import NoAction
+from robustbench_rl.kit import Response, Rng, State, StepContext, output_of
+from robustbench_rl.kit.choices import require_allowed
+from robustbench_rl.kit.simulators import NO_CHOICE, NoAction
 from robustbench_rl.kit.step import Batch, Delivery, Perturber, Transition, step
 from robustbench_rl.plugin import Threat
 from robustbench_rl.sim.victim import Victim
@@ -27,7 +28,8 @@ class Player:
 
     def situation(self, batch: Batch, rng: Rng, mask: Tensor | None = None) -> tuple[State, StepContext]:
         """All that the victim's next response depends on, besides its frames."""
-        last, state = batch.victim or (batch.frames.new_zeros(len(batch.slots), self.victim.task.action_size), None)
+        task = self.victim.task
+        last, state = batch.victim or (batch.frames.new_zeros(len(batch.slots), task.action_size), None)
         return state, StepContext(
             step=min(batch.clock, batch.horizon - 1),
             last_action=last if batch.first is None else last.masked_fill(batch.first[:, None], 0),
@@ -36,6 +38,7 @@ class Player:
             threat=self.told,
             explore=self.explore,
             first=batch.first,
+            action_mask=batch.envs.action_masks(batch.slots) if task.masked else None,
         )
 
     def step(
@@ -46,11 +49,13 @@ class Player:
 
         def act(delivery: Delivery) -> tuple[Tensor, State]:
             nonlocal response
-            response, state = (respond or victim.respond)(delivery.frames, *self.situation(batch, rng, delivery.mask))
-            action = response.action
-            if victim.task.discrete:  # a policy may rule an action out with a score of minus infinity
-                action = action.masked_fill(response.output.isnan().any(1), -1)
-            return action, (victim.as_last_action(response.action), state)
+            state, context = self.situation(batch, rng, delivery.mask)
+            response, state = (respond or victim.respond)(delivery.frames, state, context)
+            action, chosen = victim.sent(response.action), output_of(response.action, victim.task)
+            if victim.task.choices:  # a policy may rule an action out with a score of minus infinity
+                action = action.masked_fill(response.output.isnan().any(1, keepdim=action.ndim > 1), NO_CHOICE)
+                require_allowed(chosen, None if victim.policy.heeds_masks else context.action_mask)
+            return action, (chosen, state)
 
         try:
             return step(batch, act, perturbers)

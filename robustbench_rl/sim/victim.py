@@ -9,6 +9,7 @@ from torch import Tensor
 
 from robustbench_rl.errors import ComponentError, InputError, Unsupported
 from robustbench_rl.kit import Filter, Policy, RecurrentPolicy, Response, Rng, State, StepContext
+from robustbench_rl.kit.choices import action_of, by_part, output_of
 from robustbench_rl.kit.frames import push
 from robustbench_rl.kit.policy import map_rows
 from robustbench_rl.kit.repeats import Watch
@@ -79,14 +80,24 @@ class Victim:
         else:
             output = self.policy.act(stack.clone(), context)
         expect_shape(output, (len(stack), self.task.action_size), "the policy")
-        action = output.argmax(1) if self.task.discrete else output
-        return Response(output=output, action=action, policy_input=stack), memory
+        if context.action_mask is not None and self.policy.heeds_masks:
+            output = self._allowed(output, context.action_mask)
+        return Response(output=output, action=action_of(output, self.task), policy_input=stack), memory
 
-    def as_last_action(self, action: Tensor) -> Tensor:
-        """Actions as the next step's context holds them."""
-        return (torch.nn.functional.one_hot(action, self.task.action_size) if self.task.discrete else action).float()
+    def sent(self, action: Tensor) -> Tensor:
+        """Its actions as the task's environments take them."""
+        starts = self.task.action_starts
+        return action - action.new_tensor(starts) if starts and not self.policy.heeds_starts else action
 
-    def step(self, observation: Any, memory: State = None) -> tuple[Response, State]:
+    def _allowed(self, scores: Tensor, mask: Tensor) -> Tensor:
+        """With minus infinity for the masked actions, and for no others."""
+        expect_shape(mask, scores.shape, "the environment's action mask")
+        scores = scores.float().clamp_min(torch.finfo(torch.float32).min).masked_fill(~mask, -torch.inf)
+        if by_part(scores, self.task).isneginf().all(-1).any():
+            raise ComponentError("the environment's mask allows no action. Let it allow one, or end the episode")
+        return scores
+
+    def step(self, observation: Any, memory: State = None, action_mask: Any = None) -> tuple[Response, State]:
         """Implements `kit.FrozenVictim`, for a loop that is not the runner's."""
         frames, shape = torch.as_tensor(observation).float(), self.task.observation_space.shape
         single = frames.shape == shape
@@ -97,9 +108,13 @@ class Victim:
         step, last_action, state = memory or (0, frames.new_zeros(count, self.task.action_size), None)
         streams = Streams(int(torch.randint(2**62, ())), range(1), count)
         rng = streams.open("victim", step, torch.arange(count, device=device))
-        context = StepContext(step=step, last_action=last_action, rng=rng)
+        if action_mask is not None:
+            action_mask = torch.as_tensor(action_mask, device=device).reshape(count, -1) != 0
+        elif self.task.masked:
+            raise InputError(f"{self.task.env_id} masks its actions. Pass each step's mask as action_mask=")
+        context = StepContext(step=step, last_action=last_action, rng=rng, action_mask=action_mask)
         response, state = self.respond(frames, map_rows(torch.clone, state), context)
-        memory = step + 1, self.as_last_action(response.action), state
+        memory = step + 1, output_of(response.action, self.task), state
         return Response(**{name: value[0] for name, value in vars(response).items()}) if single else response, memory
 
 
@@ -123,10 +138,8 @@ def _continued(
 
 def _of_rows(context: StepContext, index: Tensor, rng: Rng) -> StepContext:
     """The context of some rows, which may repeat."""
-    last_action, mask, first = (
-        None if x is None else x.index_select(0, index) for x in (context.last_action, context.mask, context.first)
-    )
-    return replace(context, last_action=last_action, mask=mask, first=first, rng=rng)  # type: ignore[arg-type]
+    chosen: Any = {name: x.index_select(0, index) for name, x in vars(context).items() if isinstance(x, Tensor)}
+    return replace(context, rng=rng, **chosen)
 
 
 def expect_shape(value: Any, shape: Sequence[int], who: str) -> None:

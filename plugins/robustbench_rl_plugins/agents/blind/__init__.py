@@ -6,7 +6,7 @@ from robustbench_rl.plugin import BLIND, AgentPlugin, Config, hookimpl
 
 
 class ConstantConfig(Config):
-    action: float = Field(description="the discrete action's number, or the value of every continuous dimension")
+    action: float = Field(description="the discrete action's number, or the value of every dimension or part")
 
 
 @hookimpl

@@ -14,7 +14,7 @@ class Random(Policy):
     def __init__(self, context: BuildContext[Any]) -> None:
         super().__init__()
         self.size = context.task.action_size
-        self.range = None if context.task.discrete else ActionRange(context.task)
+        self.range = None if context.task.choices else ActionRange(context.task)
 
     def act(self, observation: Tensor, context: StepContext) -> Tensor:
         draws = context.rng.uniform((len(observation), self.size), -1, 1)
@@ -26,8 +26,9 @@ class Constant(Policy):
 
     def __init__(self, context: BuildContext[ConstantConfig]) -> None:
         super().__init__()
-        size, action = context.task.action_size, context.config.action
-        output = (torch.arange(size) == action).float() if context.task.discrete else torch.full((size,), action)
+        task, action = context.task, context.config.action
+        parts = [(torch.arange(options) == action).float() for options in task.choices]
+        output = torch.cat(parts) if parts else torch.full((task.action_size,), action)
         self.register_buffer("output", output)
 
     def act(self, observation: Tensor, context: StepContext) -> Tensor:
@@ -37,7 +38,7 @@ class Constant(Policy):
 def inspect(context: BuildContext[ConstantConfig]) -> None:
     task, action = context.task, context.config.action
     space: Any = task.action_space
-    if task.discrete and action not in range(task.action_size):
-        raise InputError(f"the actions of {task.env_id} are the whole numbers 0 to {task.action_size - 1}")
-    if not task.discrete and not space.low.max() <= action <= space.high.min():
+    if task.choices and action not in range(min(task.choices)):
+        raise InputError(f"the actions of {task.env_id} are the whole numbers 0 to {min(task.choices) - 1}")
+    if not task.choices and not space.low.max() <= action <= space.high.min():
         raise InputError(f"the actions of {task.env_id} lie between {space.low.max():g} and {space.high.min():g}")

@@ -49,6 +49,7 @@ def build(family: str, grade: str | None, config: Config) -> Task:
     return Task.from_gymnasium(
         env_id,
         make_envs=partial(Walkers, env_id),
+        clips_actions=False,  # as in Gymnasium, control is paid for as it is asked
         make_practice_envs=partial(practice_walkers, env_id),
         copyable=True,
         joined_shards=3,
@@ -64,7 +65,9 @@ def build_ant(config: Config) -> Task:
     """It moves in three dimensions, so it has neither the batched environments nor the replica of the others."""
     quiet_mujoco()
     references = References(low=-325.6, high=3879.7, source="D4RL's references")
-    return Task.from_gymnasium("Ant-v5", references=references, joined_shards=3, family="ant", libraries=("mujoco",))
+    return Task.from_gymnasium(
+        "Ant-v5", references=references, clips_actions=False, joined_shards=3, family="ant", libraries=("mujoco",)
+    )
 
 
 @hookimpl

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
@@ -24,6 +24,10 @@ class EnvConfig(Config):
     attackable: Annotated[str, TEST_TIME] = Field(
         default="", description="the keys of a Dict observation that attacks may change, joined by +; default: all"
     )
+    reward: Literal["own", "wrapped"] = Field(
+        default="own", description="own, the innermost environment's; or wrapped, as its wrappers change it"
+    )
+    masks: bool = Field(default=True, description="rule out the actions that the environment masks")
 
     @field_validator("options")
     @classmethod
@@ -79,7 +83,8 @@ def register_tasks() -> list[TaskPlugin]:
     return [
         TaskPlugin(
             name="gym",
-            summary="Any registered Gymnasium environment with array or Dict observations",
+            summary="Any registered Gymnasium environment",
+            revision=2,
             config=GymConfig,
             factory=f"{__name__}.gym:build",
             sources=f"{__name__}.gym:sources",
@@ -88,6 +93,7 @@ def register_tasks() -> list[TaskPlugin]:
         TaskPlugin(
             name="python",
             summary="Your own environment and wrappers, from a function",
+            revision=2,
             config=FactoryConfig,
             factory=f"{__name__}.python:build",
             sources=f"{__name__}.python:sources",
@@ -95,6 +101,7 @@ def register_tasks() -> list[TaskPlugin]:
         TaskPlugin(
             name="minari",
             summary="A Minari dataset, and its environment",
+            revision=2,
             config=MinariConfig,
             factory=f"{__name__}.minari:build",
             sources=f"{__name__}.gym:sources",
@@ -103,6 +110,7 @@ def register_tasks() -> list[TaskPlugin]:
         TaskPlugin(
             name="d4rl",
             summary="A D4RL-style HDF5 file, and an environment",
+            revision=2,
             config=D4rlConfig,
             factory=f"{__name__}.d4rl:build",
             sources=f"{__name__}.gym:sources",

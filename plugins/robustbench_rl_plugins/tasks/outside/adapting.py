@@ -1,94 +1,119 @@
 """From a way to make a Gymnasium environment to a task."""
 
-from collections.abc import Callable, Iterator
+import copy
+import math
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium
-from gymnasium.spaces import Box, Dict, Discrete, flatten, flatten_space
+import numpy as np
+from gymnasium.spaces import Box, Discrete, flatten
 from gymnasium.wrappers import TimeLimit
 
-from robustbench_rl.plugin import GymEnvs, InputError, Task, file_sha256
+from robustbench_rl.plugin import GymEnvs, InputError, Task, choices_in, file_sha256
 from robustbench_rl_plugins.tasks import quiet_mujoco
-from robustbench_rl_plugins.tasks.outside import EnvConfig, options
+from robustbench_rl_plugins.tasks.outside import EnvConfig, options, spaces, wrappers
+from robustbench_rl_plugins.tasks.outside.wrappers import Env, layers
 
 ENDLESS = 10_000  # steps after which an environment with no time limit is taken never to end
-
-Env = gymnasium.Env[Any, Any]
+TRIED_STEPS = 20
+MASK = "action_mask"
+RESHAPED = (
+    "the wrappers of {} change its reward. Returns count the reward of the environment inside them. "
+    "To count theirs, give the task reward=wrapped"
+)
 
 
 class Adapted(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Flattens Dict observations, counts discrete actions from 0, and stops an episode that will not end."""
+    """Has a task's spaces, pays the environment's own reward, and stops an episode that will not end."""
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, config: EnvConfig) -> None:
         super().__init__(env)
+        wrappers.freeze(env)
+        self._earnings = wrappers.Earnings(env) if config.reward == "own" and wrappers.is_wrapped(env) else None
         self._unlimited = time_limit(env) is None
-        self._first = int(env.action_space.start) if isinstance(env.action_space, Discrete) else None
-        self._layout = env.observation_space if isinstance(env.observation_space, Dict) else None
-        self._steps = 0
+        seen = env.observation_space
+        self.layout = None if isinstance(seen, Box) and seen.shape else seen
+        self._actions: Any = env.action_space
+        self._start = getattr(self._actions, "start", 0)
+        self._steps, self.reshaped = 0, False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._steps = 0
-        seen, info = super().reset(seed=seed, options=options)
+        seen, info = self._latest = super().reset(seed=seed, options=options)
         return self._flat(seen), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        seen, reward, ended, cut, info = super().step(action if self._first is None else int(action) + self._first)
-        self._steps += 1
+        if self._earnings:
+            self._earnings.total = 0.0
+        seen, reward, ended, cut, info = super().step(self._as_theirs(action))
+        self._steps, self._latest = self._steps + 1, (seen, info)
         if self._unlimited and self._steps >= ENDLESS and not (ended or cut):
             raise InputError(f"the environment has no time limit and did not end in {ENDLESS:,} steps. Give horizon=N")
+        if self._earnings:
+            self.reshaped |= not math.isclose(reward, self._earnings.total, rel_tol=1e-4, abs_tol=1e-6)
+            reward = self._earnings.total
         return self._flat(seen), reward, ended, cut, info
 
+    def mask(self) -> Any:
+        """The present mask as the environment gives it, or None."""
+        if self.env.has_wrapper_attr("action_masks"):
+            found = self.env.get_wrapper_attr("action_masks")
+            return found() if callable(found) else found
+        return next((each[MASK] for each in self._latest if isinstance(each, Mapping) and MASK in each), None)
+
+    def action_masks(self) -> Any:
+        if (mask := self.mask()) is None:
+            raise InputError(f"the environment gave no {MASK} at step {self._steps}. Give one always, or masks=false")
+        return np.concatenate([*map(np.ravel, mask)]) if isinstance(mask, tuple | list) else np.ravel(mask)
+
+    def _as_theirs(self, action: Any) -> Any:
+        space = self._actions
+        if isinstance(space, Box):
+            return action if len(space.shape) == 1 else np.reshape(action, space.shape)
+        if isinstance(space, Discrete):
+            return int(action) + int(self._start)
+        return (np.reshape(action, space.shape) + self._start).astype(space.dtype)
+
     def _flat(self, seen: Any) -> Any:
-        return seen if self._layout is None else flatten(self._layout, seen)
+        return seen if self.layout is None else flatten(self.layout, seen)
 
 
 def task_of(env: Env, make: Callable[..., Env], config: EnvConfig, *, env_id: str, **fields: Any) -> Task:
     """`env` is one that `make` has made. To be filmed, it is made with a `render_mode`. `fields` go to the task."""
-    observations: Any = env.observation_space
-    actions: Any = env.action_space
-    layout = observations if isinstance(observations, Dict) else None
-    if layout is not None and layout.spaces and layout.is_np_flattenable:
-        observations = flatten_space(layout)
-    if not isinstance(observations, Box) or not observations.shape:
-        raise InputError(
-            f"{env_id} must have array observations (a Box) or a Dict of them, not {type(observations).__name__}. "
-            "Wrap it, in FlattenObservation for example, with --task python:factory=FILE:FUNCTION"
-        )
-    if not (isinstance(actions, Discrete) or (isinstance(actions, Box) and len(actions.shape) == 1)):
-        raise InputError(
-            f"{env_id} must have Discrete actions or a vector of continuous ones, not {actions}. "
-            "Wrap it, in TransformAction for example, with --task python:factory=FILE:FUNCTION"
-        )
+    observations = spaces.frames(env.observation_space, env_id)
+    actions = spaces.actions(wrappers.bounded_actions(env), env_id)
+    wrappers.require_trained(env, rewards=config.reward == "wrapped")
     if simulated := is_simulated(env):
         quiet_mujoco()
-    if (horizon := time_limit(env)) is None:
-        _play_once(Adapted(env))
+    sample, horizon = Adapted(env, config), time_limit(env)
+    steps = ENDLESS if horizon is None else TRIED_STEPS * wrappers.is_wrapped(env)
+    masked = _try(sample, actions, steps, masks=config.masks and not isinstance(actions, Box))
+    starts = np.ravel(getattr(env.action_space, "start", 0))
     return Task(
         env_id=env_id,
-        make_envs=fields.pop("make_envs", None) or partial(GymEnvs, lambda: Adapted(make())),
-        make_rendering_env=lambda: Adapted(make(render_mode="rgb_array")),
+        make_envs=fields.pop("make_envs", None) or partial(GymEnvs, lambda: Adapted(make(), config)),
+        make_rendering_env=lambda: Adapted(make(render_mode="rgb_array"), config),
         observation_space=observations,
-        observation_layout=layout,
+        observation_layout=sample.layout,
         attackable_keys=tuple(filter(None, config.attackable.split("+"))),
-        action_space=Discrete(actions.n) if isinstance(actions, Discrete) else actions,
+        action_space=actions,
+        action_starts=tuple(starts.tolist()) if starts.any() else (),
+        masked=masked,
+        normalizes=wrappers.normalizes(env),
+        clips_actions=True,
         horizon=horizon or ENDLESS,
         observation_range=(0, 255) if observations.dtype == "uint8" else None,
         min_return=config.min_return,
         max_return=config.max_return,
         libraries=(*(["mujoco"] if simulated else []), *distributions(env)),
         hashes=fields.pop("hashes", {}) | {name: file_sha256(Path(name)) for name in _files(config)},
+        warnings=(*fields.pop("warnings", ()), *([RESHAPED.format(env_id)] if sample.reshaped else [])),
         **fields,
     )
-
-
-def layers(env: Env) -> Iterator[Env]:
-    """Its wrappers from the outside in, and then the environment itself."""
-    yield env
-    if isinstance(env, gymnasium.Wrapper):
-        yield from layers(env.env)
 
 
 def time_limit(env: Env) -> int | None:
@@ -135,11 +160,25 @@ def _is_file(text: str) -> bool:
         return False
 
 
-def _play_once(env: Adapted) -> None:
-    """So that an environment that never ends is refused before anything runs."""
+def _try(env: Adapted, actions: Any, steps: int, *, masks: bool) -> bool:
+    """Whether it masks its actions. Playing at random also refuses one that never ends, before anything runs."""
+    if not (steps or masks):
+        return False
     env.reset(seed=10**9)
-    actions = env.action_space
-    actions = Discrete(actions.n) if isinstance(actions, Discrete) else actions
+    masked, actions = masks and env.mask() is not None, copy.deepcopy(actions)
     actions.seed(0)
-    while not any(env.step(actions.sample())[2:4]):
-        pass
+    for _ in range(steps):
+        action = _allowed_action(env.action_masks(), actions) if masked else actions.sample()
+        if any(env.step(action)[2:4]):
+            break
+    return masked
+
+
+def _allowed_action(mask: Any, actions: Any) -> Any:
+    choices = choices_in(actions)
+    if len(mask) != sum(choices):
+        raise InputError(
+            f"a mask of {actions} has {sum(choices)} values, not {len(mask)}. Mend it, or give masks=false"
+        )
+    draws = (1 + actions.np_random.random(len(mask))) * (mask != 0)
+    return np.reshape([part.argmax() for part in np.split(draws, np.cumsum(choices)[:-1])], actions.shape)

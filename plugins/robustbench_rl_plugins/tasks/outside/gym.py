@@ -16,6 +16,7 @@ from robustbench_rl.plugin import BuildContext, InputError, Task, file_sha256
 from robustbench_rl_plugins.local_imports import import_module
 from robustbench_rl_plugins.tasks import quiet_mujoco, too_new_mujoco
 from robustbench_rl_plugins.tasks.outside import EnvConfig, GymConfig, adapting, batched, options
+from robustbench_rl_plugins.tasks.outside.wrappers import Env
 
 REGISTERING = ("highway_env", "ale_py", "gymnasium_robotics")  # their ids exist only once they are imported
 
@@ -34,7 +35,7 @@ def from_id(
     if "mujoco" in source or "robotics" in source:
         quiet_mujoco()
 
-    def make(**more: Any) -> adapting.Env:
+    def make(**more: Any) -> Env:
         return gymnasium.make(spec.id, **arguments | more)
 
     try:

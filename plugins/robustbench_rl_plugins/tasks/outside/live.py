@@ -13,7 +13,7 @@ from pydantic import Field, create_model
 
 from robustbench_rl.plugin import InputError, Task, TaskPlugin
 from robustbench_rl_plugins.tasks.outside import EnvConfig, adapting
-from robustbench_rl_plugins.tasks.outside.adapting import Env
+from robustbench_rl_plugins.tasks.outside.wrappers import Env, frozen
 
 COMPARED_STEPS = 20
 
@@ -32,7 +32,8 @@ def adopt(value: Any) -> TaskPlugin | None:
 
 
 def _build(env: Env, config: EnvConfig) -> Task:
-    duplicate, template = _copying(env)
+    with frozen(env):
+        duplicate, template = _copying(env)
 
     def make(render_mode: str | None = None) -> Env:
         made = duplicate(template)

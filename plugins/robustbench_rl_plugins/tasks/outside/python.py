@@ -12,6 +12,7 @@ from robustbench_rl.plugin import BuildContext, InputError, Task, file_sha256
 from robustbench_rl_plugins.local_imports import module_of
 from robustbench_rl_plugins.tasks import minari_data
 from robustbench_rl_plugins.tasks.outside import FactoryConfig, adapting, options
+from robustbench_rl_plugins.tasks.outside.wrappers import Env
 
 
 def build(config: FactoryConfig) -> Task:
@@ -24,7 +25,7 @@ def build(config: FactoryConfig) -> Task:
     except TypeError as error:
         raise InputError(f'{name}{signature} cannot be called: {error}. Give its arguments as options="a=1"') from None
 
-    def make(render_mode: str | None = None) -> adapting.Env:
+    def make(render_mode: str | None = None) -> Env:
         asks = render_mode and "render_mode" in signature.parameters
         env = factory(**arguments | ({"render_mode": render_mode} if asks else {}))
         if not isinstance(env, gymnasium.Env):
