@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from robustbench_rl.errors import ComponentError, Unsupported
 from robustbench_rl.kit.choices import bit_scores, require_allowed
+from robustbench_rl.kit.evaluating import evaluating
 from robustbench_rl.kit.rng import Rng
 from robustbench_rl.plugin import Task, Threat
 
@@ -123,7 +124,8 @@ class FunctionPolicy(Policy):
     def act(self, observation: Tensor, context: StepContext) -> Tensor:
         mask, parts = context.action_mask, len(self._choices)
         given = {"action_masks": None if mask is None else mask.clone()} if self._takes_mask else {}
-        returned = self.function(observation, **given)
+        with evaluating(self.function):
+            returned = self.function(observation, **given)
         if isinstance(returned, Mapping) or (isinstance(returned, tuple) and getattr(returned[0], "ndim", 0)):
             raise ComponentError(
                 f"the policy returns a {type(returned).__name__}. Return only its actions or their scores, as in "

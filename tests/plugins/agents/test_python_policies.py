@@ -9,6 +9,7 @@ from helpers import refusal, run, score
 
 TASK = "gym:id=CartPole-v1,horizon=30"
 SOURCE = """
+import functools
 import torch
 from robustbench_rl import kit
 
@@ -30,6 +31,43 @@ def indices(*spaces):
 
 def from_one(*spaces):
     return lambda x: (lean(x) > 0) + 1
+
+def with_state(*spaces):
+    return lambda x: (Valued().act(x, None), None)
+
+class Learning(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(4)
+
+    def forward(self, x):
+        return Valued().act(torch.nn.functional.dropout(self.norm(x), 0.5, self.training), None)
+
+    def act(self, x):
+        return self.forward(x)
+
+GLOBAL = Learning()
+
+def closure(*spaces):
+    network = Learning()
+    return lambda x: network(x)
+
+def method(*spaces):
+    return Learning().act
+
+def by_global(*spaces):
+    return lambda x: GLOBAL.act(x)
+
+def by_partial(*spaces):
+    return functools.partial(Learning.act, Learning())
+
+def scripted(*spaces):
+    network = torch.jit.script(torch.nn.Sequential(torch.nn.BatchNorm1d(4), torch.nn.Dropout()))
+    return lambda x: Valued().act(network(x), None)
+
+def nested(*spaces):
+    parts = {"networks": [Learning()]}
+    return lambda x: parts["networks"][0](x)
 """
 
 
@@ -70,3 +108,21 @@ def test_a_factorys_critic_serves_as_the_live_objects_does(module):
     made = score(agent="python:factory=mine.py:valued", **asked)
     assert made.returns == score(agent=module["Valued"](), **asked).returns
     assert made.mean < 30
+
+
+@pytest.mark.parametrize("factory", ["closure", "method", "by_global", "by_partial", "scripted", "nested"])
+def test_a_network_in_training_mode_inside_a_function_plays_as_in_eval(module, factory):
+    asked = {"task": TASK, "attack": "gaussian:eps=0.5", "episodes": 4}
+    expected = score(agent=module["Learning"]().eval(), **asked).returns
+    assert score(agent=f"python:factory=mine.py:{factory}", **asked).returns == expected
+
+
+def test_the_callers_own_network_is_left_in_training_mode_and_learns_nothing(module):
+    network = module["Learning"]()
+    assert score(task=TASK, agent=lambda x: network(x), episodes=4).mean == 30
+    assert network.training and network.norm.training and network.norm.num_batches_tracked == 0
+
+
+def test_a_tuple_is_refused_as_a_tuple():
+    message = refusal(f"run --task {TASK} --attack none --agent python:factory=mine.py:with_state")
+    assert "a tuple" in message and "RecurrentPolicy" in message and "another environment" not in message

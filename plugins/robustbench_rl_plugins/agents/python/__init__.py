@@ -15,6 +15,7 @@ def register_agents() -> list[AgentPlugin]:
         AgentPlugin(
             name="python",
             summary="Your own module or callable, from observations to actions",
+            revision=2,
             config=PythonConfig,
             factory=f"{__name__}.method:build",
             inspect=f"{__name__}.method:inspect",
