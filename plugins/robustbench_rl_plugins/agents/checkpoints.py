@@ -43,15 +43,17 @@ def load_tensors(content: bytes) -> Any:
         return None
 
 
-def read_moments(path: Path, size: int) -> tuple[Tensor, Tensor]:
+def read_moments(path: Path, size: int | None = None) -> tuple[Tensor, Tensor]:
     """The observations' mean and standard deviation from an .npz, as NormalizeObservation takes them."""
     content = read_bytes(path)
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as saved:
+            if sum(each.file_size for each in saved.zip.infolist()) > MAX_BYTES:
+                raise ValueError("it unpacks to more than the limit")
             mean, variance = (torch.tensor(saved[name], dtype=torch.float64) for name in ("mean", "var"))
     except Exception:
         raise damaged(path, f"not an .npz of mean and var. Write it with {SAVE_STATISTICS}") from None
-    return checked_moments(path, mean, (variance + 1e-8).sqrt(), size)
+    return checked_moments(path, mean, (variance + 1e-8).sqrt(), size or mean.numel())
 
 
 def checked_moments(path: Path, mean: Tensor, std: Tensor, size: int) -> tuple[Tensor, Tensor]:
