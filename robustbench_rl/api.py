@@ -32,20 +32,7 @@ if TYPE_CHECKING:
     from robustbench_rl.publishing.submission import Submission
     from robustbench_rl.publishing.verification import Verdict
 
-__all__ = [
-    "Certificate",
-    "Result",
-    "certify",
-    "collect",
-    "load_results",
-    "load_victim",
-    "report",
-    "run",
-    "submit",
-    "to_frame",
-    "train",
-    "verify",
-]
+__all__ = ["Certificate", "Result", "to_frame"]  # besides the functions below
 
 Location = str | PathLike[str]
 

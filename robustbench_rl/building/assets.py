@@ -34,7 +34,8 @@ from robustbench_rl.spec.attackers import AttackTraining
 from robustbench_rl.spec.catalog import Catalog, only
 from robustbench_rl.spec.choices import AttackChoice, Protocol, TaskChoice, recipe_identity
 from robustbench_rl.spec.fingerprints import opened_by
-from robustbench_rl.spec.trainings import Trainable, Training
+from robustbench_rl.spec.trainable import Trainable
+from robustbench_rl.spec.trainings import Training
 from robustbench_rl.spec.victims import VictimSpec
 from robustbench_rl.store import weights as store
 from robustbench_rl.store.weights import Weights

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from robustbench_rl.files import digest
-from robustbench_rl.spec.trainings import Trainable
+from robustbench_rl.spec.trainable import Trainable
 from robustbench_rl.store import weights as store
 from robustbench_rl.store.origin import Origin
 

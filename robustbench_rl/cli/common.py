@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import Annotated, Any
 
@@ -43,6 +43,13 @@ def working() -> Iterator[None]:
     except Exception as error:
         typer.echo("\n".join(map(printable, f"Error: {describe(error)}".split("\n"))), err=True)
         raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
+
+
+def keywords(flags: Mapping[str, Any], **renamed: str) -> dict[str, Any]:
+    """A command's flags as its Python function takes them, where `--no-train` is `train=False`."""
+    given = {renamed.get(name, name): value for name, value in flags.items() if name not in ("as_json", "places")}
+    denied = {name.removeprefix("no_"): False for name, value in given.items() if name.startswith("no_") and value}
+    return {name: value for name, value in given.items() if not name.startswith("no_")} | denied
 
 
 def print_json(value: object) -> None:

@@ -7,7 +7,18 @@ from typing import Annotated, Any
 import typer
 
 import robustbench_rl
-from robustbench_rl.cli.common import Device, DryRun, Json, NoTrain, Tasks, print_json, print_rich, specs, working
+from robustbench_rl.cli.common import (
+    Device,
+    DryRun,
+    Json,
+    NoTrain,
+    Tasks,
+    keywords,
+    print_json,
+    print_rich,
+    specs,
+    working,
+)
 from robustbench_rl.store.rounding import returned
 
 # Components are lists here too, so that a repeated flag is refused and not silently dropped.
@@ -29,17 +40,7 @@ def train(
 ) -> None:
     """Train one agent, defense or attack, unless its weights exist. The same command resumes."""
     with working():
-        weights = robustbench_rl.train(
-            task=task or None,
-            agent=agent or None,
-            defense=defense or None,
-            attack=attack or None,
-            protocol=protocol,
-            device=device,
-            threads=threads,
-            out=out,
-            dry_run=dry_run,
-        )
+        weights = robustbench_rl.train(**keywords(locals()))
     if dry_run:
         _preview(weights, as_json)
         return
@@ -76,16 +77,7 @@ def collect(
 ) -> None:
     """Write one Minari dataset, unless it exists. The same command resumes."""
     with working():
-        dataset = robustbench_rl.collect(
-            task=task or None,
-            agent=agent or None,
-            steps=steps,
-            seed=seed,
-            id=dataset_id,
-            description=description,
-            train=not no_train,
-            device=device,
-        )
+        dataset = robustbench_rl.collect(**keywords(locals(), dataset_id="id"))
     if as_json:
         print_json(asdict(dataset))
         return

@@ -9,7 +9,18 @@ from typing import Annotated, Any
 import typer
 
 import robustbench_rl
-from robustbench_rl.cli.common import BAD_INPUT, FAILED, Cluster, Device, Jobs, Json, Track, print_json, working
+from robustbench_rl.cli.common import (
+    BAD_INPUT,
+    FAILED,
+    Cluster,
+    Device,
+    Jobs,
+    Json,
+    Track,
+    keywords,
+    print_json,
+    working,
+)
 from robustbench_rl.errors import InputError, printable
 
 
@@ -47,17 +58,7 @@ def report(
 ) -> None:
     """Write the leaderboard's tables, or draw its curves."""
     with working():
-        made = robustbench_rl.report(
-            *places or [],
-            format=kind,
-            output=output,
-            task=task,
-            protocol=protocol,
-            view=view,
-            published=published,
-            attack=attack,
-            track=track,
-        )
+        made = robustbench_rl.report(*places or [], **keywords(locals(), kind="format"))
         if not output and isinstance(made, bytes) and sys.__stdout__ and sys.__stdout__.isatty():
             raise InputError(f"a {kind} cannot be shown here. Name a file with --output")
     if output:
@@ -120,19 +121,7 @@ def verify(
 ) -> None:
     """Run stored results again from their specs, and say whether the scores agree."""
     with working():
-        verdicts = robustbench_rl.verify(
-            *places or [],
-            sample=sample,
-            seed=seed,
-            episodes=episodes,
-            max_seconds=max_seconds,
-            trust=trust,
-            train=train,
-            device=device,
-            jobs=jobs,
-            cluster=cluster,
-            record=record,
-        )
+        verdicts = robustbench_rl.verify(*places or [], **keywords(locals()))
     if as_json:
         named = {"kind", "task", "agent", "defense", "attack", "protocol", "seed", "labels"}
         print_json([vars(each) | {"result": each.result.model_dump(include=named)} for each in verdicts])

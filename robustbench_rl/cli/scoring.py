@@ -20,6 +20,7 @@ from robustbench_rl.cli.common import (
     NoTrain,
     Tasks,
     Track,
+    keywords,
     print_json,
     print_rich,
     specs,
@@ -65,27 +66,7 @@ def run(
     and a key to sweep it. Finished cells are reused, so the same command resumes.
     """
     with working():
-        cells = robustbench_rl.run(
-            task=task or None,
-            agent=agent or None,
-            defense=defense or None,
-            attack=attack or None,
-            track=track,
-            suite=suite,
-            episodes=episodes,
-            seed=seed,
-            protocol=protocol,
-            baseline=False if no_baseline else None,
-            trace=trace,
-            video=video,
-            train=not no_train,
-            rerun=rerun,
-            dry_run=dry_run,
-            device=device,
-            jobs=jobs,
-            cluster=cluster,
-            out=out,
-        )
+        cells = robustbench_rl.run(**keywords(locals()))
     _show(cells, track, dry_run, as_json, out)
 
 
@@ -125,33 +106,7 @@ def certify(
     filter must be smoothing, as in --defense camp or --defense smoothing:sigma=0.1+dmbp.
     """
     with working():
-        cells = robustbench_rl.certify(
-            task=task or None,
-            agent=agent or None,
-            defense=defense or None,
-            attack=attack or None,
-            track=track,
-            suite=suite,
-            episodes=episodes,
-            seed=seed,
-            protocol=protocol,
-            train=not no_train,
-            rerun=rerun,
-            dry_run=dry_run,
-            device=device,
-            jobs=jobs,
-            cluster=cluster,
-            out=out,
-            radius=radius or None,
-            target=target,
-            confidence=confidence,
-            band=band,
-            returns=returns,
-            sigma=sigma,
-            min_return=min_return,
-            max_return=max_return,
-            column=column,
-        )
+        cells = robustbench_rl.certify(**keywords(locals() | {"no_baseline": False}))
     _show(cells, track, dry_run, as_json, None if returns else out)
 
 

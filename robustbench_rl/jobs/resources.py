@@ -22,7 +22,7 @@ from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.progress import Reporter
 from robustbench_rl.spec.grid import AnyCase, Checked
 from robustbench_rl.spec.live import is_live
-from robustbench_rl.spec.trainings import Trainable
+from robustbench_rl.spec.trainable import Trainable
 from robustbench_rl.spec.victims import VictimSpec
 from robustbench_rl.store import weights as store
 from robustbench_rl.store.weights import Weights

@@ -25,7 +25,7 @@ from robustbench_rl.spec.choices import TaskChoice
 from robustbench_rl.spec.datasets import to_collect
 from robustbench_rl.spec.plan import Obstacle, Plan, Planner
 from robustbench_rl.spec.reuse import StoredCells, other_conditions
-from robustbench_rl.spec.trainings import Trainable
+from robustbench_rl.spec.trainable import Trainable
 from robustbench_rl.store import weights as store
 from robustbench_rl.store.schema import Result
 from robustbench_rl.store.weights import Weights

@@ -8,7 +8,7 @@ from robustbench_rl.jobs.job import Job
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.component import Component
 from robustbench_rl.spec.choices import TaskChoice
-from robustbench_rl.spec.trainings import Trainable
+from robustbench_rl.spec.trainable import Trainable
 
 if TYPE_CHECKING:
     from robustbench_rl.building.assets import Assets

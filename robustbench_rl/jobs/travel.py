@@ -16,7 +16,7 @@ from robustbench_rl.registry.discovery import KINDS, installed
 from robustbench_rl.spec.cells import Cell
 from robustbench_rl.spec.choices import TaskChoice
 from robustbench_rl.spec.fingerprints import adopt, fingerprint
-from robustbench_rl.spec.trainings import Trainable
+from robustbench_rl.spec.trainable import Trainable
 from robustbench_rl.spec.victims import VictimSpec
 
 KEPT_COMPONENTS = 256

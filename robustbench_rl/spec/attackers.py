@@ -17,7 +17,7 @@ from robustbench_rl.spec.datasets import collector, dataset_origin
 from robustbench_rl.spec.fingerprints import Fingerprint, fingerprint
 from robustbench_rl.spec.live import live_token
 from robustbench_rl.spec.teachers import Teachers
-from robustbench_rl.spec.trainings import Trainable
+from robustbench_rl.spec.trainable import Trainable
 from robustbench_rl.spec.victims import VictimSpec
 from robustbench_rl.store.card import Card
 from robustbench_rl.store.commands import command
@@ -123,15 +123,15 @@ class AttackTraining(Trainable):
     def has_budget(self, card: Card) -> bool:
         return card.target is not None and [card.target.eps, card.configs.get("attack", {}).get("eps")] == self.budget
 
-    @property
-    def task(self) -> TaskChoice:
+    @cached_property
+    def task(self) -> TaskChoice:  # type: ignore[override]
         return self.victim.task
 
-    @property
+    @cached_property
     def parts(self) -> list[Component[Any]]:
         return [*self.victim.parts, self.attack]
 
-    @property
+    @cached_property
     def roles(self) -> dict[str, Component[Any]]:
         defenses = {f"defense {place}": each for place, each in enumerate(self.victim.defenses, 1)}
         members = {f"member {place}": each.attack.as_trained for place, each in enumerate(self.members, 1)}
@@ -156,30 +156,30 @@ class AttackTraining(Trainable):
     def weight_hashes(self) -> list[str]:
         return [self.victim_weights[training.key].sha256 for training in self.victim.trainings]
 
-    @property
+    @cached_property
     def uses_dataset(self) -> bool:
         return self.threat.units == "std" or "dataset" in self.attack.needs
 
-    @property
+    @cached_property
     def stem(self) -> Path:
         return Path(slug(self.task.pathless), slug(self.attack.as_trained.pathless))
 
-    @property
+    @cached_property
     def label(self) -> str:
         return "{attack} against {agent} + {defense} on {task}".format(attack=self.attack.spec, **self.victim.specs)
 
-    @property
+    @cached_property
     def command(self) -> str:
         protocol = None if self.protocol == "strict" else self.protocol
         return command("train", **self.victim.specs, attack=self.attack.spec, protocol=protocol)
 
-    @property
+    @cached_property
     def size(self) -> str:
         if not self.ensemble:
             return f"{self.schedule.steps:,} updates"
         return f"up to {sum(not self.misfit(member) for member in self.members)} attacks"
 
-    @property
+    @cached_property
     def seconds(self) -> float | None:
         if trainer := self.attack.plugin.trainer:
             return trainer.seconds(self.context) if trainer.seconds else None

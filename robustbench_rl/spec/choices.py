@@ -6,14 +6,7 @@ from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from robustbench_rl.errors import InputError, describe
-from robustbench_rl.plugin import (
-    AgentPlugin,
-    AttackPlugin,
-    DefensePlugin,
-    Recipe,
-    Task,
-    TaskPlugin,
-)
+from robustbench_rl.plugin import AgentPlugin, AttackPlugin, DefensePlugin, Recipe, Task, TaskPlugin
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component, load
 from robustbench_rl.registry.discovery import installed

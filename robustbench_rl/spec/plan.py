@@ -14,7 +14,7 @@ from robustbench_rl.spec.cells import Cell
 from robustbench_rl.spec.certifying import Question
 from robustbench_rl.spec.live import is_live, is_local
 from robustbench_rl.spec.packages import outside_plugins
-from robustbench_rl.spec.trainings import Trainable
+from robustbench_rl.spec.trainable import Trainable
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.commands import repeating
 from robustbench_rl.store.limits import at_floor

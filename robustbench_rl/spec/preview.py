@@ -11,7 +11,8 @@ from robustbench_rl.spec.choices import AttackChoice, Protocol, TaskChoice
 from robustbench_rl.spec.datasets import STEPS_PER_SECOND, collector, to_collect
 from robustbench_rl.spec.plan import Planner
 from robustbench_rl.spec.reuse import StoredCells, other_conditions
-from robustbench_rl.spec.trainings import Trainable, Training
+from robustbench_rl.spec.trainable import Trainable
+from robustbench_rl.spec.trainings import Training
 from robustbench_rl.spec.victims import VictimSpec
 from robustbench_rl.store.schema import Result
 
