@@ -28,8 +28,6 @@ def beside(agent: Agent, defense: Defense | None) -> Agent:
     def pinning(keys: Mapping[str, Any]) -> Agent:
         return replace(agent.resolve(agent.plugin, keys, agent.task), label=agent.label, pinned=frozenset(keys))
 
-    if "seed" in given and "seed" in defense.chosen:
-        raise InputError("set seed on the agent or on the defense that trains it, not on both")
     wanted = as_built(pinning(given), defense).config
     for key in sorted(given, key=lambda key: (key in agent.shorthand_keys, key)):
         rest = {other: value for other, value in given.items() if other != key}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from robustbench_rl.errors import InputError
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry import pairing
 from robustbench_rl.registry.component import Component
@@ -26,7 +27,11 @@ class VictimSpec:
 
     @classmethod
     def of(cls, task: TaskChoice, agent: AgentChoice, defenses: tuple[DefenseChoice, ...]) -> Self:
-        return cls(task, pairing.beside(agent, pairing.trained_by(agent, defenses)), defenses)
+        trainer = pairing.trained_by(agent, defenses)
+        for key in ("preset", "seed"):
+            if trainer and key in agent.given & trainer.given and agent.values[key] != trainer.values[key]:
+                raise InputError(f"set {key} on the agent or on the defense that trains it, not on both")
+        return cls(task, pairing.beside(agent, trainer), defenses)
 
     @property
     def parts(self) -> list[Component[Any]]:
