@@ -9,8 +9,8 @@ import shutil
 import tempfile
 import uuid
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -18,9 +18,11 @@ from platformdirs import user_cache_path
 from pydantic import BaseModel, ConfigDict
 
 from robustbench_rl.errors import DamagedFileError, InputError, NewerFormatError, describe
+from robustbench_rl.seeds import MAX_EPISODES
 
 PACKED = ".gz"
 MOST_UNPACKED = 50_000_000  # bytes, so that a small file cannot fill the memory
+MOST_VALUES, MOST_BYTES = 250_000, 5_000_000  # in a record, besides its returns
 
 
 class Record(BaseModel):
@@ -41,11 +43,19 @@ class Record(BaseModel):
             raise DamagedFileError(f"{path} is damaged: {describe(error)}") from None
 
     def write(self, path: Path) -> None:
-        content = (_NUMBERS.sub(_one_line, self.model_dump_json(indent=1)) + "\n").encode()
-        with atomic(path) as draft:
+        write_all({path: self})
+
+
+def write_all(records: Mapping[Path, Record]) -> None:
+    """None appears until every one has been written, so a full disk leaves none."""
+    with ExitStack() as drafts:
+        for path, record in records.items():
+            content = (_NUMBERS.sub(_one_line, record.model_dump_json(indent=1)) + "\n").encode()
+            draft = drafts.enter_context(atomic(path))
             draft.write_bytes(gzip.compress(content, mtime=0) if path.suffix == PACKED else content)
 
 
+_RETURNS = re.compile(rb'"returns"\s*:\s*\[[-+.,\deE\s]*+\]')
 _NUMBERS = re.compile(r"\[\n[-+.,\de \n]+\]")  # a line break cannot be inside a string
 
 
@@ -55,15 +65,19 @@ def _one_line(numbers: re.Match[str]) -> str:
 
 def stored_bytes(path: Path) -> bytes:
     """A record's JSON, which is compressed if the file's name says so."""
-    if path.suffix != PACKED:
-        return path.read_bytes()
     try:
-        with gzip.open(path) as file:
-            content = file.read(MOST_UNPACKED + 1)
+        with (gzip.open if path.suffix == PACKED else open)(path, "rb") as file:
+            content: bytes = file.read(MOST_UNPACKED + 1)
     except (EOFError, zlib.error) as error:
-        raise ValueError(str(error)) from None
+        raise InputError(str(error)) from None
     if len(content) > MOST_UNPACKED:
-        raise ValueError(f"it unpacks to more than the limit of {MOST_UNPACKED:,} bytes")
+        raise InputError(f"it holds more than the limit of {MOST_UNPACKED:,} bytes")
+    if len(content) > MOST_VALUES:  # parsing takes far more memory than the text, so its size is checked first
+        rest = _RETURNS.sub(b"", content, count=1)
+        if len(rest) > MOST_BYTES or rest.count(b",") + rest.count(b"[") > MOST_VALUES:
+            raise InputError(f"besides its returns, it has over {MOST_VALUES:,} values or {MOST_BYTES:,} bytes")
+        if content.count(b",") - rest.count(b",") >= MAX_EPISODES:
+            raise InputError(f"it has more than the limit of {MAX_EPISODES:,} returns")
     return content
 
 

@@ -67,6 +67,7 @@ def save_learned(
         budget={**learner.budget(), **borrowed},
         selection=best_of if history.scores else "last checkpoint",
         selected_step=history.best_step,
+        resumed=history.resumed,
         validation_return=history.scores[history.best_step] if by_return else None,
         validations=history.scores,
         precision="float16" if learner.half_precision else "float32",

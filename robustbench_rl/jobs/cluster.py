@@ -22,7 +22,8 @@ from robustbench_rl.jobs.job import Done, Job
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.discovery import KINDS, installed
-from robustbench_rl.version import __version__
+from robustbench_rl.spec.choices import TaskChoice
+from robustbench_rl.version import __version__, versions
 
 CONNECT_SECONDS = 10
 LOOK_SECONDS = 5  # between looks for workers that have joined
@@ -69,7 +70,8 @@ class Cluster:
     def start(self, job: Job[Any]) -> None:
         packed, paths = travel.pack(job)
         with self._connected():
-            future = self._client.submit(_perform, packed, {str(path): self._send(path) for path in paths}, pure=False)
+            places = {str(path): self._send(path) for path in paths}
+            future = self._client.submit(_perform, packed, places, _deciding(job), pure=False)
         self._running[future] = job
         future.add_done_callback(self._finished.put)
 
@@ -159,7 +161,17 @@ def _inventory() -> tuple[str, set[tuple[str, str, int]], bool]:
     return __version__, plugins, torch.cuda.is_available()
 
 
-def _perform(job: bytes, places: Mapping[str, str]) -> Done[Any]:
-    supplies: Any = get_worker().plugins
+def _deciding(job: Job[Any]) -> dict[str, str]:
+    """The versions that a result will record, and by which it will be reused."""
+    found = versions(name for part in job.parts if isinstance(part, TaskChoice) for name in part.built.libraries)
+    return {name: version for name, version in found.items() if name not in ("python", "torch", "numpy")}
+
+
+def _perform(job: bytes, places: Mapping[str, str], wanted: Mapping[str, str]) -> Done[Any]:
+    """A worker may have joined since the others were inspected, so each job checks its own."""
+    worker: Any = get_worker()
+    for name, version in versions(wanted.keys() - {"robustbench-rl"}).items():
+        if wanted.get(name, version) != version:
+            return Done(reason=f"the worker {worker.address} has {name} {version}, and this machine has {wanted[name]}")
     with _ALONE:
-        return travel.perform(job, lambda path: supplies[places[path]].folder / Path(path).name)
+        return travel.perform(job, lambda path: worker.plugins[places[path]].folder / Path(path).name)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from robustbench_rl.errors import InputError
 from robustbench_rl.estimates import LEVEL, Estimate, Limits
-from robustbench_rl.files import digest, require_writable
+from robustbench_rl.files import digest, require_writable, write_all
 from robustbench_rl.grouping import grouped
 from robustbench_rl.publishing import agreement, claims
 from robustbench_rl.publishing.cells import NamesCode, Rebuilder
@@ -69,8 +69,7 @@ def submit(places: Sequence[Path], to: Path, *, dry_run: bool, track: str | None
     paths = [*map(ResultStore(to, problems.append).published_path, new)]
     if not dry_run:
         require_writable(to)
-        for path, result in zip(paths, new, strict=True):
-            result.write(path)
+        write_all(dict(zip(paths, new, strict=True)))
     outside = sum(bool(result.provenance.elsewhere) for result in accepted)
     return Submission(filed=sorted(paths), present=len(results) - len(new), self_reported=outside)
 

@@ -67,6 +67,8 @@ class Card(Record):
     data: dict[str, Any] | None
     selection: str
     selected_step: int
+    resumed: list[int] = Field(default_factory=list)
+    """The updates at which training was resumed. An online learner restarts its episodes there."""
     validation_return: float | None
     """None where selection is not by return."""
     validations: dict[int, float]

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Mapping
 from statistics import fmean
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from robustbench_rl.estimates import Limits, return_interval
 from robustbench_rl.files import Record, digest
 from robustbench_rl.plugin import References, Threat
-from robustbench_rl.registry.specs import names
+from robustbench_rl.registry.specs import MAX_LENGTH, names
+from robustbench_rl.seeds import MAX_EPISODES
 from robustbench_rl.store.card import MemberScore
 from robustbench_rl.store.identity import VictimIdentity
 from robustbench_rl.store.origin import differ
@@ -18,6 +19,7 @@ from robustbench_rl.store.origin import differ
 FORMAT = 2
 NO_SIMULATORS = frozenset({"robustbench-rl", "python", "torch", "numpy"})
 
+Text = Annotated[str, Field(max_length=MAX_LENGTH)]
 Role = Literal["agent", "defense"]
 ROLES: tuple[Role, ...] = ("agent", "defense")
 
@@ -141,17 +143,17 @@ class Trace(_Part):
 class Result(Record):
     format: int = FORMAT
     kind: Literal["run"] = "run"
-    task: str
-    agent: str
-    defense: str
-    attack: str
-    labels: dict[Role, str] = Field(default_factory=dict)
+    task: Text
+    agent: Text
+    defense: Text
+    attack: Text
+    labels: dict[Role, Text] = Field(default_factory=dict)
     """What tables call the agent and the defense. They are no part of any identity."""
     configs: dict[str, dict[str, Any] | list[dict[str, Any]]]
     revisions: dict[str, Any]
     protocol: Literal["strict", "paper"]
     seed: int
-    episodes: int
+    episodes: int = Field(le=MAX_EPISODES)
     status: Literal["ok", "skipped", "failed"]
     reason: str | None = None
     unmet: list[str] = Field(default_factory=list)
@@ -163,7 +165,7 @@ class Result(Record):
     flags: list[str] = Field(default_factory=list)
     seconds: float = 0.0
     provenance: Provenance
-    returns: list[float] | None = None
+    returns: list[float] | None = Field(default=None, fail_fast=True)
     trace: Trace | None = None
     old_name: str | None = Field(default=None, exclude=True)
     """The name of its file, if that is in format 1. Its video has the same name."""

@@ -20,6 +20,7 @@ class History:
     seconds: float = 0.0
     env_steps: int = 0
     scores: dict[int, float] = field(default_factory=dict)
+    resumed: list[int] = field(default_factory=list)
     best_step: int = 0
     best: dict[str, Tensor] = field(default_factory=dict)
     snapshots: dict[int, dict[str, Tensor]] = field(default_factory=dict)

@@ -39,6 +39,7 @@ def fit(
     coach = learner.coach if isinstance(learner.coach, Coach) else None  # a learner may use that name for its own ends
     if path.exists():
         history = checkpoint.restore(path, learner, device)
+        history.resumed.append(history.step)
         played()  # the history has counted what a new learner plays
         reporter.note(f"Resuming at update {history.step:,} of {config.steps:,}.")
     else:

@@ -8,11 +8,14 @@ import sys
 import threading
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from browser import free_port
 from helpers import refusal, run, wait_until
+from robustbench_rl.jobs.training import DatasetJob
+from robustbench_rl.spec.catalog import Catalog
 
 distributed = pytest.importorskip("distributed")
 
@@ -73,6 +76,17 @@ def test_a_cluster_gives_local_returns_though_a_worker_is_killed(cluster, tmp_pa
     near = run(**grid, out="near")
     assert [each.status for each in far] == ["ok"] * 8
     assert [(each.returns, each.identity) for each in far] == [(each.returns, each.identity) for each in near]
+
+
+def test_a_job_checks_the_versions_of_a_worker_that_joined_late(monkeypatch):
+    from robustbench_rl.jobs import cluster
+
+    monkeypatch.setattr(cluster, "get_worker", lambda: SimpleNamespace(address="late"))
+    (task,) = Catalog().tasks("hopper")
+    wanted = cluster._deciding(DatasetJob(task=task))
+    assert wanted.keys() == {"robustbench-rl", "gymnasium", "mujoco"}
+    for name in wanted:
+        assert f"the worker late has {name} " in cluster._perform(b"", {}, wanted | {name: "0"}).reason
 
 
 def test_an_unreachable_scheduler_is_named(monkeypatch):

@@ -105,6 +105,7 @@ def test_train_carries_on_to_the_same_weights(how):
     resumed = cli(f"{line} --json")
     assert "Resuming at update" in resumed.stderr
     whole = cli_json(f"{line} --out whole")
+    assert len(json.loads(resumed.stdout)["resumed"]) == 1 and whole["resumed"] == []
     for field in ("sha256", "validations"):
         assert json.loads(resumed.stdout)[field] == whole[field]
 

@@ -57,14 +57,16 @@ def download(dataset_id: str, folder: Path) -> None:
             from huggingface_hub import constants, get_session
 
             get_session().head(constants.ENDPOINT, timeout=REACH_SECONDS)
+        made_by = get_cloud_storage().get_dataset_metadata(dataset_id).get("minari_version")
+        if made_by not in minari.supported_dataset_versions:
+            raise LookupError(f"Minari {minari.__version__} cannot read a dataset that Minari {made_by} made")
         with tempfile.TemporaryDirectory(prefix=".", dir=get_dataset_path()) as draft:
             get_cloud_storage().download_dataset(dataset_id, Path(draft))
-            if not Path(draft, dataset_id, "data", "metadata.json").exists():
-                raise LookupError("there is no such dataset")
             folder.parent.mkdir(parents=True, exist_ok=True)
             Path(draft, dataset_id).replace(folder)
     except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        missing = getattr(getattr(error, "response", None), "status_code", None) in (401, 404)
+        cause = "there is no such dataset" if missing else (str(error).strip() or type(error).__name__).splitlines()[0]
         raise InputError(
             f"the Minari dataset {dataset_id} is not in {get_dataset_path()}, and downloading it from {remote} "
             f"failed: {cause}"

@@ -1,6 +1,7 @@
 """A user's own environments, datasets and Python policies."""
 
 import json
+import re
 import shutil
 import socket
 import threading
@@ -137,7 +138,8 @@ def hub(request, monkeypatch):
 
     class Hub(BaseHTTPRequestHandler):
         def do_GET(self):
-            name = self.path.partition(f"/resolve/{commit}/")[2]
+            name = re.sub(".*/resolve/[^/]+/", "", self.path)
+            absent = "/resolve/" in self.path and name not in files
             if "/tree/" in self.path:
                 body = json.dumps(
                     [{"type": "file", "path": p, "size": len(b), "oid": "0" * 40} for p, b in files.items()]
@@ -147,11 +149,12 @@ def hub(request, monkeypatch):
                     {"id": "farama-minari/lab", "sha": commit, "siblings": [{"rfilename": p} for p in files]}
                 )
             content = files.get(name, body.encode())
-            self.send_response(200)
+            self.send_response(404 if absent else 200)
             for header in {
                 "Content-Length": len(content),
                 "ETag": f'"{len(content)}"',
                 "X-Repo-Commit": commit,
+                **({"X-Error-Code": "EntryNotFound"} if absent else {}),
             }.items():
                 self.send_header(*header)
             self.end_headers()
@@ -165,7 +168,7 @@ def hub(request, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        yield
+        yield files
         server.shutdown()
 
 
@@ -178,6 +181,11 @@ def plan(dataset_id):
 def test_a_missing_dataset_is_downloaded_whole_or_not_at_all(hub):
     errors, status = plan("lab/other-v0")
     assert (status, list(Path("minari").iterdir())) == (2, []) and "no such dataset" in errors
+    good = hub[name := "swing-v0/data/metadata.json"]
+    hub[name] = json.dumps(json.loads(good) | {"minari_version": "99.0"}).encode()
+    assert "that Minari 99.0 made" in plan("lab/swing-v0")[0] and not any(Path("minari").iterdir())
+    hub[name] = good
+    shutil.rmtree("hub")
     assert plan("lab/swing-v0")[1] == 0
     assert minari.load_dataset("lab/swing-v0").total_steps == 200
 

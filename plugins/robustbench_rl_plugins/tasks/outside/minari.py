@@ -6,7 +6,10 @@ A dataset's metadata names code to import, so it is not trusted: only a register
 import hashlib
 import json
 import re
+import sys
 from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -15,8 +18,10 @@ from gymnasium.envs.registration import EnvSpec
 from robustbench_rl.plugin import InputError, References, Task, file_sha256
 from robustbench_rl_plugins.tasks import minari_data
 from robustbench_rl_plugins.tasks.outside import MinariConfig, gym
+from robustbench_rl_plugins.tasks.outside.options import read, texts
 
 LIMIT = "max_episode_steps"
+DATA_FILES = ("xml", "json", "yaml", "yml", "csv", "txt", "urdf")
 
 
 def build(config: MinariConfig) -> Task:
@@ -48,6 +53,7 @@ def build(config: MinariConfig) -> Task:
             f"{config.id} does not name a plain, registered environment. Name one with env=ID or, to rebuild its "
             f"wrappers, use --task python:factory=FILE:FUNCTION,dataset={config.id}"
         )
+    _refuse_named_code(options, config, gym.registered(config.env or own_id))
     task, _ = gym.from_id(
         config.env or own_id,
         config,
@@ -57,6 +63,27 @@ def build(config: MinariConfig) -> Task:
         references=References(low=low, high=high, source="the dataset's references") if known else None,
     )
     return replace(task, dataset=minari_data.stored(config.id, layout=task.observation_layout))
+
+
+def _refuse_named_code(recorded: dict[str, Any], config: MinariConfig, spec: EnvSpec) -> None:
+    """An environment may import what an option names, as highway-env does. Only the user may give such an option."""
+    given, usual = read(config.options), {*texts(spec.kwargs)}
+    for key in recorded.keys() - given.keys():
+        for text in (text for text in texts(recorded[key]) if text not in usual and _may_name_code(text)):
+            typed = repr({key: recorded[key]}).replace('"', '""')
+            raise InputError(
+                f"the metadata of {config.id} gives its environment '{text[:200]}', which may name code to import. "
+                f'Read that code. If you trust it, give the option yourself: options="{typed[:2000]}"'
+            )
+
+
+def _may_name_code(text: str) -> bool:
+    """A dotted name that is not a data file's, or the name of a module here. Looking imports nothing."""
+    first, *rest = re.split("[.:]", text.strip())
+    if not first.isidentifier():
+        return text.lower().endswith((".py", ".pkl", ".pickle"))
+    here = first in sys.modules or Path(first).exists() or Path(f"{first}.py").exists() or find_spec(first)
+    return bool(here and first not in sys.stdlib_module_names) or (bool(rest) and rest[-1].lower() not in DATA_FILES)
 
 
 def _carried_over(options: dict[str, Any], own_id: str, spec: EnvSpec) -> tuple[dict[str, Any], list[str]]:
