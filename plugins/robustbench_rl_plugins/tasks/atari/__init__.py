@@ -100,6 +100,7 @@ def register_tasks() -> list[TaskPlugin]:
         summary="Any Atari game, behind the wrappers that Stable-Baselines3 and CleanRL train with",
         config=WrappedAtariConfig,
         factory=f"{__name__}.wrapped:build",
+        revision=2,
     )
     return [any_game] + [
         TaskPlugin(

@@ -1,7 +1,7 @@
 """Any Atari game behind the wrappers of Stable-Baselines3 and CleanRL, as they are set for evaluation.
 
-Those are idle starts, the brighter of two frames in four, FIRE at the start, and 84×84 grey. An episode is a whole
-game, and rewards are not clipped.
+Those are idle starts, the brighter of two frames in four, FIRE at the start of each life, and 84×84 grey. An episode
+is a whole game, and rewards are not clipped.
 """
 
 from functools import cache, partial
@@ -29,19 +29,24 @@ class WrappedAtari(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.observation_space, self._config = FRAME, config
         self.metadata = self.metadata | {"render_fps": 60 / config.frame_skip}
         game: Any = self.unwrapped
-        self._fires = "FIRE" in game.get_action_meanings()
+        self._lives, self._start = game.ale.lives, (1, 2) if "FIRE" in game.get_action_meanings() else ()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         screen, _ = self.env.reset(seed=seed)
         for _ in range(self.np_random.integers(1, self._config.noops + 1) if self._config.noops else 0):
             screen = self.env.step(0)[0]
         self._screens = [screen, screen]
-        for action in (1, 2) if self._fires else ():
+        for action in self._start:
             self._play(action)
         return self._frame(), {}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        lives = self._lives()
         reward, terminated, truncated = self._play(action)
+        for press in (0, *self._start) if 0 < self._lives() < lives else ():  # as a reset behind EpisodicLifeEnv does
+            if not (terminated or truncated):
+                more, terminated, truncated = self._play(press)
+                reward += more
         return self._frame(), reward, terminated, truncated, {}
 
     def _play(self, action: Any) -> tuple[float, bool, bool]:
