@@ -11,7 +11,7 @@ from robustbench_rl.plugin import AgentPlugin, Config, hookimpl
 class Sb3Config(Config):
     path: Path = Field(description="the .zip that model.save wrote, or the folder of a run")
     normalize: Literal["none"] | Path | None = Field(
-        default=None, description="its VecNormalize file, or none for raw observations; default: its run's"
+        default=None, description="its VecNormalize file, an .npz of mean and var, or none; default: its run's"
     )
     config: Path | None = Field(default=None, description="the zoo's config.yml, with its wrappers; default: its run's")
     search: bool = Field(default=True, description="look beside the zip for its run's statistics and config.yml")
@@ -46,5 +46,6 @@ def register_agents() -> list[AgentPlugin]:
             factory=f"{__name__}.method:build",
             inspect=f"{__name__}.method:inspect",
             adopt=f"{__name__}.live:adopt",
+            revision=2,
         )
     ]

@@ -19,8 +19,10 @@ from robustbench_rl_plugins.agents.sb3.spaces import WHOLE, Space, Spaces, numbe
 FAMILIES = {
     "stable_baselines3.common.policies": "on-policy",
     "sb3_contrib.common.recurrent.policies": "on-policy",
+    "sb3_contrib.common.maskable.policies": "on-policy",
     "stable_baselines3.sac.policies": "sac",
     "sb3_contrib.tqc.policies": "sac",
+    "sb3_contrib.crossq.policies": "sac",
     "stable_baselines3.td3.policies": "td3",
     "stable_baselines3.dqn.policies": "dqn",
     "sb3_contrib.qrdqn.policies": "qrdqn",
@@ -30,7 +32,7 @@ NOT_SB3 = "is not a Stable-Baselines3 checkpoint"
 RIGHT_FILE = "Give the .zip that model.save wrote"
 
 _BOUND = r"(\[[^,]*\]|[^,()]+)"
-_KEY = re.compile(rf"""(['"])([^'"]*)\1[:,] (\w+)\((?:{_BOUND}, {_BOUND}, (\([\d, ]*\)), (\w+)\))?""")
+_KEY = re.compile(rf"""(['"])([^'"]*)\1[:,] (\w+)\((?:{_BOUND}, {_BOUND}, (\([\d, ]*\)), (\w+)\)|([\d\s,()\[\]]*))""")
 
 
 def member(path: Path, name: str) -> bytes:
@@ -65,9 +67,16 @@ class Archive:
             raise InputError(f"{path} holds a policy class from {module}, which cannot be rebuilt. {OWN_LOADER}")
         return cls(path, data, FAMILIES[module])
 
+    def is_from(self, package: str) -> bool:
+        return package in self.data["policy_class"]["__module__"].split(".")
+
     def option(self, name: str, default: object = None) -> str:
         """One of `policy_kwargs`, as text, which is how older releases saved even numbers."""
         return str((self.data.get("policy_kwargs") or {}).get(name, default))
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        """Whether Python takes that option as true, as it does 1."""
+        return self.option(name, default) not in ("False", "0", "0.0", "None", "")
 
     def class_option(self, name: str, default: str) -> str:
         """The dotted name of a class among `policy_kwargs`, or whatever else stands there."""
@@ -80,9 +89,12 @@ class Archive:
         if observations[WHOLE].kind == "Dict":
             observations = {
                 key: Space(kind, _shape(shape), dtype, numbers(low), numbers(high))
-                for _, key, kind, low, high, shape, dtype in _KEY.findall(seen["spaces"])
+                if kind == "Box"
+                else Space.counted(kind, _shape(sizes))
+                for _, key, kind, low, high, shape, dtype, sizes in _KEY.findall(seen["spaces"])
             }
-        return Spaces(self.path, observations, _space(self.data["action_space"]), "'gym." in seen[":type:"])
+        actions, from_gym = _space(self.data["action_space"]), "'gym." in seen[":type:"]
+        return Spaces(self.path, observations, actions, from_gym, self.is_from("maskable"))
 
     def arrays(self, name: str) -> dict[str, inert.Array] | None:
         """A saved observation, by key. None if there is none, and empty if it cannot be read."""
@@ -97,7 +109,9 @@ class Archive:
 
 def _space(saved: dict[str, Any]) -> Space:
     kind = re.sub(r".*\.(\w+)'>", r"\1", saved[":type:"])
-    shape = (int(saved["n"]),) if kind == "Discrete" else _shape(saved.get("_shape", saved.get("shape")))
+    if kind != "Box":
+        return Space.counted(kind, _shape(saved.get("nvec", saved.get("n"))))
+    shape = _shape(saved.get("_shape", saved.get("shape")))
     return Space(kind, shape, str(saved.get("dtype")), numbers(saved.get("low", "")), numbers(saved.get("high", "")))
 
 

@@ -5,6 +5,7 @@ The order is the zoo's: a time feature, VecNormalize, a frame stack, and images 
 
 import math
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -145,6 +146,7 @@ class Inputs(nn.Module):
     def __init__(self, task: Task, spaces: Spaces, wrapping: Wrapping) -> None:
         super().__init__()
         spaces.require_actions(task)
+        self.maskable = spaces.maskable
         self.frame_shape: Shape = task.observation_space.shape
         self.names, places = list(spaces.observations), _places(task, spaces)
         if not wrapping.statistics.keys() <= set(self.names):
@@ -155,8 +157,8 @@ class Inputs(nn.Module):
         inputs = []
         for key, theirs in spaces.observations.items():
             start, ours = places[key]
-            fit = Fit(1, ours.shape, 1) if theirs.kind != "Box" else _find_fit(ours, theirs, wrapping, task)
-            if fit is None or theirs.kind != ours.kind:
+            fit = _find_fit(ours, theirs, wrapping, task)
+            if fit is None or (theirs.choices and (fit.frames > 1 or ours.choices not in ((), theirs.choices))):
                 raise _misfit(task, spaces)
             fit = fit._replace(padding=wrapping.padding or fit.padding)
             scale = pixel_scale(task) if theirs.is_image else 1.0
@@ -195,20 +197,21 @@ class Inputs(nn.Module):
 
 
 def _places(task: Task, spaces: Spaces) -> dict[str, tuple[int, Space]]:
-    """Where each key starts in a flat frame, and its space there, in which a Discrete is one-hot."""
+    """Where each key starts in a flat frame, and its space."""
+    layout = task.observation_layout
+    parts = layout.spaces if isinstance(layout, gymnasium.spaces.Dict) else {}
+    for key, space in spaces.observations.items():
+        if space.choices and np.any(getattr(parts.get(key, layout), "start", 0)):
+            raise InputError(f"SB3 counts categories from 0, and {task.env_id} does not. Shift them in a wrapper")
     if WHOLE in spaces.observations:
-        return {WHOLE: (0, Space.of(task.observation_space))}
-    layout = task.observation_layout.spaces if task.observation_layout else {}
-    if not layout.keys() >= spaces.observations.keys():
-        found = f"the keys {', '.join(layout)}" if layout else "no Dict observations"
+        categories = spaces.observations[WHOLE].choices and layout is not None
+        return {WHOLE: (0, Space.of(layout if categories else task.observation_space))}
+    if not parts.keys() >= spaces.observations.keys():
+        found = f"the keys {', '.join(parts)}" if parts else "no Dict observations"
         theirs = f"Dict observations with the keys {', '.join(spaces.observations)}"
         raise other_environment(spaces.source, theirs, f"{task.env_id} has {found}")
-    places, start = {}, 0
-    for key, space in layout.items():
-        ours, size = Space.of(space), gymnasium.spaces.flatdim(space)
-        places[key] = start, ours if ours.kind == "Box" else Space(ours.kind, (size,), ours.dtype, ours.low, ours.high)
-        start += size
-    return places
+    starts = accumulate(map(gymnasium.spaces.flatdim, parts.values()), initial=0)
+    return {key: (start, Space.of(space)) for (key, space), start in zip(parts.items(), starts, strict=False)}
 
 
 def _misfit(task: Task, spaces: Spaces) -> InputError:

@@ -4,23 +4,28 @@ import copy
 from typing import Any
 
 import torch
+from gymnasium.spaces import Box, Dict
 from torch import Tensor
 
-from robustbench_rl.kit import ActionRange, Rng, State
+from robustbench_rl.kit import ActionRange, Rng, State, bit_scores
 from robustbench_rl.plugin import AgentPlugin, InputError, Task
+from robustbench_rl_plugins.agents.checkpoints import SAVE_STATISTICS
 from robustbench_rl_plugins.agents.sb3.inputs import Inputs, Parts, Wrapping
-from robustbench_rl_plugins.agents.sb3.normalize import Statistics, was_normalized
+from robustbench_rl_plugins.agents.sb3.normalize import (
+    Statistics,
+    maybe_under_gymnasium,
+    under_vec_normalize,
+)
 from robustbench_rl_plugins.agents.sb3.policy import Sb3Network, Sb3Policy, assemble
 from robustbench_rl_plugins.agents.sb3.spaces import WHOLE, Space, Spaces
 
+PACKAGES = ("stable_baselines3.", "sb3_contrib.")
 HEADS = ("action_net", "actor", "q_net_target", "quantile_net_target")
 
 
 def _is(value: object, name: str) -> bool:
     """Whether it is an instance of one of SB3's classes, which need not be importable."""
-    return any(
-        each.__name__ == name and each.__module__.startswith("stable_baselines3.") for each in type(value).__mro__
-    )
+    return any(each.__name__ == name and each.__module__.startswith(PACKAGES) for each in type(value).__mro__)
 
 
 def is_sb3(value: object) -> bool:
@@ -42,10 +47,11 @@ def live_policy(value: Any, task: Task) -> Sb3Policy:
     model, policy = (value, value.policy) if _is(value, "BaseAlgorithm") else (None, value)
     seen = getattr(policy.observation_space, "spaces", {WHOLE: policy.observation_space})
     observations = {key: Space.of(space) for key, space in seen.items()}
-    spaces = Spaces(f"the {type(value).__name__}", observations, Space.of(policy.action_space))
+    maskable = _is(policy, "MaskableActorCriticPolicy")
+    spaces = Spaces(f"the {type(value).__name__}", observations, Space.of(policy.action_space), maskable=maskable)
     wrapper = model and model.get_vec_normalize_env()
     inputs = Inputs(task, spaces, Wrapping(_statistics(wrapper) if wrapper else {}))
-    return assemble(inputs, LiveNetwork(policy, task), [] if wrapper else _check_raw(model, spaces))
+    return assemble(inputs, LiveNetwork(policy, task), [] if wrapper else _check_raw(model, spaces, task))
 
 
 def _statistics(wrapper: Any) -> dict[str, Statistics]:
@@ -60,22 +66,26 @@ def _by_key(value: Any) -> Any:
     return value if value is None or isinstance(value, dict) else {WHOLE: value}
 
 
-def _check_raw(model: Any, spaces: Spaces) -> list[str]:
-    """As for a zip: a model that was loaded without its VecNormalize must not be given raw observations."""
+def _check_raw(model: Any, spaces: Spaces, task: Task) -> list[str]:
+    """As for a zip, whose `normalize=none` is said here by passing the model's policy."""
     remedy = "the model with its statistics: model.set_env(VecNormalize.load(FILE, env))"
-    normalized = None
-    if model is not None:
-        off_policy = _is(model, "OffPolicyAlgorithm")
-        normalized = was_normalized(spaces, off_policy, _by_key(model._last_obs), _by_key(model._last_original_obs))
-        if normalized is None and model.replay_buffer is not None and model.replay_buffer.size():
-            return []  # it learned here, in the environment that it still holds
-    if normalized:
+    if model is None:
+        return [f"{spaces.source} is scored on raw observations. If it was trained under VecNormalize, pass {remedy}"]
+    last, original = _by_key(model._last_obs), _by_key(model._last_original_obs)
+    shown = under_vec_normalize(spaces, _is(model, "OffPolicyAlgorithm"), last, original)
+    held = model.env.unwrapped if model.env and last else None  # in which it learned, since loading forgets `last`
+    if shown or (shown is None and not held):
         raise InputError(
-            f"{spaces.source} was trained under VecNormalize, and would score wrongly on raw observations. "
-            f"Pass {remedy}. If only its rewards were normalised, pass model.policy"
+            f"{spaces.source} {'was' if shown else 'may have been'} trained under VecNormalize, and would then score "
+            f"wrongly on raw observations. Pass {remedy}. If its observations were not normalised, pass model.policy"
         )
-    doubt = f"{spaces.source} is scored on raw observations. If it was trained under VecNormalize, pass {remedy}"
-    return [doubt] if normalized is None else []
+    plain = hasattr(held, "envs") and "<NormalizeObservation<" not in str(held.envs[0])  # type: ignore[union-attr]
+    if not plain and maybe_under_gymnasium(spaces, task, last):
+        raise InputError(
+            f"{spaces.source} may have been trained under Gymnasium's NormalizeObservation. If so, save it, and "
+            f"{SAVE_STATISTICS}, and pass sb3:path=FILE,normalize=stats.npz. If not, pass model.policy"
+        )
+    return []
 
 
 class LiveNetwork(Sb3Network):
@@ -86,12 +96,15 @@ class LiveNetwork(Sb3Network):
         # A distribution keeps its last tensors with their graph, and those cannot be copied.
         kept = [each.action_dist for each in policy.modules() if hasattr(each, "action_dist")]
         self.policy: Any = copy.deepcopy(policy, {id(each): copy.copy(each) for each in kept}).cpu().eval()
-        self.range = None if task.discrete else ActionRange(task)
+        for each in self.policy.modules():
+            if hasattr(each, "observation_space"):
+                each.observation_space = _one_hot(each.observation_space)
+        self.range = None if task.choices else ActionRange(task)
         self.recurrent = hasattr(policy, "lstm_actor")
         self.has_critic = not hasattr(policy, "action_net")
 
     def forward(self, parts: Parts, memory: State, rng: Rng | None) -> tuple[Tensor, State]:
-        policy, observation = self.policy, self._observation(parts)
+        policy, observation = self.policy, parts.get(WHOLE, parts)
         if self.recurrent:
             distribution, memory = self._remember(observation, memory, next(iter(parts.values())))
             output = self._mode(distribution)
@@ -114,28 +127,32 @@ class LiveNetwork(Sb3Network):
             return self(parts, None, None)[0].gather(1, action[:, None])
         critic = getattr(self.policy, "critic_target", self.policy.critic)
         critic.share_features_extractor = False  # or it would keep gradients from the observation
-        values = critic(self._observation(parts), self.range.to_unit(action))
+        values = critic(parts.get(WHOLE, parts), self.range.to_unit(action))
         return torch.cat(values, 1) if isinstance(values, tuple) else values.mean(2)
 
     def _mode(self, distribution: Any) -> Tensor:
-        return distribution.mode() if self.range else distribution.distribution.logits
+        if self.range:
+            return distribution.mode()
+        parts = getattr(distribution, "distributions", None) or distribution.distribution
+        logits = torch.cat([each.logits for each in (parts if isinstance(parts, list) else [parts])], 1)
+        return bit_scores(logits) if isinstance(parts, torch.distributions.Bernoulli) else logits
 
     def _remember(self, observation: Any, memory: State, batch: Tensor) -> tuple[Any, State]:
         layers, _, size = self.policy.lstm_hidden_state_shape
         states = tuple(
             each.transpose(0, 1).contiguous() for each in memory or [batch.new_zeros(len(batch), layers, size)] * 2
         )
-        with torch.backends.cudnn.flags(enabled=False):  # cuDNN's LSTM has no gradient outside training
+        # cuDNN's LSTM has no gradient outside training. `cudnn.flags` fails once `fp32_precision` has been set.
+        enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+        try:
             distribution, states = self.policy.get_distribution(observation, states, batch.new_zeros(len(batch)))
+        finally:
+            torch.backends.cudnn.enabled = enabled
         return distribution, [each.transpose(0, 1) for each in states]
 
-    def _observation(self, parts: Parts) -> Any:
-        """SB3 makes discrete keys one-hot itself, so it is given their indices."""
-        if WHOLE in parts:
-            return parts[WHOLE]
-        indices = {}
-        for key, space in self.policy.observation_space.items():
-            if (kind := Space.of(space).kind) in ("Discrete", "MultiDiscrete"):
-                sizes = [int(space.n)] if kind == "Discrete" else space.nvec.tolist()
-                indices[key] = torch.stack([each.argmax(1) for each in parts[key].split(sizes, 1)], 1)
-        return parts | indices
+
+def _one_hot(space: Any) -> Any:
+    """Categories arrive one-hot, so SB3 must take them for plain numbers."""
+    if hasattr(space, "spaces"):
+        return Dict({key: _one_hot(each) for key, each in space.spaces.items()})
+    return Box(0, 1, Space.of(space).shape) if Space.of(space).choices else space

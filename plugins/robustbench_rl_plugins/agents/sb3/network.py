@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from robustbench_rl.kit import ActionRange, Rng, State
+from robustbench_rl.kit import ActionRange, Rng, State, bit_scores
 from robustbench_rl.plugin import InputError, Task
 from robustbench_rl_plugins.agents.checkpoints import StateDict, is_state_dict, load_tensors, with_gumbel
 from robustbench_rl_plugins.agents.sb3.archive import RIGHT_FILE, Archive, member
@@ -19,6 +19,8 @@ EXTRACTORS = [
     f"stable_baselines3.common.torch_layers.{name}" for name in ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
 ]
 
+RENORM = ("ra_mean", "ra_var", "scale", "bias", "steps")
+
 # What only training uses: value functions, and the twin of each network that is rebuilt.
 UNUSED = (
     r"(mlp_extractor\.value_net|value_net|lstm_critic|critic|(vf_)?features_extractor"
@@ -32,7 +34,7 @@ class Features(nn.Module):
     def __init__(self, archive: Archive, layers: StateDict, name: str) -> None:
         super().__init__()
         spaces, self.parts = archive.spaces.observations, nn.ModuleList()
-        scaled = archive.option("normalize_images", True) == "True"
+        scaled = archive.flag("normalize_images", True)
         self.pixels = {key: scaled and space.is_image for key, space in spaces.items()}
         for key in spaces:
             own = name if key == WHOLE else f"{name}.extractors.{key}"
@@ -58,7 +60,7 @@ class Spread(nn.Module):
         super().__init__()
         self.layer = layers.linear(name) if layers.has(name) else None
         self.register_buffer("log_std", None if self.layer else layers.take(name))
-        self.expln = archive.option("use_expln") == "True"
+        self.expln = archive.flag("use_expln")
 
     def forward(self, latent: Tensor) -> Tensor:
         if (log_std := self.log_std) is None:
@@ -72,33 +74,41 @@ class Spread(nn.Module):
         return (latent.square() @ std.square() + 1e-6).sqrt()  # state-dependent exploration
 
 
+class Renorm(nn.Module):
+    """CrossQ's batch renormalisation, with its running statistics fixed."""
+
+    def __init__(self, layers: StateDict, name: str, epsilon: float) -> None:
+        super().__init__()
+        mean, variance, scale, bias, _ = (layers.take(f"{name}.{part}") for part in RENORM)
+        self.mean, self.std, self.scale, self.bias = map(nn.Buffer, (mean, (variance + epsilon).sqrt(), scale, bias))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.scale * ((x - self.mean) / self.std) + self.bias
+
+
 class RebuiltNetwork(Sb3Network):
-    """Its critics are the target critics."""
+    """Its critics are the target critics, where it has any."""
 
     def __init__(self, archive: Archive, task: Task) -> None:
         super().__init__()
         family, layers = archive.family, _layers(archive)
         if (extractor := archive.class_option("features_extractor_class", EXTRACTORS[0])) not in EXTRACTORS:
             raise layers.refusal(f"the features extractor {extractor}")
-        default = "torch.nn.modules.activation." + ("Tanh" if family == "on-policy" else "ReLU")
-        if (name := archive.class_option("activation_fn", default)) not in ACTIVATIONS:
-            raise layers.refusal(f"the activation {name}")
-        activation = ACTIVATIONS[name]
 
         self.family, self.actions = family, task.action_size
-        self.range = None if task.discrete else ActionRange(task)
+        self.range = None if task.choices else ActionRange(task)
         self.squashes = _squashes(archive)
         self.epsilon = float(archive.data.get("exploration_rate") or 0)
         self.features = Features(archive, layers, _extractor(family, layers))
         self.cells = nn.ModuleList(_lstm(layers))
-        body, head = _actor(archive, layers, activation)
+        body, head = _actor(archive, layers)
         self.body, self.head = nn.Sequential(*body), nn.Sequential(*head)
         gaussian = {"on-policy": "log_std", "sac": "actor.log_std"}.get(family)
-        self.spread = Spread(archive, layers, gaussian) if gaussian and not task.discrete else None
-        self.critics = nn.ModuleList()
-        while layers.has(f"critic_target.qf{len(self.critics)}.0"):
-            self.critics.append(nn.Sequential(*layers.mlp(f"critic_target.qf{len(self.critics)}", activation)))
-        self.critic_features = Features(archive, layers, "critic_target.features_extractor") if self.critics else None
+        self.spread = Spread(archive, layers, gaussian) if gaussian and self.range else None
+        self.critics, owner = nn.ModuleList(), "critic" if archive.is_from("crossq") else "critic_target"
+        while family in ("sac", "td3") and (critic := _sequence(archive, layers, f"{owner}.qf{len(self.critics)}")):
+            self.critics.append(nn.Sequential(*critic[:-1]))
+        self.critic_features = Features(archive, layers, f"{owner}.features_extractor") if self.critics else None
         layers.finish(UNUSED)
         self.recurrent, self.has_critic = bool(self.cells), bool(self.critics) or family in ("dqn", "qrdqn")
 
@@ -111,6 +121,8 @@ class RebuiltNetwork(Sb3Network):
         output = self.head(latent)
         if self.family == "qrdqn":
             output = output.unflatten(1, (-1, self.actions)).mean(1)
+        if not self.range and output.shape[1] < self.actions:
+            output = bit_scores(output)
         if rng:
             output = self._sampled(output, latent, rng)
         if self.range:
@@ -147,7 +159,7 @@ def _layers(archive: Archive) -> StateDict:
 
 def _squashes(archive: Archive) -> bool:
     by_default = archive.family == "ars" and "ARSLinearPolicy" not in archive.data["policy_class"].get("__init__", "")
-    return archive.family in ("sac", "td3") or archive.option("squash_output", by_default) == "True"
+    return archive.family in ("sac", "td3") or archive.flag("squash_output", by_default)
 
 
 def _extractor(family: str, layers: StateDict) -> str:
@@ -167,15 +179,31 @@ def _lstm(layers: StateDict) -> list[nn.LSTMCell]:
     return cells
 
 
-def _actor(archive: Archive, layers: StateDict, activation: type[nn.Module]) -> tuple[list[nn.Module], list[nn.Module]]:
+def _sequence(archive: Archive, layers: StateDict, name: str) -> list[nn.Module]:
+    """A `Sequential`'s layers, with the activation after each linear one."""
+    default = "torch.nn.modules.activation." + ("Tanh" if archive.family == "on-policy" else "ReLU")
+    if (activation := archive.class_option("activation_fn", default)) not in ACTIVATIONS:
+        raise layers.refusal(f"the activation {activation}")
+    made: list[nn.Module] = []
+    while True:
+        if layers.has(layer := f"{name}.{len(made)}"):
+            made += [layers.linear(layer), ACTIVATIONS[activation]()]
+        elif f"{layer}.ra_mean" in layers.tensors:
+            made.append(Renorm(layers, layer, float(archive.option("batch_norm_eps", 0.001))))
+        else:
+            return made
+
+
+def _actor(archive: Archive, layers: StateDict) -> tuple[list[nn.Module], list[nn.Module]]:
     """The hidden layers of a Gaussian policy; and the rest, without a final tanh."""
-    if archive.family == "on-policy":
-        shared = layers.hidden("mlp_extractor.shared_net", activation)  # releases before 1.8 could share layers
-        return [*shared, *layers.hidden("mlp_extractor.policy_net", activation)], [layers.linear("action_net")]
+    if archive.family == "on-policy":  # releases before 1.8 could share layers
+        shared, own = (_sequence(archive, layers, f"mlp_extractor.{name}_net") for name in ("shared", "policy"))
+        return [*shared, *own], [layers.linear("action_net")]
     if archive.family != "sac":
         names = {"td3": "actor.mu", "dqn": "q_net.q_net", "qrdqn": "quantile_net.quantile_net", "ars": "action_net"}
-        return [], layers.mlp(names[archive.family], activation)
-    body = layers.hidden("actor.latent_pi", activation)
+        name = names[archive.family]  # before release 1.7, a linear ARS policy was a lone layer
+        return [], _sequence(archive, layers, name)[:-1] or [layers.linear(name)]
+    body = _sequence(archive, layers, "actor.latent_pi")
     if layers.has("actor.mu"):
         return body, [layers.linear("actor.mu")]
     limit = float(archive.option("clip_mean", 2.0))  # state-dependent exploration clips the mean

@@ -1,5 +1,6 @@
-"""VecNormalize's statistics, and the traces that it leaves in a model."""
+"""Statistics of observations, and the traces that normalising leaves in a model."""
 
+import math
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustbench_rl.plugin import InputError, Task
-from robustbench_rl_plugins.agents.checkpoints import damaged, read_bytes
+from robustbench_rl_plugins.agents.checkpoints import damaged, read_bytes, read_moments
 from robustbench_rl_plugins.agents.sb3 import inert
 from robustbench_rl_plugins.agents.sb3.spaces import WHOLE, Space, Spaces
 
 RIGHT_FILE = "Give the file that VecNormalize.save wrote"
 TRIAL_STEPS = 30
+
+Seen = dict[str, inert.Array] | None
+"""An observation that a model has kept, by key."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,14 @@ class Statistics:
         return cls(source, mean, np.sqrt(variance), clip)
 
 
-def read_statistics(path: Path) -> dict[str, Statistics]:
-    """By the observation's key. There are none if the wrapper normalised rewards alone."""
+def read_statistics(path: Path, clip: float = math.inf) -> dict[str, Statistics]:
+    """By the observation's key. There are none if the wrapper normalised rewards alone.
+
+    `clip` serves an .npz, which does not say.
+    """
+    if path.suffix.lower() == ".npz":
+        mean, std = read_moments(path)
+        return {WHOLE: Statistics(path, mean.numpy(), std.numpy(), clip)}
     content = read_bytes(path)
     try:
         state = inert.load(content).state
@@ -51,26 +61,43 @@ def read_statistics(path: Path) -> dict[str, Statistics]:
     return {key: Statistics.of(path, mean, variance, epsilon, clip) for key, (mean, variance) in moments.items()}
 
 
-def was_normalized(
-    spaces: Spaces, off_policy: bool, last: dict[str, inert.Array] | None, original: dict[str, inert.Array] | None
-) -> bool | None:
+def under_vec_normalize(spaces: Spaces, off_policy: bool, last: Seen, original: Seen) -> bool | None:
     """Whether VecNormalize scaled a model's observations, by its `_last_obs` and `_last_original_obs`, or None.
 
-    An on-policy model keeps the second only under VecNormalize. An off-policy one always does, so the two must be
-    compared: a normalised observation is float32, and heeds no bounds.
+    An on-policy model keeps the second only under VecNormalize. An off-policy one always does: it is the same step's
+    raw observation under VecNormalize, and else the step before. A normalised one is float32, and heeds no bounds.
     """
     if original is None or (last and all(each.dtype.kind != "f" for each in last.values())):
         return False
     if not (last and last.keys() == original.keys() == spaces.observations.keys()):
         return None if off_policy else True
-    if any((last[key].dtype, last[key].shape) != (original[key].dtype, original[key].shape) for key in last):
+    pairs = [(space, last[key], original[key]) for key, space in spaces.observations.items()]
+    if off_policy and any(space.kind != "Box" and not np.array_equal(new, old) for space, new, old in pairs):
+        return False
+    if any((new.dtype, new.shape) != (old.dtype, old.shape) for _, new, old in pairs):
         return True
     if not spaces.from_gym and all(each.dtype != np.float32 for each in last.values()):  # early releases did not cast
         return False
-    boxes = {key: space for key, space in spaces.observations.items() if space.kind == "Box"}
-    if not off_policy or any(_within(original[k], box) and not _within(last[k], box) for k, box in boxes.items()):
+    boxes = [pair for pair in pairs if pair[0].kind == "Box"]
+    if not off_policy or any(_within(old, box) and not _within(new, box) for box, new, old in boxes):
         return True
-    return False if all(np.array_equal(last[key], original[key]) for key in last) else None
+    return False if all(_unscaled(new, old) for _, new, old in boxes) else None
+
+
+def _unscaled(new: inert.Array, old: inert.Array) -> bool:
+    """Scaling leaves no value exactly as it was, unless that is zero, or the one at which it clips."""
+    return bool((new == old).all() or ((new == old) & (new != 0) & (abs(new) < abs(new).max())).any())
+
+
+def maybe_under_gymnasium(spaces: Spaces, task: Task, last: Seen) -> bool:
+    """Whether a model may need a NormalizeObservation that the task lacks. That leaves an unbounded float32 space."""
+    theirs = spaces.observations.get(WHOLE)
+    if task.normalizes or spaces.from_gym or not (theirs and theirs.is_standardized):
+        return False
+    if not last:
+        return not Space.of(task.observation_space).is_standardized
+    sizes = abs(last[WHOLE])
+    return not (np.isin(sizes, (1, 2, 3, 4)) | (sizes > 100)).any()  # no standard score is whole, or that large
 
 
 def _within(batch: inert.Array, space: Space) -> bool:
@@ -87,7 +114,7 @@ def check_constants(std: NDArray[np.float64], task: Task) -> list[str]:
         return []
     slots, frames = np.arange(1), []
     actions: Any = task.action_space
-    still = np.zeros(1, int) if task.discrete else ((actions.low + actions.high) / 2)[None]
+    still = np.zeros((1, *actions.shape), int) if task.choices else ((actions.low + actions.high) / 2)[None]
     with closing(task.make_envs(1)) as envs:
         frames.append(envs.reset(slots, [10**9]).copy())
         for _ in range(min(TRIAL_STEPS, task.horizon)):

@@ -28,9 +28,11 @@ class Sb3Policy(Policy):
     """Acts as `model.predict` does."""
 
     obs_std: Tensor | None
+    heeds_starts = False
 
     def __init__(self, inputs: Inputs, network: Sb3Network, deterministic: bool, warnings: list[str]) -> None:
         super().__init__()
+        self.heeds_masks = inputs.maskable
         self.inputs, self.network, self.deterministic = inputs, network, deterministic
         self.warnings = [*warnings, *inputs.warnings]
         self.register_buffer("obs_std", inputs.obs_std())

@@ -1,5 +1,6 @@
 """A training run's files: where they lie, and what the zoo's config.yml says of its wrappers."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import yaml
 from robustbench_rl.plugin import InputError
 
 MAX_CONFIG_BYTES = 1_000_000
+MAX_OPTIONS = 20_000
 STATISTICS = ("vecnormalize.pkl", "vec_normalize.pkl")
 
 
@@ -22,16 +24,16 @@ def locate(given: dict[str, Any]) -> dict[str, Any]:
         found["normalize"] = "none"
     if found.get("search") is False:
         return found
-    config = given.get("config") or config_beside(path)
+    config = given.get("config") or _config_beside(path)
     run = Run.read(Path(config)) if config else Run()
-    # A spec that names its statistics is whole unless its run has wrappers. So it keeps its name and its hashes.
-    if not found.setdefault("search", not found.get("normalize") or bool(run.wrappers)):
+    # A spec that names its statistics is whole unless its run has wrappers or options. So it keeps its name.
+    if not found.setdefault("search", not found.get("normalize") or bool(run.wrappers or run.options)):
         return found
     if not found.get("normalize") and (run.normalizes == "observations" or not config):
         found["normalize"] = next((file for file in _statistics_beside(path) if file.is_file()), None)
     elif not found.get("normalize") and run.normalizes == "rewards":
         found["normalize"] = "none"
-    return found if run == Run() else found | {"config": config}
+    return found | {"config": config}
 
 
 def _zip(path: Path) -> Path:
@@ -64,7 +66,7 @@ def _settings(path: Path) -> Path:
     return path.parent / path.stem
 
 
-def config_beside(path: Path) -> Path | None:
+def _config_beside(path: Path) -> Path | None:
     """In the zoo's layout, or in the flat one that it uploads to a model hub."""
     flat = [path.parent] if (path.parent / "args.yml").is_file() else []
     return next((file for folder in (_settings(path), *flat) if (file := folder / "config.yml").is_file()), None)
@@ -94,29 +96,46 @@ _TagsAsData.add_multi_constructor("tag:yaml.org,2002:python/", _TagsAsData.pytho
 
 @dataclass(frozen=True)
 class Run:
-    """What a config.yml says."""
+    """What a config.yml says, with the args.yml beside it."""
 
     wrappers: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Each one's options, by its class's name. `frame_stack` counts as VecFrameStack."""
     normalizes: Literal["observations", "rewards"] | None = None
-    has_options: bool = False
-    """Whether its environment was made with options."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Those with which its environment was made."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            if path.stat().st_size > MAX_CONFIG_BYTES:
-                raise ValueError(f"it is larger than the limit of {MAX_CONFIG_BYTES:,} bytes")
-            settings = yaml.load(path.read_bytes(), _TagsAsData)
+            settings = _yaml(path)
+            options = plain(dict(settings.get("env_kwargs") or {}))
             wrappers = dict(_wrappers(settings.get("env_wrapper"))) | dict(_wrappers(settings.get("vec_env_wrapper")))
             if int(settings.get("frame_stack") or 1) > 1:
                 wrappers["VecFrameStack"] = {"n_stack": settings["frame_stack"]}
+            if (path := path.with_name("args.yml")).is_file():  # which has those from the command line
+                options |= plain(dict(_yaml(path).get("env_kwargs") or {}))
         except (OSError, yaml.YAMLError, ValueError, TypeError, AttributeError, RecursionError) as error:
             cause = error.strerror if isinstance(error, OSError) else " ".join(str(error).split())[:200]
             raise InputError(
                 f"cannot read {path} as the zoo's settings ({cause}). Mend it, or do without it: search=false"
             ) from None
-        return cls(wrappers, _normalizes(settings.get("normalize")), bool(settings.get("env_kwargs")))
+        options.pop("render_mode", None)
+        return cls(wrappers, _normalizes(settings.get("normalize")), options)
+
+
+def _yaml(path: Path) -> Any:
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_CONFIG_BYTES:,} bytes")
+    return yaml.load(path.read_bytes(), _TagsAsData) or {}
+
+
+def plain(value: Any) -> Any:
+    """As JSON holds it. It is written piece by piece, because YAML's aliases can make it huge."""
+    text = ""
+    for piece in json.JSONEncoder(default=str).iterencode(value):
+        if len(text := text + piece) > MAX_OPTIONS:
+            raise ValueError(f"its env_kwargs take over {MAX_OPTIONS:,} characters")
+    return json.loads(text)
 
 
 def _wrappers(listed: Any) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -1,6 +1,7 @@
 """The spaces that a policy was trained on."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustbench_rl.plugin import InputError, Task
-from robustbench_rl_plugins.agents.checkpoints import misfit, other_environment, spaces_in_words
+from robustbench_rl_plugins.agents.checkpoints import other_environment
 
 WHOLE = ""
 """The key of an observation that is not a Dict."""
@@ -23,21 +24,35 @@ def numbers(printed: str) -> NDArray[np.float64]:
 class Space:
     kind: str
     shape: tuple[int, ...]
-    """For Discrete actions, their number."""
+    """As a network takes it, in which a category is one-hot."""
     dtype: str
     low: NDArray[Any]
     """Flat. It may be cut short, but has the first and last values."""
     high: NDArray[Any]
+    choices: tuple[int, ...] = ()
+    """The options in each of its parts, unless it is a Box."""
 
     @classmethod
     def of(cls, space: Any) -> Self:
         kind = next(each.__name__ for each in type(space).__mro__ if each.__module__.startswith("gym"))
-        low, high = (np.ravel(getattr(space, end, [])) for end in ("low", "high"))
-        return cls(kind, (int(space.n),) if kind == "Discrete" else space.shape, str(space.dtype), low, high)
+        if kind != "Box":
+            return cls.counted(kind, np.ravel(getattr(space, "nvec", getattr(space, "n", []))).tolist())
+        return cls(kind, space.shape, str(space.dtype), space.low.ravel(), space.high.ravel())
+
+    @classmethod
+    def counted(cls, kind: str, sizes: Sequence[int]) -> Self:
+        """From the `n` or the `nvec` of a Discrete, MultiDiscrete or MultiBinary space."""
+        shape, choices = (sizes, [2] * math.prod(sizes)) if kind == "MultiBinary" else ([sum(sizes)], sizes)
+        return cls(kind, tuple(shape), "int64", np.zeros(1), np.ones(1), tuple(choices))
 
     @property
     def is_image(self) -> bool:
         return len(self.shape) == 3 and self.dtype == "uint8" and bool(all(self.low == 0) and all(self.high == 255))
+
+    @property
+    def is_standardized(self) -> bool:
+        """Whether it is what Gymnasium's NormalizeObservation declares."""
+        return self.dtype == "float32" and bool(np.isinf([*self.low, *self.high]).all())
 
 
 @dataclass(frozen=True)
@@ -48,26 +63,30 @@ class Spaces:
     actions: Space
     from_gym: bool = False
     """Whether they are older than Gymnasium."""
+    maskable: bool = False
 
     def misfit(self, task: Task) -> InputError:
         shapes = {key: space.shape for key, space in self.observations.items()}
-        theirs = spaces_in_words(shapes.get(WHOLE, shapes), self._action_size, self.actions.kind == "Discrete")
-        return misfit(self.source, theirs, task)
+        theirs = _in_words(shapes.get(WHOLE, shapes), self.actions)
+        ours = _in_words(task.input_shape, Space.of(task.action_space))
+        return other_environment(self.source, theirs, f"{task.env_id} has {ours}")
 
     def require_actions(self, task: Task) -> None:
-        seen = self.observations[WHOLE].kind if WHOLE in self.observations else "Dict"
-        if seen not in ("Box", "Dict") or self.actions.kind not in ("Box", "Discrete"):
-            raise InputError(
-                f"{self.source} has {seen} observations and {self.actions.kind} actions, which cannot be scored. "
-                "Use a policy with Box or Dict observations, and Box or Discrete actions"
-            )
-        if (self.actions.kind == "Discrete", self._action_size) != (task.discrete, task.action_size):
+        if self.actions.choices != task.choices or not (
+            task.choices or math.prod(self.actions.shape) == task.action_size
+        ):
             raise self.misfit(task)
-        for end in () if task.discrete else ("low", "high"):
+        if self.maskable and not task.masked:
+            raise InputError(
+                f"{self.source} was trained with action masks, and the task gives none, so it would take forbidden "
+                "actions. Give the environment an action_masks method, as ActionMasker does, and leave masks on"
+            )
+        for end in () if task.choices else ("low", "high"):
             theirs, ours = getattr(self.actions, end), getattr(task.action_space, end)
             if not np.allclose(theirs, ours, rtol=1e-5):
                 raise other_environment(self.source, f"actions whose {end} is {theirs}", f"{task.env_id}'s is {ours}")
 
-    @property
-    def _action_size(self) -> int:
-        return math.prod(self.actions.shape)
+
+def _in_words(shape: object, actions: Space) -> str:
+    count = " × ".join(map(str, actions.choices or actions.shape))
+    return f"observations of shape {shape} and {count} {'discrete' if actions.choices else 'continuous'} actions"
