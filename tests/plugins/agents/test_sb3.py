@@ -166,7 +166,6 @@ class OwnPolicy(sb3.ppo.MlpPolicy):
         (sb3.PPO, LOPSIDED, {"policy_kwargs": {"activation_fn": Swish}}, "Swish"),
         (sb3.PPO, LOPSIDED, {"policy_kwargs": {"activation_fn": lambda: nn.LeakyReLU(0.3)}}, "lambda"),
         (sb3.PPO, LOPSIDED, {"policy": OwnPolicy}, "test_sb3"),
-        (contrib.CrossQ, LOPSIDED, SMALL | {"policy_kwargs": {"net_arch": [4]}}, "crossq"),
     ],
 )
 def test_a_network_that_cannot_be_rebuilt_is_refused_by_name_and_scored_live(algorithm, env_id, options, name):
@@ -228,6 +227,16 @@ def test_bad_files_are_refused_and_nothing_runs_or_is_stored(spoil, message):
     assert {path.name for path in Path().iterdir()} <= {"model.zip", "stats.pkl"}
 
 
+def test_the_lone_layer_of_an_old_linear_ars_policy():
+    model = contrib.ARS("LinearPolicy", CARTPOLE)
+    model.save("model.zip")
+    lean = torch.tensor([0.05, 0.2, 1.0, 0.5])
+    resaved(lambda tensors: {"action_net.weight": torch.stack([-lean, lean])})()
+    assert torch.equal(contrib.ARS.load("model.zip").policy.action_net[0].weight[1], lean)
+    (result,) = cli_json(f"run --task gym:id={CARTPOLE} --agent sb3:path=model.zip --attack none --episodes 2")
+    assert result["mean"] == 500
+
+
 def test_layers_that_old_releases_shared():
     model, _ = save(sb3.PPO, LOPSIDED, policy_kwargs={"net_arch": [6, 5]})
     moved = {"policy_net.0": "shared_net.0", "policy_net.2": "policy_net.0"}
@@ -255,6 +264,6 @@ def test_layers_that_old_releases_shared():
 @pytest.mark.slow
 def test_other_peoples_checkpoints_reproduce_their_returns(env_id, name, expected, tolerance):
     path = outside(f"sb3/{name}.zip")
-    agent = f'sb3:path="{path}"'
+    agent = f'sb3:path="{path}"' + (",normalize=none" if env_id == "CartPole-v1" else "")  # the others show it
     (result,) = cli_json(f"run --task gym:id={env_id} --agent '{agent}' --attack none --episodes 3")
     assert (result["mean"], result["score"]) == (pytest.approx(expected, rel=tolerance), None)

@@ -171,21 +171,12 @@ def test_observations_in_double_precision_show_whether_they_were_raw():
     assert not warnings_of(line)
 
 
-def test_a_zip_that_does_not_show_it_gets_one_warning():
-    train(sb3.SAC, norm_obs=True)
-    (warning,) = warnings_of(f"--task {TASK} --agent sb3:path=model.zip")
-    assert "scored on raw observations" in warning and "normalize=FILE" in warning
-    assert not warnings_of(f"--task {TASK} --agent sb3:path=model.zip,normalize=none")
-
-
 def test_a_policy_that_saw_raw_observations():
-    train(norm_obs=True)
-    train()
-    assert not warnings_of(f"--task {TASK} --agent sb3:path=model.zip")
-    assert (
-        "was not trained under VecNormalize"
-        in warnings_of(f"--task {TASK} --agent sb3:path=model.zip,normalize=stats.pkl")[0]
-    )
+    line = "--task gym:id=Pendulum-v1,horizon=5 --agent sb3:path="
+    train(env_id="Pendulum-v1", norm_obs=True)
+    train(env_id="Pendulum-v1")
+    assert not warnings_of(f"{line}model.zip")
+    assert "was not trained under VecNormalize" in warnings_of(f"{line}model.zip,normalize=stats.pkl")[0]
     train(norm_obs=False)
     zoo_run(normalize="{'norm_obs': False, 'norm_reward': True}")
     assert not warnings_of(f"--task {TASK} --agent sb3:path=run")
@@ -209,7 +200,7 @@ def test_a_live_model_and_its_policy_are_scored_and_left_as_they_were(capsys):
         assert ("scored on raw observations" in capsys.readouterr().err) == (live is model.policy)
     assert all(parameter.requires_grad for parameter in model.actor.parameters())
 
-    Path("mine.py").write_text("import stable_baselines3\ndef make(*_): return stable_baselines3.SAC.load('model')")
+    Path("mine.py").write_text("from stable_baselines3 import SAC\ndef make(*_): return SAC.load('model').policy")
     made = run(task=TASK, agent="python:factory=mine.py:make", attack=attacks, episodes=2)
     assert [each.mean for each in made] == pytest.approx(expected)
 

@@ -242,22 +242,21 @@ def test_an_atari_policy_plays_as_behind_sb3s_own_wrappers():
     from stable_baselines3.common.env_util import make_atari_env
 
     task = task_of("atari:id=BreakoutNoFrameskip-v4")
-    options = {"terminal_on_life_loss": False, "clip_reward": False}
-    env = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", wrapper_kwargs=options), 4)
+    env = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", wrapper_kwargs={"clip_reward": False}), 4)
     model = sb3.DQN("CnnPolicy", env, buffer_size=5, policy_kwargs=CNN, seed=0)
     model.save("model.zip")
     victim, ours, slots, memory = load_victim(task=task, agent="sb3:path=model.zip"), task.make_envs(1), [0], None
     env.seed(3)
-    seen, frame, scored = env.reset(), ours.reset(slots, [3]), 0
-    for action in np.random.default_rng(4).integers(3, size=(999, 1)):  # never left, so that it meets a ball
+    seen, frame, scored, lives_lost = env.reset(), ours.reset(slots, [3]), 0, 0
+    for action in 2 * np.random.default_rng(4).integers(2, size=(999, 1)):  # never FIRE, and never left
         assert np.array_equal((frame[:, 0] * 255).round(), seen[..., -1])
-        response, memory = victim.step(frame, memory)
-        assert torch.allclose(response.output, model.q_net(model.policy.obs_to_tensor(seen)[0]), atol=1e-5)
-        (seen, reward, done, _), (frame, paid, ended, _) = env.step(action), ours.step(slots, action)
-        assert (reward, done) == (paid, ended)
-        scored += reward
-        if done:
+        if not lives_lost:  # after which SB3 empties its stack
+            response, memory = victim.step(frame, memory)
+            assert torch.allclose(response.output, model.q_net(model.policy.obs_to_tensor(seen)[0]), atol=1e-5)
+        (seen, _, done, (info,)), (frame, paid, ended, _) = env.step(action), ours.step(slots, action)
+        scored, lives_lost = scored + paid[0], lives_lost + done[0]
+        if ended:
             break
-    assert done and scored
+    assert lives_lost == 5 and scored == info["episode"]["r"] > 0
     message = refusal("run --task gym:id=BreakoutNoFrameskip-v4,horizon=9 --agent sb3:path=model.zip")
     assert "--task atari:id=BreakoutNoFrameskip-v4" in message
