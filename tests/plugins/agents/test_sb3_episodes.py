@@ -24,11 +24,13 @@ ACTIONS = {
     **dict.fromkeys([sb3.PPO, sb3.A2C, contrib.TRPO, contrib.RecurrentPPO], (FORCES, FORCES, FORCES, *CHOICES)),
     **dict.fromkeys([sb3.SAC, contrib.TQC, contrib.CrossQ, sb3.TD3, sb3.DDPG], (FORCES,)),
     **dict.fromkeys([sb3.DQN, contrib.QRDQN], SINGLE),
-    contrib.ARS: (FORCES, FORCES, *SINGLE),
+    contrib.ARS: (FORCES, FORCES, FORCES, FORCES, *SINGLE),
     contrib.MaskablePPO: CHOICES,
 }
 ACTOR_CRITICS = (sb3.PPO, sb3.A2C, contrib.TRPO, contrib.RecurrentPPO)
 SOFT = (sb3.SAC, contrib.TQC, contrib.CrossQ)
+# The observations on which the library itself fails.
+UNFIT = {contrib.ARS: Dict, contrib.CrossQ: Dict, contrib.RecurrentPPO: Discrete | MultiDiscrete}
 ORDERS = ["", "normalize", "stack", "time normalize", "time normalize stack", "stack normalize", "gymnasium-stack"]
 WRAPPERS = [
     (VECTOR, [*ORDERS, "gymnasium-normalize"]),
@@ -41,18 +43,18 @@ WRAPPERS = [
 ]
 
 
-def draw_policy(pick, algorithm, observations, actions):
+def draw_policy(pick, turn, algorithm, observations, actions):
     """The name of a policy, and the algorithm's options."""
     pixels, keyed = observations is SCREEN, isinstance(observations, Dict)
-    kind = "MultiInput" if keyed else "Cnn" if pixels and algorithm is not contrib.ARS and pick([1, 1, 0]) else "Mlp"
+    kind = "MultiInput" if keyed else "Cnn" if pixels and not turn and algorithm is not contrib.CrossQ else "Mlp"
     own = {"net_arch": pick([[], [6], [7, 9, 5]]), "activation_fn": pick([nn.ELU, nn.SiLU, nn.Tanh, nn.ReLU])}
     options, truth = {"policy_kwargs": own}, [True, 1, False, 0]
     if pick([0, 0, 1]):
         del own["activation_fn"]
     if algorithm is contrib.ARS:
-        own |= {"with_bias": pick(truth), "squash_output": pick(truth)}
-        if pick([0, 1]):
-            return "LinearPolicy", {"policy_kwargs": pick([{}, {"squash_output": 1, "with_bias": True}])}
+        own |= {"with_bias": pick(truth)} | ({"squash_output": pick(truth)} if turn else {})
+        if turn % 2:
+            return "LinearPolicy", {"policy_kwargs": {"squash_output": 1, "with_bias": True} if turn > 1 else {}}
         return "MlpPolicy", options | {"zero_policy": False}
     if kind == "Cnn" or observations is CAMERA:
         own["features_extractor_kwargs"] = {"cnn_output_dim" if keyed else "features_dim": 4}
@@ -106,12 +108,15 @@ def own_values(model, step):
 
 @pytest.mark.parametrize("seed", range(78))
 def test_episodes_and_values_are_the_librarys_own(seed):
-    pick, algorithm = random.Random(seed).choice, [*ACTIONS][seed % len(ACTIONS)]
-    unfit = {contrib.ARS: Dict, contrib.RecurrentPPO: Discrete | MultiDiscrete}.get(algorithm, ())  # it fails on these
-    observations, orders = pick([each for each in WRAPPERS if not isinstance(each[0], unfit)])
-    wrappers, options = pick(orders).split(), ACTIONS[algorithm]
-    actions = options[(seed // len(ACTIONS) + seed % len(ACTIONS)) % len(options)]
-    policy, options = draw_policy(pick, algorithm, observations, actions)
+    """Each algorithm has six turns, in which it goes through its kinds of action. The first has pixels."""
+    pick, (turn, place) = random.Random(seed).choice, divmod(seed, len(ACTIONS))
+    algorithm, kinds = [*ACTIONS.items()][place]
+    fitting = [each for each in WRAPPERS if not isinstance(each[0], UNFIT.get(algorithm, ()))]
+    observations, orders = pick([each for each in fitting if turn or each[0] is SCREEN])
+    wrappers, actions = pick(orders).split(), kinds[(turn + place * (algorithm in ACTOR_CRITICS)) % len(kinds)]
+    if observations is GOALS and algorithm is contrib.RecurrentPPO:
+        observations = Dict({key: space for key, space in GOALS.items() if key not in ("it is", "dials")})
+    policy, options = draw_policy(pick, turn, algorithm, observations, actions)
     model, env, inner = trained(algorithm, policy, observations, actions, wrappers, options)
     episodes = [own_episode(model, env, inner, episode) for episode in range(2)]
     expected = np.array([[step.action[0] for step in steps] for steps in episodes], float)

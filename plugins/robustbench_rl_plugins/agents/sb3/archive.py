@@ -13,6 +13,7 @@ from typing import Any, Self
 from robustbench_rl.plugin import InputError
 from robustbench_rl_plugins.agents.checkpoints import MAX_BYTES, OWN_LOADER, damaged
 from robustbench_rl_plugins.agents.sb3 import inert
+from robustbench_rl_plugins.agents.sb3.normalize import under_vec_normalize
 from robustbench_rl_plugins.agents.sb3.spaces import WHOLE, Space, Spaces, numbers
 
 # By the module of the policy's class. DDPG uses TD3's.
@@ -95,6 +96,11 @@ class Archive:
             }
         actions, from_gym = _space(self.data["action_space"]), "'gym." in seen[":type:"]
         return Spaces(self.path, observations, actions, from_gym, self.is_from("maskable"))
+
+    def under_vec_normalize(self) -> bool | None:
+        casts = not self.spaces.from_gym or re.match(rb"1\.[3-9]", member(self.path, "_stable_baselines3_version"))
+        seen = self.arrays("_last_obs"), self.arrays("_last_original_obs")
+        return under_vec_normalize(self.spaces, self.family not in ("on-policy", "ars"), *seen, bool(casts))
 
     def arrays(self, name: str) -> dict[str, inert.Array] | None:
         """A saved observation, by key. None if there is none, and empty if it cannot be read."""

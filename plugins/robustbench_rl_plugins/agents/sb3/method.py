@@ -13,11 +13,7 @@ from robustbench_rl_plugins.agents.sb3 import Sb3Config
 from robustbench_rl_plugins.agents.sb3.archive import Archive
 from robustbench_rl_plugins.agents.sb3.inputs import Inputs, Wrapping
 from robustbench_rl_plugins.agents.sb3.network import RebuiltNetwork
-from robustbench_rl_plugins.agents.sb3.normalize import (
-    maybe_under_gymnasium,
-    read_statistics,
-    under_vec_normalize,
-)
+from robustbench_rl_plugins.agents.sb3.normalize import maybe_under_gymnasium, read_statistics
 from robustbench_rl_plugins.agents.sb3.policy import Sb3Policy, assemble
 from robustbench_rl_plugins.agents.sb3.runs import Run, plain
 
@@ -30,11 +26,9 @@ def build(context: BuildContext[Sb3Config]) -> Sb3Policy:
     task, config, archive = context.task, context.config, Archive.open(context.config.path)
     run = Run.read(config.config) if config.config else Run()
     warnings = _check_wrappers(config, run) + _check_options(config, run, task)
-    last, original = archive.arrays("_last_obs"), archive.arrays("_last_original_obs")
-    off_policy = archive.family not in ("on-policy", "ars")
-    shown = run.normalizes == "observations" or under_vec_normalize(archive.spaces, off_policy, last, original)
+    shown = run.normalizes == "observations" or archive.under_vec_normalize()
     clip = math.inf if shown is False else 10.0  # VecNormalize's default, for an .npz
-    if not shown and maybe_under_gymnasium(archive.spaces, task, last):
+    if not shown and maybe_under_gymnasium(archive.spaces, task, archive.arrays("_last_obs")):
         shown, clip = None, math.inf
     statistics = read_statistics(config.normalize, clip) if isinstance(config.normalize, Path) else {}
     if statistics and task.normalizes and not shown:

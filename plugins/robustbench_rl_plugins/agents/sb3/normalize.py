@@ -61,11 +61,14 @@ def read_statistics(path: Path, clip: float = math.inf) -> dict[str, Statistics]
     return {key: Statistics.of(path, mean, variance, epsilon, clip) for key, (mean, variance) in moments.items()}
 
 
-def under_vec_normalize(spaces: Spaces, off_policy: bool, last: Seen, original: Seen) -> bool | None:
+def under_vec_normalize(
+    spaces: Spaces, off_policy: bool, last: Seen, original: Seen, casts: bool = True
+) -> bool | None:
     """Whether VecNormalize scaled a model's observations, by its `_last_obs` and `_last_original_obs`, or None.
 
     An on-policy model keeps the second only under VecNormalize. An off-policy one always does: it is the same step's
-    raw observation under VecNormalize, and else the step before. A normalised one is float32, and heeds no bounds.
+    raw observation under VecNormalize, and else the step before. A normalised one heeds no bounds, and is float32 in
+    any release that `casts` it.
     """
     if original is None or (last and all(each.dtype.kind != "f" for each in last.values())):
         return False
@@ -76,7 +79,7 @@ def under_vec_normalize(spaces: Spaces, off_policy: bool, last: Seen, original: 
         return False
     if any((new.dtype, new.shape) != (old.dtype, old.shape) for _, new, old in pairs):
         return True
-    if not spaces.from_gym and all(each.dtype != np.float32 for each in last.values()):  # early releases did not cast
+    if casts and all(each.dtype != np.float32 for each in last.values()):
         return False
     boxes = [pair for pair in pairs if pair[0].kind == "Box"]
     if not off_policy or any(_within(old, box) and not _within(new, box) for box, new, old in boxes):
