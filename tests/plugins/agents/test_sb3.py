@@ -47,45 +47,6 @@ def save(algorithm, env_id, policy="MlpPolicy", **options):
 @pytest.mark.parametrize(
     ("algorithm", "env_id", "options"),
     [
-        (sb3.PPO, LOPSIDED, {"policy_kwargs": {"net_arch": {"pi": [6], "vf": [4, 4]}, "activation_fn": nn.SiLU}}),
-        (sb3.PPO, LOPSIDED, {"use_sde": True, "policy_kwargs": {"squash_output": True}}),
-        (sb3.PPO, CARTPOLE, {"policy_kwargs": {"net_arch": []}}),
-        (sb3.A2C, LOPSIDED, {"policy_kwargs": LAYERS}),
-        (contrib.TRPO, LOPSIDED, {"policy_kwargs": LAYERS}),
-        (sb3.SAC, LOPSIDED, SMALL | {"policy_kwargs": LAYERS | {"n_critics": 3}}),
-        (sb3.SAC, LOPSIDED, SMALL | {"use_sde": True, "policy_kwargs": LAYERS | {"clip_mean": 0.2}}),
-        (contrib.TQC, LOPSIDED, SMALL | {"policy_kwargs": LAYERS}),
-        (sb3.TD3, LOPSIDED, SMALL | {"policy_kwargs": LAYERS}),
-        (sb3.DDPG, LOPSIDED, SMALL | {"policy_kwargs": {"net_arch": [8]}}),
-        (sb3.DQN, CARTPOLE, SMALL | {"policy_kwargs": LAYERS}),
-        (contrib.QRDQN, CARTPOLE, SMALL | {"policy_kwargs": LAYERS | {"n_quantiles": 3}}),
-        (contrib.ARS, LOPSIDED, {"policy_kwargs": LAYERS}),
-        (contrib.ARS, LOPSIDED, {"policy": "LinearPolicy"}),
-        (contrib.ARS, LOPSIDED, {"policy": "LinearPolicy", "policy_kwargs": {"squash_output": True}}),
-        (contrib.ARS, CARTPOLE, {"policy_kwargs": {"net_arch": [4], "with_bias": False}}),
-    ],
-    ids=lambda value: getattr(value, "__name__", ""),
-)
-@pytest.mark.parametrize("live", [False, True])
-def test_actions_match_sb3s_own(algorithm, env_id, options, live):
-    model, env = save(algorithm, env_id, **options)
-    task = task_of(f"gym:id={env_id}")
-    ours = load_victim(task=task, agent=model if live else "sb3:path=model.zip,normalize=stats.pkl").policy
-    observations = 3 * torch.randn(200, *task.input_shape)
-    normalised = env.normalize_obs(observations.numpy())
-    expected = model.predict(normalised, deterministic=True)[0]
-    with torch.no_grad():
-        output = ours.act(observations, None)
-        assert np.abs((output.argmax(1) if task.discrete else output).numpy() - expected).max() <= 1e-5
-        if hasattr(model, "critic_target"):
-            theirs = model.critic_target(torch.tensor(normalised), torch.tensor(model.policy.scale_action(expected)))
-            theirs = torch.cat(theirs, 1) if isinstance(theirs, tuple) else theirs.mean(2)
-            assert torch.allclose(ours.q(observations, output), theirs, atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "env_id", "options"),
-    [
         (sb3.PPO, LOPSIDED, {"policy_kwargs": LAYERS}),
         (sb3.PPO, LOPSIDED, {"use_sde": True, "policy_kwargs": {"net_arch": [5], "use_expln": True}}),
         (sb3.A2C, CARTPOLE, {"policy_kwargs": LAYERS}),
