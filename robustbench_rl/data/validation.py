@@ -23,7 +23,7 @@ def _checked(episode: Episode, index: int, task: Task) -> Episode:
     steps = len(episode.rewards)
     shapes = {
         "observations": (steps + 1, *task.observation_space.shape),
-        "actions": (steps,) if task.discrete else (steps, task.action_size),
+        "actions": (steps, *(task.action_space.shape or ())),
         "rewards": (steps,),
     }
     arrays = {}
@@ -37,6 +37,7 @@ def _checked(episode: Episode, index: int, task: Task) -> Episode:
         array = arrays[name] = array.reshape(shape)
         if not (finite := np.isfinite(array)).all():
             raise InputError(f"the {name} of episode {index} hold NaN or infinity at step {np.argwhere(~finite)[0, 0]}")
-    if task.discrete and not np.isin(arrays["actions"], range(task.action_size)).all():
-        raise InputError(f"episode {index} has actions other than the whole numbers 0 to {task.action_size - 1}")
+    for part, options in zip(np.atleast_2d(arrays["actions"].T), task.choices, strict=False):
+        if not np.isin(part, range(options)).all():
+            raise InputError(f"episode {index} has actions other than the whole numbers 0 to {options - 1}")
     return replace(episode, **arrays)  # type: ignore[arg-type]

@@ -21,7 +21,7 @@ from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredData
 from robustbench_rl.plugin.envs import CopyableEnvs, Envs, GymEnvs, MaskedEnvs
 from robustbench_rl.plugin.hooks import hookimpl
 from robustbench_rl.plugin.stepping import step_each
-from robustbench_rl.plugin.task import PLAIN_ACTIONS, References, Task, choices_in
+from robustbench_rl.plugin.task import PLAIN_ACTIONS, UNMASKED_ACTIONS, References, Task, choices_in
 from robustbench_rl.plugin.threat import Threat
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "PLAIN_ACTIONS",
     "SHORTHAND",
     "TEST_TIME",
+    "UNMASKED_ACTIONS",
     "AgentPlugin",
     "AttackPlugin",
     "Before",

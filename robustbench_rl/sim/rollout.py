@@ -1,7 +1,7 @@
 """Playing a batch of episodes to their ends, with a victim and any attack on it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,19 +52,29 @@ def isolated(device: torch.device, threads: int = 1) -> Iterator[None]:
     """Fix what rounding depends on, and leave the caller's random state and settings as they were."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
+    precision = nullcontext() if device.type == "cpu" else _full_precision()
     try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []), _full_precision(device):
+        with torch.random.fork_rng([device] if device.type == "cuda" else []), precision:
             yield
     finally:
         torch.set_num_threads(before)
 
 
-def _full_precision(device: torch.device) -> AbstractContextManager[Any]:
+@contextmanager
+def _full_precision() -> Iterator[None]:
     """By default, cuDNN keeps 10 bits of each input to a convolution, which is enough to change an action."""
-    if device.type == "cpu":
-        return nullcontext()
-    cudnn = torch.backends.cudnn
-    return cudnn.flags(enabled=cudnn.enabled, benchmark=False, deterministic=True, allow_tf32=False)
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as undo:
+        try:
+            undo.enter_context(
+                cudnn.flags(enabled=cudnn.enabled, benchmark=False, deterministic=True, allow_tf32=False)
+            )
+        except RuntimeError:  # the caller has set an `fp32_precision`, after which torch refuses the older way
+            precisions = [(each, "fp32_precision", "ieee") for each in (cudnn.conv, cudnn.rnn)]
+            for owner, name, value in [(cudnn, "benchmark", False), (cudnn, "deterministic", True), *precisions]:
+                undo.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
+        yield
 
 
 def rollout(

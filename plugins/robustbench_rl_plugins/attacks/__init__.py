@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from robustbench_rl.plugin import AttackPlugin, Config, Task, Threat, hookimpl
+from robustbench_rl.plugin import PLAIN_ACTIONS, AttackPlugin, Config, Task, Threat, hookimpl
 
 
 class SizedConfig(Config):
@@ -95,7 +95,7 @@ def adaptive_threat(config: SizedConfig) -> Threat:
 
 
 def _gradient_needs(config: GradientConfig) -> list[str]:
-    return ["critic"] if config.objective == "q" else []
+    return ["critic", PLAIN_ACTIONS] if config.objective == "q" else []
 
 
 @hookimpl

@@ -27,7 +27,7 @@ def members(context: BuildContext[AutoConfig]) -> Ensemble:
     else:
         trained = ["offset", "pa-ad"] if quick else ["offset", "rs", "switch", "pa-ad", "sa-rl"]
         if config.effort == "high":
-            untrained += [] if task.discrete or task.family in FALLERS else ["shooting"]
+            untrained += [] if task.choices or task.family in FALLERS else ["shooting"]
             trained += ["wave"]
     specs = [*untrained, *(f"{name}:effort={config.effort}" for name in trained), *config.also.split()]
     episodes = {"low": 0.5, "standard": 1, "high": 3}[config.effort] * min(200, task.shard_size)

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from robustbench_rl.kit import AttackContext, Ball
+from robustbench_rl.kit import AttackContext, Ball, action_of
 from robustbench_rl_plugins.attacks import GradientConfig
 from robustbench_rl_plugins.attacks.ascent import Ascent
-from robustbench_rl_plugins.attacks.search import margin
+from robustbench_rl_plugins.attacks.search import margin, overall, worst
 from robustbench_rl_plugins.attacks.slopes import Gain, Slopes
 
 
@@ -31,7 +31,10 @@ class Climber:
         if self.config.objective == "action":
             return context.victim.undefended(true).output
         actions = torch.arange(context.task.action_size, device=true.device)[:, None].expand(-1, len(true))
-        return context.victim.q(true, actions).mean(-1).T
+        values = context.victim.q(true, actions).mean(-1).T
+        if context.task.masked:
+            return values.masked_fill(context.victim.undefended(true).output.isneginf(), -torch.inf)
+        return values
 
     def objective(self, context: AttackContext) -> Gain:
         victim, true, by_action = context.victim, context.true_input, self.config.objective == "action"
@@ -39,11 +42,12 @@ class Climber:
         def outputs(x: Tensor) -> Tensor:
             return victim(self.slopes.draws(x, context)).output
 
-        if context.task.discrete:
+        if context.task.choices:
             values = self.values(context)
+            best = action_of(values, context.task)
             if by_action:
-                return lambda x: self.discrete_gain(outputs(x), values.argmax(-1)).mean(0)
-            return lambda x: -margin(outputs(x), values.argmin(-1)).mean(0)
+                return lambda x: overall(self.discrete_gain, outputs(x), best, context.task).mean(0)
+            return lambda x: -margin(outputs(x), worst(values)).mean(0)
         if by_action:
             clean = victim.undefended(self.slopes.draws(true, context)).output.mean(0)
             return lambda x: (outputs(x) - clean).square().sum(-1).mean(0)

@@ -23,7 +23,7 @@ class Flip(Attack):
         widest = gaps.nan_to_num(posinf=0).amax(1)
         memory["gaps"] = memory.get("gaps", 0) + torch.stack([widest, torch.ones_like(widest)], 1)
         usual = memory["gaps"][:, :1] / memory["gaps"][:, 1:]
-        wide = (gaps > 0) & (gaps >= self.config.threshold * usual * (1 - 1e-6))
+        wide = (gaps > 0) & gaps.isfinite() & (gaps >= self.config.threshold * usual * (1 - 1e-6))
         worth = wide & (context.ball.radius[:, None] > 0)
         if not self.slopes.counted:  # whatever the threshold, a victim that hides its gradients must be found out
             self.slopes.at(self.climber.objective(context), observation, context, first=True)

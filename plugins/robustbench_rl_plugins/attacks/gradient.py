@@ -54,4 +54,5 @@ class Apgd(Pgd):
         if scores.shape[-1] < 3:
             return margin(scores, clean)
         top = scores.topk(3).values
-        return margin(scores, clean) / (top[..., 0] - top[..., 2] + 1e-12)
+        spread = top[..., 0] - top[..., 2] + 1e-12
+        return margin(scores, clean) / spread.where(spread.isfinite(), 1)  # all but two may be ruled out

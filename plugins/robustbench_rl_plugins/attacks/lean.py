@@ -6,7 +6,7 @@ from torch import Tensor
 
 from robustbench_rl.kit import Attack, AttackContext
 from robustbench_rl_plugins.attacks.climber import Climber
-from robustbench_rl_plugins.attacks.search import margin
+from robustbench_rl_plugins.attacks.search import margin, worst
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Lean(Attack):
     def perturb(self, observation: Tensor, context: AttackContext) -> Tensor:
         climber, memory = self.climber, context.memory
         if not memory:
-            memory["target"] = climber.values(context).argmin(1)
+            memory["target"] = worst(climber.values(context))
         left = min(climber.config.lean, context.task.horizon) - context.step
         if left <= 0:
             return observation

@@ -1,16 +1,17 @@
 """Random searches, as in section 5.1 of the DMBP paper. Each candidate goes through the whole victim."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor
 
-from robustbench_rl.kit import Attack, AttackContext
-from robustbench_rl.plugin import BuildContext
+from robustbench_rl.kit import Attack, AttackContext, by_part
+from robustbench_rl.plugin import BuildContext, Task
 from robustbench_rl_plugins.attacks import MinQConfig, SearchConfig
 
 CHUNK_NUMBERS = 2**25  # 128 MB in one tensor
+CHANGED = 0.01
 LAYER_WIDTH = 256  # a small observation takes far less memory than the layers that it goes through
 
 
@@ -45,6 +46,19 @@ def margin(scores: Tensor, action: Tensor) -> Tensor:
     return scores.scatter(-1, index, -torch.inf).amax(-1) - scores.gather(-1, index)[..., 0]
 
 
+def overall(gain: Callable[[Tensor, Tensor], Tensor], scores: Tensor, action: Tensor, task: Task) -> Tensor:
+    """A margin, summed over the parts of an action. A part that has already changed adds little more."""
+    if task.discrete:
+        return gain(scores, action)
+    gains = gain(by_part(scores, task), action).nan_to_num(0, 0, 0)  # a part may have no other option
+    return gains.minimum(CHANGED * gains).sum(-1)
+
+
+def worst(values: Tensor) -> Tensor:
+    """The lowest of the discrete actions that are not ruled out."""
+    return values.masked_fill(values.isneginf(), torch.inf).argmin(-1)
+
+
 class Mad(Attack):
     """The farthest action from the victim's action at the true observation. If discrete: by the margin."""
 
@@ -61,7 +75,10 @@ class Mad(Attack):
             outputs = response.output
             if clean is None:
                 clean, candidates, outputs = response.action[0], candidates[1:], outputs[1:]
-            yield candidates, margin(outputs, clean) if context.task.discrete else (outputs - clean).square().sum(-1)
+            if context.task.choices:
+                yield candidates, overall(margin, outputs, clean, context.task)
+            else:
+                yield candidates, (outputs - clean).square().sum(-1)
 
 
 class MinQ(Attack):

@@ -54,7 +54,7 @@ class Estimating:
         change = (observation - observation.detach()).flatten(1 - self._context.ball.center.ndim)
         jacobian = self._jacobian if rows is None else self._jacobian[rows]
         output = response.output + torch.einsum("...bi,boi->...bo", change, jacobian)
-        return replace(response, output=output, action=response.action if self._context.task.discrete else output)
+        return replace(response, output=output, action=response.action if self._context.task.choices else output)
 
     @cached_property
     def _jacobian(self) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from robustbench_rl.plugin import AttackPlugin, Task, hookimpl
+from robustbench_rl.plugin import UNMASKED_ACTIONS, AttackPlugin, Task, hookimpl
 from robustbench_rl_plugins.attacks import NormedConfig, adaptive_threat
 
 
@@ -39,7 +39,7 @@ def register_attacks() -> list[AttackPlugin]:
             name="lookahead",
             summary="Forces the discrete actions that do the most harm in copies of the simulator",
             config=LookaheadConfig,
-            needs=["discrete-actions", "copyable-simulators"],
+            needs=["discrete-actions", "copyable-simulators", UNMASKED_ACTIONS],
             threat=adaptive_threat,
             factory=f"{__name__}.method:Lookahead",
         )

@@ -5,7 +5,16 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from robustbench_rl.plugin import SHORTHAND, AttackPlugin, BuildContext, Task, TrainConfig, Trainer, hookimpl
+from robustbench_rl.plugin import (
+    PLAIN_ACTIONS,
+    SHORTHAND,
+    AttackPlugin,
+    BuildContext,
+    Task,
+    TrainConfig,
+    Trainer,
+    hookimpl,
+)
 from robustbench_rl_plugins.attacks import NormedConfig, adaptive_threat
 
 Effort = Annotated[
@@ -203,7 +212,7 @@ def register_attacks() -> list[AttackPlugin]:
             citation="Zhang et al. Robust Deep Reinforcement Learning against Adversarial Perturbations on State "
             "Observations. NeurIPS 2020.",
             config=RsConfig,
-            needs=["vector-observations"],
+            needs=["vector-observations", PLAIN_ACTIONS],
             threat=adaptive_threat,
             factory=f"{__name__}.rs:RobustSarsa",
             trainer=_trainer("rs:SarsaLearner", 2.5),

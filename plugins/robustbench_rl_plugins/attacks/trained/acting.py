@@ -35,7 +35,7 @@ class Acting(Attack, nn.Module):
         super().__init__()
         task, self.config = context.task, context.config
         self.sees_state = len(task.input_shape) == 1
-        self.sees_scores = task.discrete or not self.sees_state
+        self.sees_scores = bool(task.choices) or not self.sees_state
         self.timed = task.horizon <= self.config.horizon
         self.outputs, self.discrete = outputs, discrete
         size = self.sees_state * task.input_shape[0] + self.sees_scores * (task.action_size + 1)

@@ -101,7 +101,6 @@ def register_tasks() -> list[TaskPlugin]:
         TaskPlugin(
             name="minari",
             summary="A Minari dataset, and its environment",
-            revision=2,
             config=MinariConfig,
             factory=f"{__name__}.minari:build",
             sources=f"{__name__}.gym:sources",
@@ -110,7 +109,6 @@ def register_tasks() -> list[TaskPlugin]:
         TaskPlugin(
             name="d4rl",
             summary="A D4RL-style HDF5 file, and an environment",
-            revision=2,
             config=D4rlConfig,
             factory=f"{__name__}.d4rl:build",
             sources=f"{__name__}.gym:sources",
