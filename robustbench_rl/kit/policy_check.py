@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 import torch
-from gymnasium.spaces import MultiBinary
 from torch import Tensor
 
 from robustbench_rl.errors import ComponentError, InputError
-from robustbench_rl.kit.policy import FunctionPolicy, Policy, RecurrentPolicy, State, StepContext
+from robustbench_rl.kit.policy import Policy, RecurrentPolicy, State, StepContext
 from robustbench_rl.kit.repeats import Recording, Watch
 from robustbench_rl.kit.rng import Rng
 from robustbench_rl.plugin import Task
@@ -41,13 +40,6 @@ def try_policy(policy: Policy, task: Task) -> Tensor:
             f"for {BATCH} observations the policy returns shape {tuple(output.shape)}, "
             f"and {task.env_id} needs {wanted}, shaped {(BATCH, task.action_size)}"
         )
-    if isinstance(policy, FunctionPolicy) and isinstance(task.action_space, MultiBinary):
-        off, on = output[:, ::2], output[:, 1::2]
-        if not off.any() and ((on >= 0) & (on <= 1)).all():
-            raise InputError(
-                "the policy's outputs all lie between 0 and 1, as probabilities do, and are read as logits. Return the "
-                "logits before the sigmoid, or the bits. If they are logits, return kit.bit_scores(logits)"
-            )
     try:
         _require_repeatable(policy, task, context)
     except ComponentError as error:

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import MultiBinary
 from torch import Tensor
 
-from robustbench_rl.errors import Unsupported
-from robustbench_rl.kit import Response, StepContext
+from robustbench_rl.errors import ComponentError, Unsupported
+from robustbench_rl.kit import FunctionPolicy, Response, StepContext
 from robustbench_rl.kit.repeats import Recording, alike
 from robustbench_rl.kit.simulators import Array, DeviceSimulators, Simulators
 from robustbench_rl.sim.victim import Victim, VictimState
@@ -42,6 +43,10 @@ class Audit:
         self._recording = Recording(victim.respond, [*victim.filters, victim.policy], victim.task.observation_range)
         self._actions: list[Tensor] = []
         self._transitions: list[_Transition] = []
+        self._reads_logits = isinstance(victim.policy, FunctionPolicy) and isinstance(
+            self._task.action_space, MultiBinary
+        )
+        self._bit_scores: list[Tensor] = []
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -56,6 +61,7 @@ class Audit:
         self._check_actions()
         if self._thorough:
             self._recording.check()
+            self._check_logits()
             if not self._environment_repeats():
                 self.flags.add("unseeded-environment")
 
@@ -70,6 +76,8 @@ class Audit:
         response, following = (self._recording.record if recorded else self._victim.respond)(
             observation, state, context
         )
+        if recorded and self._reads_logits:
+            self._bit_scores.append(response.output.reshape(-1, 2).nan_to_num(neginf=0))
         unclipped = not (self._task.choices or self._task.clips_actions)
         if self._thorough or unclipped:
             self._action = self._victim.sent(response.action).clone()  # an environment may clip it in place
@@ -94,6 +102,17 @@ class Audit:
         if ((actions < bounds[0] - slack) | (actions > bounds[1] + slack)).any():
             self.flags.add("actions-out-of-bounds")
         self._actions.clear()
+
+    def _check_logits(self) -> None:
+        """Probabilities that are taken for logits would turn every bit on."""
+        if not self._bit_scores:
+            return
+        off, on = torch.cat(self._bit_scores).T
+        if on.frac().any() and not off.frac().any() and ((on >= 0) & (on <= 1)).all():
+            raise ComponentError(
+                "the policy's outputs all lie between 0 and 1, as probabilities do. Return the logits from before the "
+                "sigmoid, or the bits"
+            )
 
     def _environment_repeats(self) -> bool:
         """Whether new environments, given the same seeds and actions, do as the scored ones did."""

@@ -286,7 +286,8 @@ def test_an_environment_with_seeded_noise_is_not_flagged(capsys):
     [([-1, 0], False), ([3.000001, 0.5], False), ([3.01, 0], True), ([0, -0.01], True), ([0, 0.6], True)],
 )
 def test_actions_are_held_to_each_dimensions_bounds(action, flagged):
-    result = score(task="gym:id=toy_plugins:Lopsided-v0", agent=lambda x: torch.tensor(action).expand(len(x), 2))
+    task = dataclasses.replace(task_of("gym:id=toy_plugins:Lopsided-v0"), clips_actions=False)
+    result = score(task=task, agent=lambda x: torch.tensor(action).expand(len(x), 2))
     assert result.flags == ["actions-out-of-bounds"] * flagged
 
 

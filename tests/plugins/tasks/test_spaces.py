@@ -7,9 +7,9 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from gymnasium.wrappers import FilterObservation, TransformAction
 
-import robustbench_rl
 from helpers import Recorder, run, score, task_of
 from robustbench_rl import InputError, kit
+from robustbench_rl.sim.victim import Victim
 
 ROUNDS = 6
 
@@ -106,8 +106,8 @@ def test_a_search_turns_every_part_of_a_policy_with_no_gradient():
 
 
 def test_probabilities_are_not_taken_for_logits():
-    with pytest.raises(InputError, match="before the sigmoid"):
-        returns(bits(), torch.sigmoid)
+    (result,) = run(task=bits(), agent=torch.sigmoid, attack="none", episodes=1)
+    assert result.status == "failed" and "before the sigmoid" in result.reason
 
 
 def test_a_library_that_ignores_start_sends_its_index_as_it_is():
@@ -167,8 +167,8 @@ def test_categories_arrive_one_hot():
 def test_no_attack_changes_a_category_or_a_mask():
     env, seen = Showing(phase=(Discrete(2), 1), action_mask=(Box(0, 1, (2,)), np.float32([0, 1]))), Recorder()
     score(task=env, agent="random", defense=seen, attack="gaussian:eps=1", episodes=2)
-    frames = torch.cat([each for each, _ in seen.log[-ROUNDS:]])  # the keys are sorted
-    assert (frames[:, [0, 1, 5, 6]] == torch.tensor([0, 1, 0, 1])).all() and (frames[:, 2:5].abs() != 0.1).all()
+    frames = torch.cat([each for each, _ in seen.log[-ROUNDS:]])
+    assert (frames[:, 3:] == torch.tensor([0, 1, 0, 1])).all() and (frames[:, :3].abs() != 0.1).all()
     assert seen.log[-1][1].action_mask.tolist() == [[False, True]] * 2
     env.attackable = ["phase"]
     with pytest.raises(InputError, match="'phase' holds categories"):
@@ -198,14 +198,14 @@ def test_the_wrapper_that_a_refusal_advises_is_accepted():
     assert returns(FilterObservation(env, ["numbers"]), lambda x: x[:, 0] > 0) == [ROUNDS] * 3
 
     env = Signs(Tuple([Discrete(3), Discrete(2)]), lambda up: up[:2])
-    with pytest.raises(InputError, match="MultiDiscrete.*TransformAction"):
+    with pytest.raises(InputError, match=r"MultiDiscrete.*TransformAction"):
         returns(env, "random")
     assert returns(TransformAction(env, tuple, MultiDiscrete([3, 2])), two_parts) == [ROUNDS] * 3
 
 
-def test_a_loaded_victim_asks_for_the_mask():
+def test_a_victim_in_another_loop_asks_for_the_mask():
     name = max(each for each in gymnasium.registry if each.startswith("Taxi"))
-    victim = robustbench_rl.load_victim(task=f"gym:id={name}", agent="random")
+    victim = Victim(task_of(f"gym:id={name}"), kit.FunctionPolicy(lambda x: x[:, :6]))
     assert victim.step(np.eye(500)[0], action_mask=np.eye(6)[4])[0].action == 4
     with pytest.raises(InputError, match="action_mask="):
         victim.step(np.eye(500)[0])

@@ -59,6 +59,13 @@ def test_returns_are_the_environments_own_reward(wrap):
     assert score(task=wrap(pendulum()), agent=damp, episodes=1).returns == expected
 
 
+def test_a_reshaped_reward_is_pointed_out_and_counts_only_when_asked_for(project):
+    Path("lab.py").write_text("import gymnasium as g\nmake = lambda: g.wrappers.ClipReward(g.make('Acrobot-v1'), -0.5)")
+    task = "python:factory=lab.py:make,horizon=8"
+    assert "reward=wrapped" in task_of(task).warnings[0]
+    assert [score(task=task + key, agent="random", episodes=1).mean for key in ("", ",reward=wrapped")] == [-8, -4]
+
+
 def test_trained_statistics_stand_still_and_the_callers_own_are_left_as_they_were():
     env = wrappers.NormalizeObservation(wrappers.RecordEpisodeStatistics(pendulum()))
     env.obs_rms.update(np.random.default_rng(0).normal(1, 3, (120, 3)))
@@ -76,7 +83,7 @@ def test_fresh_statistics_are_refused(project):
             score(task=env, agent=damp)
         env.reset(seed=0)
     Path("lab.py").write_text("import gymnasium as g\nmake = lambda: g.wrappers.NormalizeReward(g.make('Pendulum-v1'))")
-    assert "reward=wrapped" in task_of("python:factory=lab.py:make").warnings[0]
+    assert not task_of("python:factory=lab.py:make").normalizes
     with pytest.raises(InputError, match="leave out reward=wrapped"):
         task_of("python:factory=lab.py:make,reward=wrapped")
 
