@@ -37,12 +37,13 @@ class LoadedVictim:
     def policy(self) -> Policy:
         return self._victim.policy
 
-    def step(self, observation: Any, memory: State = None) -> tuple[Response, State]:
+    def step(self, observation: Any, memory: State = None, action_mask: Any = None) -> tuple[Response, State]:
         """The response to one frame or a batch of frames, and the memory to pass with the next.
 
         `memory` is None at an episode's start. Any noise comes from torch's global generator.
+        A task that masks its actions needs the step's `action_mask`.
         """
-        return self._victim.step(torch.as_tensor(observation).to(self._assets.device), memory)
+        return self._victim.step(torch.as_tensor(observation).to(self._assets.device), memory, action_mask)
 
     def rollout(
         self, attack: Any = NOTHING, *, episodes: int | None = None, seed: int = 0, protocol: str = "strict"

@@ -126,7 +126,7 @@ class FunctionPolicy(Policy):
         given = {"action_masks": None if mask is None else mask.clone()} if self._takes_mask else {}
         with evaluating(self.function):
             returned = self.function(observation, **given)
-        if isinstance(returned, Mapping) or (isinstance(returned, tuple) and getattr(returned[0], "ndim", 0)):
+        if isinstance(returned, Mapping) or (isinstance(returned, tuple) and hasattr(returned[0], "__len__")):
             raise ComponentError(
                 f"the policy returns a {type(returned).__name__}. Return only its actions or their scores, as in "
                 "lambda x: network(x)[0]. If the rest is its memory, make it a robustbench_rl.kit.RecurrentPolicy"

@@ -231,7 +231,7 @@ class Task:
     @property
     def action_size(self) -> int:
         """The width of a policy's output: the number of action dimensions, or of the options in all its parts."""
-        return sum(self.choices) or int(self.action_space.shape[0])
+        return sum(self.choices) or math.prod(self.action_space.shape or ())
 
     @property
     def input_shape(self) -> tuple[int, ...]:

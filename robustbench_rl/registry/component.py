@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from robustbench_rl.errors import InputError, describe, hint
 from robustbench_rl.files import file_sha256
 from robustbench_rl.plugin import SHORTHAND, TEST_TIME, Before, Config, Task
-from robustbench_rl.plugin.components import COACHING, Capabilities, Factory, Plugin
+from robustbench_rl.plugin.components import Capabilities, Factory, Plugin
 from robustbench_rl.registry.specs import Spec, parse, spell, without
 
 P = TypeVar("P", bound=Plugin, covariant=True)
@@ -133,8 +133,7 @@ class Component(Generic[P]):
 
     @cached_property
     def needs(self) -> frozenset[str]:
-        trainer = getattr(self.plugin, "agent_trainer", None)
-        return self._capabilities(self.plugin.needs).union([COACHING] if trainer and trainer.coach else [])
+        return self._capabilities(self.plugin.needs).union(self.plugin.implied_needs(self.config))
 
     @cached_property
     def offers(self) -> frozenset[str]:

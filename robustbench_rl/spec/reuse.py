@@ -31,6 +31,8 @@ class StoredCells:
     def scored(self, cell: Cell, blank: Result) -> Result | None:
         """The stored scores for what `blank` describes, under its specs and with its task's present lists."""
         found = [each for each in self._slot(cell, blank).values() if _answers(each, blank)]
+        if cell.victim.task.built.clips_actions:  # then no score with this flag is what the task now gives
+            found = [each for each in found if "actions-out-of-bounds" not in each.flags]
         if not found:
             return None
         stored = max(found, key=lambda each: each.provenance.created).model_copy(update=blank.specs)

@@ -80,8 +80,10 @@ def _episodes(dataset_id: str, part: str | None, layout: spaces.Dict | None) -> 
         seen, actions = episode["observations"], episode["actions"]
         if isinstance(seen, dict):
             seen = seen[part] if part else _flattened(layout, seen) if layout else seen
-        if isinstance(dataset.action_space, spaces.Discrete):
-            actions = actions - int(dataset.action_space.start)
+        elif layout is not None and not isinstance(dataset.observation_space, spaces.Box):
+            seen = _flattened(layout, seen)
+        if isinstance(dataset.action_space, spaces.Discrete | spaces.MultiDiscrete):
+            actions = actions - dataset.action_space.start
         yield Episode(
             observations=seen,
             actions=actions,

@@ -7,9 +7,9 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from gymnasium.wrappers import FilterObservation, TransformAction
 
+import robustbench_rl
 from helpers import Recorder, run, score, task_of
 from robustbench_rl import InputError, kit
-from robustbench_rl.sim.victim import Victim
 
 ROUNDS = 6
 
@@ -205,7 +205,7 @@ def test_the_wrapper_that_a_refusal_advises_is_accepted():
 
 def test_a_victim_in_another_loop_asks_for_the_mask():
     name = max(each for each in gymnasium.registry if each.startswith("Taxi"))
-    victim = Victim(task_of(f"gym:id={name}"), kit.FunctionPolicy(lambda x: x[:, :6]))
+    victim = robustbench_rl.load_victim(task=f"gym:id={name}", agent="random")
     assert victim.step(np.eye(500)[0], action_mask=np.eye(6)[4])[0].action == 4
     with pytest.raises(InputError, match="action_mask="):
         victim.step(np.eye(500)[0])

@@ -1,6 +1,7 @@
 """Wrappers that serve training change no score: rewards, running statistics and bounds."""
 
 import copy
+import json
 from pathlib import Path
 
 import gymnasium
@@ -9,7 +10,7 @@ import pytest
 import torch
 from gymnasium import wrappers
 
-from helpers import score, task_of
+from helpers import run, score, task_of
 from robustbench_rl import InputError
 
 
@@ -103,6 +104,17 @@ def test_control_is_paid_for_as_it_is_clipped(name, size):
     result = score(task=f"gym:id={name},horizon=20", agent=hard, episodes=1)
     env = wrappers.RecordEpisodeStatistics(gymnasium.make(name, max_episode_steps=20))
     assert (result.returns, result.flags) == (by_hand(env, hard), [])
+
+
+def test_a_score_from_unclipped_actions_is_not_reused(project):
+    Path("hard.py").write_text("make = lambda seen, actions: lambda x: 9 + 0 * x[:, :1]")
+    asked = {"task": "gym:id=Pendulum-v1,horizon=3", "agent": "python:factory=hard.py:make", "episodes": 1}
+    score(**asked)
+    assert run(**asked, attack="none", dry_run=True)[0]["action"] == "reuse"
+    (path,) = Path("results").rglob("*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"flags": ["actions-out-of-bounds"]}))
+    assert run(**asked, attack="none", dry_run=True)[0]["action"] != "reuse"
+    assert not score(**asked).flags
 
 
 def test_bundled_robots_still_pay_for_control_as_it_is_asked():

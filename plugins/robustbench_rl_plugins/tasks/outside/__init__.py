@@ -84,7 +84,6 @@ def register_tasks() -> list[TaskPlugin]:
         TaskPlugin(
             name="gym",
             summary="Any registered Gymnasium environment",
-            revision=2,
             config=GymConfig,
             factory=f"{__name__}.gym:build",
             sources=f"{__name__}.gym:sources",

@@ -1,8 +1,10 @@
 """From a way to make a Gymnasium environment to a task."""
 
 import copy
+import hashlib
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from importlib.metadata import packages_distributions
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete, flatten
+from gymnasium.spaces import Box, Dict, Discrete, flatten
 from gymnasium.wrappers import TimeLimit
 
 from robustbench_rl.plugin import GymEnvs, InputError, Task, choices_in, file_sha256
@@ -20,6 +22,7 @@ from robustbench_rl_plugins.tasks.outside.wrappers import Env, layers
 
 ENDLESS = 10_000  # steps after which an environment with no time limit is taken never to end
 TRIED_STEPS = 20
+RULES = hashlib.sha256(b"masks, own reward, frozen statistics, unattacked categories").hexdigest()
 MASK = "action_mask"
 RESHAPED = (
     "the wrappers of {} change its reward. Returns count the reward of the environment inside them. "
@@ -93,7 +96,7 @@ def task_of(env: Env, make: Callable[..., Env], config: EnvConfig, *, env_id: st
     steps = ENDLESS if horizon is None else TRIED_STEPS * wrappers.is_wrapped(env)
     masked = _try(sample, actions, steps, masks=config.masks and not isinstance(actions, Box))
     starts = np.ravel(getattr(env.action_space, "start", 0))
-    return Task(
+    task = Task(
         env_id=env_id,
         make_envs=fields.pop("make_envs", None) or partial(GymEnvs, lambda: Adapted(make(), config)),
         make_rendering_env=lambda: Adapted(make(render_mode="rgb_array"), config),
@@ -114,6 +117,11 @@ def task_of(env: Env, make: Callable[..., Env], config: EnvConfig, *, env_id: st
         warnings=(*fields.pop("warnings", ()), *([RESHAPED.format(env_id)] if sample.reshaped else [])),
         **fields,
     )
+    # A revision would discard every user's weights and datasets, so only the tasks that these rules change are marked.
+    protects = task.attackable is not None and not task.attackable_keys
+    if isinstance(env.observation_space, Box | Dict) and (masked or protects or sample.reshaped or task.normalizes):
+        return replace(task, hashes={**task.hashes, "rules": RULES})
+    return task
 
 
 def time_limit(env: Env) -> int | None:

@@ -44,7 +44,7 @@ def actions(space: Space[Any], env_id: str) -> Box | Discrete | MultiDiscrete | 
     if isinstance(space, MultiBinary):
         return MultiBinary(int(np.prod(space.shape)))
     if isinstance(space, Box):
-        return Box(space.low.ravel(), space.high.ravel(), dtype=space.dtype.type)  # type: ignore[union-attr]
+        return Box(space.low.ravel(), space.high.ravel(), dtype=space.dtype.type)
     raise InputError(
         f"the actions of {env_id} are a {type(space).__name__}. Turn them into a Box, Discrete, MultiDiscrete or "
         f"MultiBinary with TransformAction, {WHERE}"

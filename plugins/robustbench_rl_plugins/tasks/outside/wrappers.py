@@ -48,9 +48,9 @@ class Earnings:
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
         before, outcome = self.total, self._step(*args, **kwargs)  # a step that calls itself counts once
-        if np.size(outcome[1]) != 1:
+        if (reward := np.asarray(outcome[1], float)).size != 1:
             raise InputError("inside its wrappers, the environment's reward is a vector. Give the task reward=wrapped")
-        self.total = before + np.asarray(outcome[1], float).item()
+        self.total = before + reward.item()
         return outcome
 
 
