@@ -13,6 +13,7 @@ ELSEWHERE = {
     "sb3": "../sb3.md",
     "d3rlpy": "../own-policies.md#d3rlpy",
     "cleanrl": "../own-policies.md#cleanrl",
+    "onnx": "../own-policies.md#onnx",
     "python": "../own-policies.md#any-python-policy",
 }
 """The components that are no methods, and so have no page in docs/methods: where each is described."""

@@ -14,7 +14,7 @@ from own_files import LOPSIDED, write_hdf5
 from robustbench_rl import kit, plugin, testing
 from robustbench_rl.registry.discovery import installed
 
-NEED_FILES = {"sb3", "d3rlpy", "cleanrl", "python", "atari", "gym", "minari", "d4rl"}
+NEED_FILES = {"sb3", "d3rlpy", "cleanrl", "onnx", "python", "atari", "gym", "minari", "d4rl"}
 SPECS = {"constant": "constant:action=1", "league": "league:rounds=0"}  # its rounds have a test of their own
 # Checking a robotics task would download its dataset, and a family's grades differ only in theirs.
 BUNDLED = [

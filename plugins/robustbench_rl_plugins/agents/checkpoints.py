@@ -43,7 +43,7 @@ def load_tensors(content: bytes) -> Any:
         return None
 
 
-def read_moments(path: Path, size: int | None = None) -> tuple[Tensor, Tensor]:
+def read_moments(path: Path) -> tuple[Tensor, Tensor]:
     """The observations' mean and standard deviation from an .npz, as NormalizeObservation takes them."""
     content = read_bytes(path)
     try:
@@ -53,37 +53,9 @@ def read_moments(path: Path, size: int | None = None) -> tuple[Tensor, Tensor]:
             mean, variance = (torch.tensor(saved[name], dtype=torch.float64) for name in ("mean", "var"))
     except Exception:
         raise damaged(path, f"not an .npz of mean and var. Write it with {SAVE_STATISTICS}") from None
-    return checked_moments(path, mean, (variance + 1e-8).sqrt(), size or mean.numel())
-
-
-def checked_moments(path: Path, mean: Tensor, std: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    if not mean.numel() == std.numel() == size:
-        raise InputError(
-            f"{path} has statistics for {mean.numel()} values, and the policy takes {size}. Give those of its own run"
-        )
-    if not (mean.isfinite().all() and std.isfinite().all()):
+    if not (mean.shape == variance.shape and mean.isfinite().all() and (variance >= 0).all()):
         raise InputError(f"{path} holds statistics that are not finite. Use those of an earlier checkpoint")
-    return mean.flatten(), std.flatten()
-
-
-class Normalizer(nn.Module):
-    """Standardises a stack of frames in double precision, and clips it, as the libraries' wrappers do."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, mean: Tensor, std: Tensor, clip: float = 10) -> None:
-        super().__init__()
-        self.clip = clip
-        self.register_buffer("mean", mean)
-        self.register_buffer("std", std)
-
-    def forward(self, stack: Tensor) -> Tensor:
-        return ((stack.flatten(1) - self.mean) / self.std).clamp(-self.clip, self.clip).float().view(stack.shape)
-
-    def frame_std(self, task: Task) -> Tensor:
-        """The newest frame's, which is the policy's `obs_std`."""
-        return self.std.view(-1, *task.observation_space.shape)[-1]
+    return mean.flatten(), (variance.flatten() + 1e-8).sqrt()
 
 
 def spaces_in_words(shape: object, actions: int, discrete: bool) -> str:

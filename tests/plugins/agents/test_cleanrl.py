@@ -131,6 +131,29 @@ def test_ppo_plays_behind_clip_action_as_in_its_script():
     assert np.abs(actions).max() > 2 and result.returns == pytest.approx([sum(rewards)], abs=1e-3)
 
 
+def test_an_index_reaches_the_environment_as_its_script_sends_it():
+    Path("envs.py").write_text(
+        "import gymnasium as gym\n"
+        "right = lambda action: int(action == 1)\n"
+        "def shifted():\n"
+        "    return gym.wrappers.TransformAction(gym.make('CartPole-v1'), right, gym.spaces.Discrete(3, start=-1))"
+    )
+    network = nn.Sequential(nn.Linear(4, 2, bias=False), nn.ReLU(), nn.Linear(2, 3, bias=False))
+    network[0].weight.data = torch.tensor([[0, 0, -10, -1.5], [0, 0, 10, 1.5]])
+    network[2].weight.data = torch.eye(3, 2)
+    torch.save(nn.ModuleDict({"network": network}).state_dict(), "model")
+    assert score(task="python:factory=envs.py:shifted,horizon=40", agent="cleanrl:path=model", episodes=2).mean == 40
+
+
+def test_observations_are_never_normalised_twice():
+    unpack("ppo")
+    np.savez("stats.npz", mean=np.zeros(3), var=np.ones(3))
+    task = spaces_task((3,), False, normalizes=True)
+    assert CleanRlPolicy(plugin.BuildContext(task=task, config=CleanRlConfig(path="model"))).normalizer is None
+    with pytest.raises(plugin.InputError, match="would do so again"):
+        CleanRlPolicy(plugin.BuildContext(task=task, config=CleanRlConfig(path="model", normalize="stats.npz")))
+
+
 def test_nothing_that_the_file_names_is_imported_or_called(monkeypatch):
     Path("marked.py").write_text("import os\nos.mkdir('imported')\ndef mark(): os.mkdir('called')")
     monkeypatch.syspath_prepend(".")

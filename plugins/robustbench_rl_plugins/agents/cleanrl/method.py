@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from robustbench_rl.kit import ActionRange, Policy, StepContext
 from robustbench_rl.plugin import BuildContext, InspectContext, Task
 from robustbench_rl_plugins.agents.checkpoints import (
-    Normalizer,
     StateDict,
     examine,
     misfit,
@@ -35,6 +34,8 @@ ALGORITHMS = {
 class CleanRlPolicy(Policy):
     """Takes the mean action, or the best discrete one, unless it is to sample."""
 
+    heeds_masks = heeds_starts = False
+
     obs_std: Tensor | None
     log_std: Tensor | None
     atoms: Tensor | None
@@ -55,16 +56,16 @@ class CleanRlPolicy(Policy):
         self.register_buffer("atoms", layers.tensors.pop("atoms", None))
         self.divisor = 255 / pixel_scale(task) if isinstance(body[0], nn.Conv2d) else None
         self._require_fit(layers, task)
-        # PPO's script hides the bounds behind ClipAction, which then does the clipping.
         unbounded = self.algorithm == "ppo" and not task.action_space.is_bounded()  # type: ignore[union-attr]
-        self.range = None if task.discrete or unbounded else ActionRange(task)
+        self.range = None if task.choices or unbounded else ActionRange(task)
         if self.range and self.algorithm != "ppo":
             _require_bounds(layers, self.range, task)
         layers.finish(r"critic\..+")
         self.critics = nn.ModuleList(_critic(each) for each in saved.critics)
-        moments = saved.moments(config.normalize, math.prod(task.input_shape), needed=self.algorithm == "ppo")
-        self.normalizer = Normalizer(*moments) if moments else None
-        self.register_buffer("obs_std", self.normalizer.frame_std(task) if self.normalizer else None)
+        self.normalizer = saved.normalizer(
+            config.normalize, task, needed=self.algorithm == "ppo" and not task.normalizes
+        )
+        self.register_buffer("obs_std", self.normalizer.std[-1] if self.normalizer else None)
 
     def _require_fit(self, layers: StateDict, task: Task) -> None:
         inputs = self.body[0].get_parameter("weight").shape[1]
@@ -72,7 +73,7 @@ class CleanRlPolicy(Policy):
         ours = task.input_shape if self.divisor else (math.prod(task.input_shape),)
         actions = self.head.out_features // (1 if self.atoms is None else len(self.atoms))
         discrete = self.algorithm in ("discrete-ppo", "dqn")
-        if (theirs, actions, discrete) != (ours, task.action_size, task.discrete):
+        if (theirs, actions, discrete) != (ours, task.action_size, bool(task.choices)):
             raise misfit(layers.source, spaces_in_words(theirs, actions, discrete), task)
 
     @property

@@ -3,24 +3,24 @@
 import io
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from robustbench_rl.plugin import InputError
+from robustbench_rl.plugin import InputError, Task
 from robustbench_rl_plugins.agents.checkpoints import (
     SAVE_STATISTICS,
     StateDict,
-    checked_moments,
     damaged,
     is_state_dict,
     load_tensors,
     read_bytes,
-    read_moments,
 )
+from robustbench_rl_plugins.agents.normalizer import Normalizer
 from robustbench_rl_plugins.agents.sb3 import inert
+from robustbench_rl_plugins.agents.sb3.normalize import Statistics
 
+CLIP, EPSILON = 10, 1e-8  # as in PPO's script
 STATISTICS = re.compile(r"obs\w*(rms|norm|mean|stat)|norm\w*obs|^(mean|rms|normali[sz]er)$")
 """The keys under which people save them beside the weights."""
 
@@ -47,23 +47,21 @@ class Saved:
             )
         self.actor, self.critics = actors[0], [each for each in found if each.has("fc3")]
 
-    def moments(self, given: Literal["none"] | Path | None, size: int, *, needed: bool) -> tuple[Tensor, Tensor] | None:
-        """Those that the user gave, or else the file's own."""
+    def normalizer(self, given: object, task: Task, *, needed: bool) -> Normalizer | None:
+        """With the statistics that the user gave, or else the file's own."""
         if given:
-            return None if given == "none" else read_moments(given, size)
-        remedy = (
-            f"Save them with {SAVE_STATISTICS}, and pass normalize=stats.npz. If it saw raw ones, pass normalize=none"
-        )
+            return Normalizer.read(given, task, CLIP)
+        remedy = f"Save them with {SAVE_STATISTICS}, and pass normalize=stats.npz. For raw ones, pass normalize=none"
         if self.statistics:
             try:
                 (only,) = self.statistics.values()
-                mean, variance = (_tensor(_fields(only)[name]) for name in ("mean", "var"))
+                mean, variance = (_array(_fields(only)[name]) for name in ("mean", "var"))
             except Exception:
                 raise InputError(
                     f"{self.path} holds {', '.join(self.statistics)}, so it may need normalised observations, but "
                     f"that is not one mean and var. {remedy}"
                 ) from None
-            return checked_moments(self.path, mean, (variance + 1e-8).sqrt(), size)
+            return Normalizer(Statistics.of(self.path, mean, variance, EPSILON, CLIP), task)
         if needed:
             raise InputError(
                 f"{self.path} is from CleanRL's continuous PPO, which trains on normalised observations and does not "
@@ -88,5 +86,5 @@ def _fields(value: Any) -> dict[Any, Any]:
     return fields if isinstance(fields, dict) else {}
 
 
-def _tensor(value: Any) -> Tensor:
-    return torch.asarray(inert.array(value).copy() if isinstance(value, inert.Inert) else value, dtype=torch.float64)
+def _array(value: Any) -> inert.Array:
+    return inert.array(value) if isinstance(value, inert.Inert) else torch.as_tensor(value, dtype=torch.float64).numpy()

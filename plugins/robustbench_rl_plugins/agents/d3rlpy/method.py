@@ -22,6 +22,8 @@ UNUSED = r"(targ_\w+|vae_encoder|value_func|log_temp|log_alpha)\..+|(policy|imit
 class D3rlpyPolicy(Policy):
     """Acts as `algo.predict` does. The mean of its critics is `algo.predict_value`."""
 
+    heeds_masks = heeds_starts = False
+
     obs_shift: Tensor
     obs_scale: Tensor
     obs_std: Tensor | None
@@ -38,6 +40,7 @@ class D3rlpyPolicy(Policy):
             raise layers.refusal("a tuple of observations")
         self.shape, self.discrete = tuple(file.observation_shape), self.algorithm in DISCRETE
         fits = self.shape in (task.input_shape, (math.prod(task.input_shape),))
+        fits &= task.discrete or not task.choices  # d3rlpy has no actions of several parts
         if not fits or (self.discrete, file.action_size) != (task.discrete, task.action_size):
             raise misfit(layers.source, spaces_in_words(self.shape, file.action_size, self.discrete), task)
         self._read_scalers(file, context)
