@@ -1,6 +1,5 @@
 """A policy from a zip and the files of its run."""
 
-import hashlib
 import math
 import shlex
 from pathlib import Path
@@ -40,12 +39,8 @@ def build(context: BuildContext[Sb3Config]) -> Sb3Policy:
     return assemble(inputs, network, warnings, deterministic=config.deterministic)
 
 
-def inspect(context: InspectContext[Sb3Config]) -> dict[str, str]:
-    """A stack's padding is hashed, so that no score from another padding is reused."""
-    policy = build(context)
-    policy.report(context)
-    paddings = [each.fit.padding for each in policy.inputs.each if each.fit.frames > 1]
-    return {"padding": hashlib.sha256(" ".join(paddings).encode()).hexdigest()} if paddings else {}
+def inspect(context: InspectContext[Sb3Config]) -> None:
+    build(context).report(context)
 
 
 def _check_wrappers(config: Sb3Config, run: Run) -> list[str]:
