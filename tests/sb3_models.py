@@ -28,8 +28,9 @@ class Shown(gymnasium.Env):
         self.observation_space, self.action_space, self.source = copy.deepcopy(observations), actions, observations
 
     def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
         self.source, self.actions = copy.deepcopy(self.source), []
-        self.source.seed(seed)
+        self.source.seed(int(self.np_random.integers(2**31)))
         self.taken[seed] = self.actions
         return self.show(), {}
 

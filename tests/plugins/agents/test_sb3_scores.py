@@ -98,7 +98,7 @@ def test_a_policy_that_learned_behind_gymnasiums_normalisation(space):
 
 def with_constants():
     """As highway's has, in a space that says nothing."""
-    return TransformObservation(shown(), lambda x: np.float32([1, *x]), Box(-np.inf, np.inf, (4,)))
+    return TransformObservation(shown(), lambda x: np.float32([1, 0.5, *x]), Box(-np.inf, np.inf, (5,)))
 
 
 @pytest.mark.parametrize(
