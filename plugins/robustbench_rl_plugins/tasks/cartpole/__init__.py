@@ -9,12 +9,12 @@ STANDARD_ATTACKS = ("none", "pgd:eps=0.2", "pgd:eps=0.6", "apgd:eps=0.2", "apgd:
 
 
 def build(frames: int, config: Config) -> Task:
-    from robustbench_rl_plugins.tasks.cartpole.envs import CartPoles, DeviceCartPoles
+    from robustbench_rl_plugins.tasks.cartpole.envs import CartPoles
 
     return Task.from_gymnasium(
         "CartPole-v1",
         make_envs=CartPoles,
-        make_device_envs=DeviceCartPoles,
+        make_device_envs=CartPoles,
         copyable=True,
         horizon=HORIZON,
         frames=frames,

@@ -6,12 +6,10 @@ its single environment, seed for seed.
 
 import math
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-
-Array = NDArray[Any]
 
 GRAVITY = 9.8
 POLE_MASS = 0.1
@@ -21,10 +19,6 @@ FORCE = 10.0
 SECONDS_PER_STEP = 0.02
 MAX_POSITION = 2.4
 MAX_ANGLE = math.radians(12)
-
-
-def starts(seeds: Sequence[int]) -> Array:
-    return np.array([np.random.default_rng(seed).uniform(-0.05, 0.05, 4) for seed in seeds])
 
 
 def advance(xp: Any, states: Any, actions: Any) -> tuple[Any, Any]:
@@ -38,46 +32,25 @@ def advance(xp: Any, states: Any, actions: Any) -> tuple[Any, Any]:
 
 
 class CartPoles:
-    def __init__(self, count: int) -> None:
-        self._states = np.zeros((count, 4))
+    """In NumPy's arrays or, given a device, in tensors on it."""
 
-    def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
-        self._states[slots] = starts(seeds)
-        return self._states[slots].astype(np.float32)
-
-    def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
-        states, fallen = advance(np, self._states[slots], actions)
-        self._states[slots] = states
-        return states.astype(np.float32), np.ones(len(slots)), fallen, np.zeros_like(fallen)
-
-    def copy(self, slots: Array, seeds: Sequence[int]) -> "CartPoles":
-        twin = CartPoles(0)
-        twin._states = self._states[slots]
-        return twin
-
-    def close(self) -> None:
-        pass
-
-
-class DeviceCartPoles:
-    """The same, in tensors."""
-
-    def __init__(self, count: int, device: Any) -> None:
-        import torch
-
-        self._torch, self._states = torch, torch.zeros(count, 4, dtype=torch.float64, device=device)
+    def __init__(self, count: int, device: Any = None) -> None:
+        self._xp, self._device = import_module("numpy" if device is None else "torch"), device
+        self._states = self._xp.zeros((count, 4), dtype=self._xp.float64, device=device)
 
     def reset(self, slots: Any, seeds: Sequence[int]) -> Any:
-        self._states[slots] = self._states.new_tensor(starts(seeds))
-        return self._states[slots]
+        starts = np.array([np.random.default_rng(seed).uniform(-0.05, 0.05, 4) for seed in seeds])
+        self._states[slots] = self._xp.asarray(starts, device=self._device)
+        return self._xp.asarray(self._states[slots], dtype=self._xp.float32)
 
     def step(self, slots: Any, actions: Any) -> tuple[Any, Any, Any, Any]:
-        states, fallen = advance(self._torch, self._states[slots], actions)
+        xp = self._xp
+        states, fallen = advance(xp, self._states[slots], actions)
         self._states[slots] = states
-        return states, states.new_ones(len(slots)), fallen, self._torch.zeros_like(fallen)
+        return xp.asarray(states, dtype=xp.float32), xp.ones_like(states[:, 0]), fallen, xp.zeros_like(fallen)
 
-    def copy(self, slots: Any, seeds: Sequence[int]) -> "DeviceCartPoles":
-        twin = DeviceCartPoles(0, self._states.device)
+    def copy(self, slots: Any, seeds: Sequence[int]) -> "CartPoles":
+        twin = CartPoles(0, self._device)
         twin._states = self._states[slots]
         return twin
 
