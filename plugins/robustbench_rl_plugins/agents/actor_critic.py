@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from robustbench_rl.kit import ActionRange, Policy, Standardizer, StepContext, mlp
-from robustbench_rl.plugin import Task
+from robustbench_rl.plugin import BuildContext, Task
 
 
 class EnsembleLinear(nn.Module):
@@ -101,11 +102,12 @@ class Continuous(Policy):
 
 
 class Deterministic(Continuous):
-    def __init__(self, task: Task, hidden: int, layers: int, *, critics: bool = True) -> None:
-        super().__init__(task)
-        self.actor = mlp([self.states, *[hidden] * layers, self.actions], RELU).append(nn.Tanh())
+    def __init__(self, context: BuildContext[Any], *, critics: bool = True) -> None:
+        super().__init__(context.task)
+        hidden = [context.config.hidden] * context.config.layers
+        self.actor = mlp([self.states, *hidden, self.actions], RELU).append(nn.Tanh())
         if critics:
-            self.critics = Critics(self.states + self.actions, [hidden] * layers)
+            self.critics = Critics(self.states + self.actions, hidden)
 
     def choose(self, state: Tensor, context: StepContext) -> Tensor:
         return self.actor(state)
@@ -114,10 +116,11 @@ class Deterministic(Continuous):
 class ActorCritic(Continuous):
     """Acts with tanh μ(s)."""
 
-    def __init__(self, task: Task, hidden: int, layers: int, critics: int = 2, min_log_std: float = -20) -> None:
-        super().__init__(task)
-        self.actor = TanhGaussian(self.states, [hidden] * layers, self.actions, min_log_std)
-        self.critics = Critics(self.states + self.actions, [hidden] * layers, critics)
+    def __init__(self, context: BuildContext[Any], critics: int = 2, min_log_std: float = -20) -> None:
+        super().__init__(context.task)
+        hidden = [context.config.hidden] * context.config.layers
+        self.actor = TanhGaussian(self.states, hidden, self.actions, min_log_std)
+        self.critics = Critics(self.states + self.actions, hidden, critics)
 
     def choose(self, state: Tensor, context: StepContext) -> Tensor:
         if not context.explore:

@@ -12,8 +12,9 @@ from torch import distributions
 import robustbench_rl
 import toy_plugins
 from helpers import score, task_of
-from robustbench_rl import kit
+from robustbench_rl import kit, plugin
 from robustbench_rl_plugins.agents.actor_critic import ActorCritic, TanhGaussian, best_candidate
+from robustbench_rl_plugins.agents.cql import CqlConfig
 from robustbench_rl_plugins.agents.rorl.method import two_way_kl
 from robustbench_rl_plugins.defenses.camp import CampConfig
 from robustbench_rl_plugins.defenses.camp.method import primary_loss
@@ -95,7 +96,7 @@ def test_cql_undervalues_actions_that_the_data_lacks():
     gaps = {}
     for weight in (0, 5):
         weights = robustbench_rl.train(task="point", agent=f"cql:{SMALL},steps=200,weight={weight}", quiet=True)
-        model = ActorCritic(task_of("point"), 32, 2)
+        model = ActorCritic(plugin.BuildContext(task=task_of("point"), config=CqlConfig(hidden=32)))
         model.load_state_dict(weights.tensors())
         state = torch.tensor([[0.8, 0.8]] * 2)  # the data mostly heads home from here
         common, rare = model.q(state, torch.tensor([[-1.0, -1.0], [1.0, 1.0]])).mean(1).tolist()

@@ -1,17 +1,16 @@
 """Behaviour cloning (Pomerleau 1988): the actor minimises (π(s) − a)². It has no critic."""
 
+from functools import partial
+
 from torch import Tensor
 from torch.nn import functional as F
 
 from robustbench_rl.kit import TrainContext, Transitions
-from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.agents.actor_critic import Deterministic
 from robustbench_rl_plugins.agents.bc import BcConfig
 from robustbench_rl_plugins.agents.offline import OfflineLearner
 
-
-def build(context: BuildContext[BcConfig]) -> Deterministic:
-    return Deterministic(context.task, context.config.hidden, context.config.layers, critics=False)
+build = partial(Deterministic, critics=False)
 
 
 class BcLearner(OfflineLearner):

@@ -11,16 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from robustbench_rl.kit import TrainContext, Transitions, polyak
-from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.agents.actor_critic import ActorCritic, cautious
 from robustbench_rl_plugins.agents.cql import CqlConfig
 from robustbench_rl_plugins.agents.offline import OfflineLearner, critic_loss
 
 CACHED_UNITS = 2**17  # a critic's activations in one layer that a CPU's cache holds
 
-
-def build(context: BuildContext[CqlConfig]) -> ActorCritic:
-    return ActorCritic(context.task, context.config.hidden, context.config.layers)
+build = ActorCritic
 
 
 class CqlLearner(OfflineLearner):

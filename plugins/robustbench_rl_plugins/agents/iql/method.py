@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.kit import Adam, TrainContext, Transitions, mlp, polyak
-from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.agents.actor_critic import RELU, Deterministic
 from robustbench_rl_plugins.agents.iql import IqlConfig
 from robustbench_rl_plugins.agents.offline import OfflineLearner, critic_loss
@@ -20,9 +19,7 @@ from robustbench_rl_plugins.agents.offline import OfflineLearner, critic_loss
 MAX_WEIGHT = 100
 RETURN_RANGE = 1_000
 
-
-def build(context: BuildContext[IqlConfig]) -> Deterministic:
-    return Deterministic(context.task, context.config.hidden, context.config.layers)
+build = Deterministic
 
 
 class IqlLearner(OfflineLearner):

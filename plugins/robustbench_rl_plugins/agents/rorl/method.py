@@ -21,8 +21,7 @@ RISE_WEIGHT = 0.8
 
 
 def build(context: BuildContext[RorlConfig]) -> ActorCritic:
-    config = context.config
-    return ActorCritic(context.task, config.hidden, config.layers, config.critics, min_log_std=-5)
+    return ActorCritic(context, context.config.critics, min_log_std=-5)
 
 
 def two_way_kl(first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor]) -> Tensor:

@@ -60,7 +60,7 @@ def register_agents() -> list[AgentPlugin]:
             config=SacConfig,
             needs=["continuous-actions", "vector-observations"],
             offers=["critic", "coaching", "obs-std"],
-            factory=f"{__name__}.method:build",
+            factory="robustbench_rl_plugins.agents.actor_critic:ActorCritic",
             trainer=Trainer(
                 learner=f"{__name__}.method:Sac",
                 seconds=lambda c: c.config.steps * (0.009 + 0.005 * (c.config.hidden / 128) ** 2),

@@ -12,15 +12,10 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.kit import Adam, Experience, Graphed, Learner, Lesson, Scene, TrainContext, Transitions, polyak
-from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.agents.actor_critic import ActorCritic, cautious
 from robustbench_rl_plugins.agents.sac import SacConfig
 
 STATISTICS_EVERY = 100  # updates between small moves of the observation statistics
-
-
-def build(context: BuildContext[SacConfig]) -> ActorCritic:
-    return ActorCritic(context.task, context.config.hidden, context.config.layers)
 
 
 class Sac(Learner):
@@ -28,8 +23,7 @@ class Sac(Learner):
 
     def __init__(self, context: TrainContext[SacConfig]) -> None:
         self.config = config = context.config
-        self.action_size = context.task.action_size
-        self.model = build(context).to(context.device)
+        self.model = ActorCritic(context).to(context.device)
         self.coach = context.coach
         start = self.coach and self.coach.starting_policy()
         self._fresh = start is None
@@ -70,7 +64,7 @@ class Sac(Learner):
                 scene, taken = self._scene(batch.observation), model.range.to_unit(batch.action)
                 lesson = Lesson(**vars(scene), output=scene.policy(batch.observation), action=taken)
                 actor_loss = actor_loss + self.coach.penalty(lesson)
-            alpha_loss = -self.log_alpha * (log_density.detach().mean() - self.action_size)
+            alpha_loss = -self.log_alpha * (log_density.detach().mean() - model.actions)
             self.actor_optimizer.descend(actor_loss + alpha_loss)
         polyak(model.critics, self.critics, config.tau)
         return critic_loss
@@ -90,7 +84,7 @@ class Sac(Learner):
     def _gather(self, step: int) -> None:
         config, model, experience = self.config, self.model, self.experience
         while experience.steps < max(config.warmup, config.envs * (config.n_step + 1)):
-            experience.step(lambda x: model.range.to_task(x.new_empty(len(x), self.action_size).uniform_(-1, 1)))
+            experience.step(lambda x: model.range.to_task(x.new_empty(len(x), model.actions).uniform_(-1, 1)))
         experience.step(lambda x: model.range.to_task(model.actor.sample(model.standardize(x))[0]))
         if config.standardize and self._fresh and step % STATISTICS_EVERY == 0:
             model.standardize.fit(experience.buffer.sample(4096, config.gamma).observation, 0.05 if step else 1)

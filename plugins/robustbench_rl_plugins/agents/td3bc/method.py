@@ -11,14 +11,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from robustbench_rl.kit import TrainContext, Transitions, polyak
-from robustbench_rl.plugin import BuildContext
 from robustbench_rl_plugins.agents.actor_critic import Deterministic
 from robustbench_rl_plugins.agents.offline import OfflineLearner, critic_loss
 from robustbench_rl_plugins.agents.td3bc import Td3BcConfig
 
-
-def build(context: BuildContext[Td3BcConfig]) -> Deterministic:
-    return Deterministic(context.task, context.config.hidden, context.config.layers)
+build = Deterministic
 
 
 class Td3BcLearner(OfflineLearner):
