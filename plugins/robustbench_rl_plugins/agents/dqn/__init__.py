@@ -172,7 +172,7 @@ def register_agents() -> list[AgentPlugin]:
             needs=["discrete-actions"],
             offers=["critic", TRAINS_AS_DQN, "coaching", "interval-bounds"],
             factory=f"{__name__}.method:build",
-            trainer=Trainer(learner=f"{__name__}.method:learner", seconds=seconds),
+            trainer=Trainer(learner=f"{__name__}.method:Dqn", seconds=seconds),
             usual_task="cartpole-1",
         )
     ]

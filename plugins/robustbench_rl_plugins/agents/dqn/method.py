@@ -27,17 +27,14 @@ def build(context: BuildContext[DqnConfig]) -> QNetwork:
     return QNetwork(context.task, context.config)
 
 
-def learner(context: TrainContext[DqnConfig]) -> "Dqn":
-    return Dqn(context, context.config, build(context))
-
-
 class Dqn(Learner):
-    """Trains `network` on frames with Gaussian noise of std `noise`. Defenses that change training extend it."""
+    """A defense may use or extend this as its own learner. The frames then carry Gaussian noise of its `sigma`."""
 
     model: QNetwork
 
-    def __init__(self, context: TrainContext[Any], config: DqnConfig, network: QNetwork, noise: float = 0.0) -> None:
-        self.config = config
+    def __init__(self, context: TrainContext[Any], network: QNetwork | None = None) -> None:
+        self.config = config = context.agent_config or context.config
+        network = network or QNetwork(context.task, config)
         self.model = self.network = network.to(context.device)
         self.coach = context.coach
         start = self.coach and self.coach.starting_policy()
@@ -46,12 +43,12 @@ class Dqn(Learner):
             network.load_state_dict(start.state_dict())
         self.target = copy.deepcopy(network)
         self.optimizer = Adam(network.parameters(), config.lr, final_share=config.final_lr)
-        self.experience = self.new_experience(context, noise)
+        self.experience = self.new_experience(context)
         self.held, self.left = torch.zeros(2, config.envs, dtype=torch.long, device=context.device)
         self._descend = Graphed(self.descend, context.device)
 
-    def new_experience(self, context: TrainContext[Any], noise: float) -> Experience:
-        config = self.config
+    def new_experience(self, context: TrainContext[Any]) -> Experience:
+        config, noise = self.config, context.config.sigma if context.agent_config else 0.0
 
         def reward(value: NDArray[Any], terminated: NDArray[Any]) -> NDArray[Any]:
             value = value - config.end_penalty * (terminated & (value == 0))

@@ -45,12 +45,12 @@ class Camp(Dqn):
             primary = copy.deepcopy(reference).requires_grad_(True)
         else:
             reference, primary = QNetwork(context.task, config), QNetwork(context.task, config)
-        super().__init__(context, config, reference, sigma)
+        super().__init__(context, reference)
         self.model = primary.to(context.device)
         self.primary_optimizer = Adam(primary.parameters(), config.lr, final_share=config.final_lr)
         self.updates = config.steps * share(context)
         # A finished reference gathers nothing, so its buffer is free.
-        self.own_experience = None if self.camp.distill else self.new_experience(context, sigma)
+        self.own_experience = None if self.camp.distill else self.new_experience(context)
         self._imitate = Graphed(self.imitate, context.device)
 
     def update(self, step: int) -> Mapping[str, Tensor]:

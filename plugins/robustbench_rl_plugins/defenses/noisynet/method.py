@@ -38,7 +38,7 @@ def build(context: BuildContext[NoisyNetConfig]) -> QNetwork:
 
 class NoisyNet(Dqn):
     def __init__(self, context: TrainContext[NoisyNetConfig]) -> None:
-        super().__init__(context, context.agent_config, build(context), context.config.sigma)
+        super().__init__(context, build(context))
 
     def epsilon(self, step: int) -> float:
         """Statistics of the input are taken from the warm-up, and until then the network all but ignores it."""

@@ -1,4 +1,4 @@
-"""Gaussian augmentation."""
+"""Gaussian augmentation: DQN, unchanged but for the noise on what it sees."""
 
 from typing import Any
 
@@ -36,7 +36,7 @@ def register_defenses() -> list[DefensePlugin]:
             summary="DQN trained and tested on noisy frames (Kumar et al. 2022)",
             config=GaussianAugConfig,
             needs=["discrete-actions", dqn.TRAINS_AS_DQN],
-            agent_trainer=Trainer(learner=f"{__name__}.method:learner", seconds=dqn.seconds),
+            agent_trainer=Trainer(learner=f"{dqn.__name__}.method:Dqn", seconds=dqn.seconds),
             agent_defaults=agent_defaults,
             smoothing=GaussianAugConfig.test_sigma,
             usual_agent="dqn",
