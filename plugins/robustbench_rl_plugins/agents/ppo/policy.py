@@ -72,7 +72,7 @@ class PpoPolicy(Policy):
     def to_task(self, choice: Tensor) -> Tensor:
         return self.range.clip(self.range.to_task(choice)) if self.range else choice
 
-    def respond(self, observation: Tensor, state: State, context: StepContext) -> tuple[Tensor, Tensor]:
+    def step(self, observation: Tensor, state: State, context: StepContext) -> tuple[Tensor, Tensor]:
         x = self.inputs(observation)
         state = self.memory(x, x.new_zeros(len(x), self.memory.size) if state is None else state)
         features = self.features(x, state)
@@ -82,7 +82,7 @@ class PpoPolicy(Policy):
         return self.to_task(choice) if self.range else F.one_hot(choice, self._actions).float(), state
 
     def act(self, observation: Tensor, context: StepContext) -> Tensor:
-        return self.respond(observation, None, context)[0]
+        return self.step(observation, None, context)[0]
 
     def worth(self, x: Tensor, choice: Tensor) -> Tensor:
         """Q of standardised inputs, in the learner's units of reward."""
@@ -95,8 +95,7 @@ class PpoPolicy(Policy):
 
 
 class RecurrentPpoPolicy(PpoPolicy, RecurrentPolicy):
-    def step(self, observation: Tensor, state: State, context: StepContext) -> tuple[Tensor, State]:
-        return self.respond(observation, state, context)
+    """The same policy, for which the core carries the state from step to step."""
 
 
 def build(context: BuildContext[PpoAgentConfig]) -> PpoPolicy:

@@ -172,14 +172,14 @@ class NoisePredictor(nn.Module):
         self.standardize = Standardizer(states)
         self.step_encoder = mlp([width, 2 * width, width], module)
         self.unet: UNet | None = None
+        inputs = (config.history + 1) * states + actions
         if config.network == "unet":
             self.state_encoder = mlp([states, 2 * width, width // 2], module)
             self.action_encoder = mlp([actions, 2 * width, width // 2], module)
             self.unet = UNet(config)
             joined = config.history * (width // 4) + 3 * (width // 2) + width
         else:
-            joined = (config.history + 1) * states + actions + width
-        inputs = (config.history + 1) * states + actions
+            joined = inputs + width
         self.linear = LeastSquares(inputs, states, levels) if config.linear else None
         self.head = mlp([joined + config.linear * states, *[config.hidden] * 3, states], module)
         frequencies = torch.exp(-math.log(10_000) * torch.linspace(0, 1, width // 2))

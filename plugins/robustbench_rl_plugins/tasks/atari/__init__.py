@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from pydantic import Field
 
@@ -10,11 +9,6 @@ from robustbench_rl.plugin import Config, Task, TaskPlugin, hookimpl
 
 SIDE = 84
 STANDARD_ATTACKS = ("none", "pgd:eps=0.05", "pgd:eps=0.15", "apgd:eps=0.05", "apgd:eps=0.15")
-TRACKS: dict[str, Any] = {
-    "ladder": (0.25 / 255, 1 / 255, 4 / 255),
-    "adversary": "auto:norm=linf",
-    "radii": (0.05, 0.15, 0.25, 0.35),
-}
 
 
 class AtariConfig(Config):
@@ -84,7 +78,9 @@ def build(game: Game, config: AtariConfig) -> Task:
         min_return=0,
         max_return=1 if game.rally else None,
         standard_attacks=STANDARD_ATTACKS,
-        **TRACKS,
+        ladder=(0.25 / 255, 1 / 255, 4 / 255),
+        adversary="auto:norm=linf",
+        radii=(0.05, 0.15, 0.25, 0.35),
         defaults={"norm": "l2", "per": "episode", "sigma": 0.05, "threshold": game.threshold, "prune": 3.0},
         episodes=100,
         certificate_episodes=1_000 if game.rally else 500,

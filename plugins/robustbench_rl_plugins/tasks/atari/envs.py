@@ -42,17 +42,15 @@ class Console:
         return _shrink(self._ale.getScreenGrayscale())
 
     def step(self, action: int) -> tuple[Array, float, bool]:
-        ale, reward = self._ale, 0.0
-        for left, draw in zip(
-            range(self._config.frame_skip, 0, -1), self._rng.random(self._config.frame_skip), strict=True
-        ):
-            if left == 1:
+        ale, skip, reward = self._ale, self._config.frame_skip, 0.0
+        for frame, draw in enumerate(self._rng.random(skip), 1):
+            if frame == skip:
                 before = ale.getScreenGrayscale()
             if draw >= self._config.sticky:
                 self._held = self._actions[action]
             reward += ale.act(self._held)
-        frame = _shrink(np.maximum(before, ale.getScreenGrayscale()))
-        return (frame, float(reward > 0), reward != 0) if self._game.rally else (frame, reward, ale.game_over())
+        seen = _shrink(np.maximum(before, ale.getScreenGrayscale()))
+        return (seen, float(reward > 0), reward != 0) if self._game.rally else (seen, reward, ale.game_over())
 
     def save(self) -> Moment:
         """The present moment, without the generator that decides which actions will stick."""

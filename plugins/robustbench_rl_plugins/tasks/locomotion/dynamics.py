@@ -6,6 +6,7 @@ Each limit or contact is a row J with a weight w and a reference acceleration r.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,18 +17,10 @@ from robustbench_rl_plugins.tasks.locomotion.planar import SLIDES, Array, Robot
 MAX_ITERATIONS, FULL_STEPS = 200, 4
 F = TypeVar("F", bound=Callable[..., Any])
 
-
-def _compiled(function: F, **options: Any) -> F:
-    """Nothing here allocates, so `_nrt` can turn off the counting of references to arrays."""
-    return njit(function, fastmath=True, error_model="numpy", _nrt=False, **options)  # type: ignore[call-overload]
-
-
-def part(function: F) -> F:
-    return _compiled(function, forceinline=True)
-
-
-def whole(function: F) -> F:
-    return _compiled(function, cache=True)
+# Nothing here allocates, so `_nrt` can turn off the counting of references to arrays.
+_compiled: Any = partial(njit, fastmath=True, error_model="numpy", _nrt=False)
+part: Callable[[F], F] = _compiled(forceinline=True)
+whole: Callable[[F], F] = _compiled(cache=True)
 
 
 class Scratch(NamedTuple):
