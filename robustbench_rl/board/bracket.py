@@ -100,14 +100,14 @@ def bracket(board: Board, entry: Entry, bound: Certified | None) -> Bracket | No
         return Bracket(board, entry, bound, _lowest(start, bound.attacks()), certified.BUDGET, unit)
     if not (clean := entry.cell(board.clean)).estimate:
         return None
-    start, ladder = Point.scored(board, clean, 0, UNATTACKED), ranking(board, "adversary")
-    if (placing := ladder.by_entry.get(entry)) and (rungs := [rung.point for rung in placing.curve if rung.point]):
-        return Bracket(board, entry, None, [start, *rungs], ladder.x_label, board.unit)
+    start, ladder = replace(Point.scored(board, clean), label=UNATTACKED), ranking(board, "adversary")
+    if (placing := ladder.by_entry.get(entry)) and placing.points:
+        return Bracket(board, entry, None, [start, *placing.points], ladder.x_label, board.unit)
     threats = {name: board.columns[name].threat for name in sorted(entry.columns) if entry.cell(name).estimate}
     bounded = (name for name, threat in threats.items() if threat.bounded and threat.size)
     if not (names := max(grouped(bounded, lambda name: threats[name].model).values(), key=len, default=None)):
         return None
-    points = [Point.scored(board, entry.cell(name), threats[name].size, name) for name in names]
+    points = [Point.scored(board, entry.cell(name)) for name in names]
     return Bracket(board, entry, None, _lowest(start, points), threats[names[0]].perturbation.label, board.unit)
 
 

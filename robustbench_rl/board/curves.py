@@ -6,10 +6,9 @@ from functools import lru_cache
 from itertools import cycle
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.entries import Entry, Score
+from robustbench_rl.board.entries import Score
 from robustbench_rl.board.flags import entry_flags, score_flags
 from robustbench_rl.board.units import interval_notes
-from robustbench_rl.estimates import Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.registry.specs import without
 from robustbench_rl.store.schema import Result
@@ -34,14 +33,15 @@ class Point:
     """How to write `y`, where rounding to the nearest would overstate it."""
 
     @classmethod
-    def of(cls, estimate: Estimate, x: float = 0, label: str = "") -> "Point":
-        return cls(x, estimate.mean, estimate.interval, label)
+    def of(cls, score: Score) -> "Point":
+        assert score.estimate
+        y, interval, label = score.estimate.mean, score.estimate.interval, score.credited or score.name
+        return cls(score.x or 0, y, interval, label, tuple(score.doubts), episode_range(score.results))
 
     @classmethod
-    def scored(cls, board: Board, cell: Score, x: float, label: str) -> "Point":
-        assert cell.estimate
-        point = cls.of(cell.estimate, x, label)
-        return replace(point, flags=score_flags(board, cell.results), episodes=episode_range(cell.results))
+    def scored(cls, board: Board, cell: Score) -> "Point":
+        """A cell that is shown away from a ranking, at its attack's size."""
+        return cls.of(replace(cell, x=cell.results[0].threat.size, doubts=score_flags(board, cell.results)))
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -163,18 +163,8 @@ def robustness(board: Board, only: frozenset[str] | None = None) -> list[Figure]
 
 def _series(board: Board, columns: set[str]) -> Iterator[Series]:
     for entry in sorted(board.entries, key=lambda entry: entry.label):
-        if cells := _scored(entry, columns & entry.columns):
-            cells |= _scored(entry, {board.clean})
-            points = [Point.scored(board, cell, board.columns[name].threat.size, name) for name, cell in cells.items()]
-            results = [result for cell in cells.values() for result in cell.results]
-            yield Series(
-                entry.label,
-                entry.group,
-                sorted(points, key=lambda point: point.x),
-                detail=sample_size(results, len(entry.attacked)),
-                flags=entry_flags(board, entry),
-            )
-
-
-def _scored(entry: Entry, columns: set[str]) -> dict[str, Score]:
-    return {name: cell for name in sorted(columns) if (cell := entry.cell(name)).estimate}
+        if attacked := [cell for name in sorted(columns & entry.columns) if (cell := entry.cell(name)).estimate]:
+            cells = [cell for cell in (*attacked, entry.cell(board.clean)) if cell.estimate]
+            points = sorted((Point.scored(board, cell) for cell in cells), key=lambda point: point.x)
+            sample = sample_size([result for cell in cells for result in cell.results], len(entry.attacked))
+            yield Series(entry.label, entry.group, points, detail=sample, flags=entry_flags(board, entry))

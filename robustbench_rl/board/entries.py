@@ -40,13 +40,21 @@ class Replicate:
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """An entry under one attack: an estimate, in the board's unit, or a gap."""
+    """An entry under one attack, or at one budget or radius: an estimate, in the board's unit, or a gap."""
 
-    results: Sequence[Result] = ()
+    name: str
     estimate: Estimate | None = None
+    results: Sequence[Result] = ()
+    doubts: Sequence[str] = ()
+    """Those that have been looked for, which takes the board: see `flags.flagged`."""
     reason: str | None = None
+    """Why there is no estimate."""
     waived: bool = False
     """Whether it is a gap that is waived, or a worst case that leaves one out."""
+    x: float | None = None
+    """On a track's curve, the budget or the radius. Attacks of different kinds lie on no axis."""
+    credited: str = ""
+    """On a ladder, the attack that did the most harm within this budget."""
 
     @property
     def mean(self) -> float | None:
@@ -160,17 +168,16 @@ class Entry:
         """Every training seed must have scores: leaving out one that failed would flatter the rest."""
         found = [victim.scored(column) for victim in self.attacked]
         if found and all(found):
-            return Score([result for runs in found for result in runs], self.pooled([*map(estimate, found)]))
+            return Score(column, self.pooled([*map(estimate, found)]), [run for runs in found for run in runs])
         lacking = [victim for victim, runs in zip(self.attacked, found, strict=True) if not runs]
         gaps = [result for victim in lacking for result in victim.runs.get(column, ())]
         if not gaps and self.blind:
-            return Score(reason="the agent ignores its observations", waived=True)
+            return Score(column, reason="the agent ignores its observations", waived=True)
         if not gaps:
-            return Score(
-                reason=f"{NOT_RUN} for {len(lacking)} of {len(found)} training seeds" if any(found) else NOT_RUN
-            )
+            some = f" for {len(lacking)} of {len(found)} training seeds" if any(found) else ""
+            return Score(column, reason=NOT_RUN + some)
         gap = min(gaps, key=lambda result: result.waived)
-        return Score(gaps, reason=f"{gap.status}: {gap.reason}", waived=gap.waived and not any(found))
+        return Score(column, None, gaps, reason=f"{gap.status}: {gap.reason}", waived=gap.waived and not any(found))
 
     def worst(self, columns: Sequence[str]) -> Score | None:
         """The lowest mean under these. None where one is a gap that is not waived."""

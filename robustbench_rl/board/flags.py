@@ -1,9 +1,10 @@
 """Flags. Some say who may have a rank, and the others say why to doubt a score."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.entries import Entry, Score
 from robustbench_rl.board.ledger import SELF_REPORTED
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.store.schema import Result
@@ -49,6 +50,11 @@ def doubts_of(board: Board, results: Sequence[Result]) -> list[str]:
     worked_out = [doubt.name for result in results for doubt in board.doubts.get(id(result), ())]
     unchecked = [SELF_REPORTED for result in results if result.returns and result.provenance.elsewhere]
     return sorted({*stored, *worked_out, *unchecked})
+
+
+def flagged(board: Board, entry: Entry, column: str) -> Score:
+    """A cell, with its doubts."""
+    return replace(cell := entry.cell(column), doubts=doubts_of(board, cell.results))
 
 
 def score_flags(board: Board, results: Sequence[Result]) -> tuple[str, ...]:

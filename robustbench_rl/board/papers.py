@@ -136,9 +136,7 @@ def _rows(board: Board, paper: Paper, task: str, attacks: list[str]) -> Iterator
         theirs = {} if pooled else _figures(paper).get((task, without(agent, "preset"), paper.method(defense)), {})
         entry = whole.only(whole.met(attacks) or whole.attacked)
         doubts = (*entry_flags(board, entry), *[SEEDS_LEFT_OUT] * (len(entry.attacked) < len(whole.attacked)))
-        points = (
-            Point.scored(board, cell, 0, name) for name in ("none", *attacks) if (cell := entry.cell(name)).estimate
-        )
+        points = (Point.scored(board, cell) for cell in map(entry.cell, ("none", *attacks)) if cell.estimate)
         ours = {each.label: replace(_in_unit(board, paper, each), flags=each.flags + doubts) for each in points}
         if ours and (theirs or whole.met(paper.attacks(task))):
             yield Row(entry, ours, theirs)

@@ -6,11 +6,11 @@ from typing import Any
 
 from robustbench_rl.board import tables
 from robustbench_rl.board.curves import Figure, Point, Series, sample_size
-from robustbench_rl.board.entries import NOT_RUN
-from robustbench_rl.board.flags import doubts_of, flag_notes
+from robustbench_rl.board.entries import Score
+from robustbench_rl.board.flags import flag_notes, flagged
 from robustbench_rl.board.ranking import Ranking
 from robustbench_rl.board.tables import NAMES, Item, Table
-from robustbench_rl.board.tracks import Placing, Rung
+from robustbench_rl.board.tracks import Placing
 from robustbench_rl.board.units import interval_notes
 from robustbench_rl.store.rounding import rounded_down
 
@@ -32,12 +32,8 @@ def table(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Table:
         row += [Item(tables.peers(each.peers), "number")]
         row += [score(other, other.by_entry.get(each.entry), places) for other in ranking.beside]
         row += [tables.number(each.clean, places) if each.clean else Item("–", "gap")]
-        row += [
-            replace(tables.number(rung.estimate, places, proved=proved, doubts=rung.doubts), interval="")
-            if rung.estimate
-            else made.gap(rung.reason or "")
-            for rung in each.curve
-        ] or [Item("", "number")] * len(rungs)
+        curve = [replace(made.score(rung, places, proved=proved), interval="") for rung in each.curve]
+        row += curve or [Item("", "number")] * len(rungs)
         row += [tables.seeds(each.entry, each.seeds), Item(", ".join(each.doubts)), Item(", ".join(each.rules))]
         made.rows.append(row)
         made.records += _records(ranking, each)
@@ -77,17 +73,10 @@ def other_attacks(ranking: Ranking, shown: Sequence[Placing] | None = None) -> I
         made = Table(title, f"{board.unit} [95% interval].", header)
         entries = {entry: entry.training_seeds for entry, names in left.items() if not names.isdisjoint(columns)}
         for entry, count in entries.items():
-            row = tables.names(entry)
-            for name in columns:
-                doubts = doubts_of(board, (cell := entry.cell(name)).results)
-                if cell.estimate:
-                    row.append(tables.number(cell.estimate, places, doubts=doubts))
-                else:
-                    row.append(made.gap(cell.reason or NOT_RUN))
-                if name in left[entry]:
-                    values = tables.record(name, cell.estimate, cell.reason, doubts, cell.results)
-                    made.records.append(tables.about(board, entry) | values)
-            made.rows.append([*row, tables.seeds(entry, count)])
+            cells = [flagged(board, entry, name) for name in columns]
+            scores = [made.score(cell, places) for cell in cells]
+            made.rows.append([*tables.names(entry), *scores, tables.seeds(entry, count)])
+            made.records += [tables.about(board, entry) | tables.record(c) for c in cells if c.name in left[entry]]
         made.notes += [*flag_notes(made.doubts), *tables.seed_notes(entries), *interval_notes([board.example])]
         yield made.trimmed()
 
@@ -96,10 +85,8 @@ def figure(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Figure |
     """Each entry's curve from its clean score on, where the track has an axis."""
     series, board, proved = [], ranking.board, ranking.track.proved
     for each in ranking.usual if shown is None else shown:
-        points = [rung.point for rung in each.curve if rung.point]
-        points = [replace(point, text=rounded_down(point.y)) for point in points] if proved else points
-        if points:
-            start = [Point.of(each.clean, 0, "clean")] if each.clean and not proved else []
+        if points := [replace(point, text=rounded_down(point.y)) if proved else point for point in each.points]:
+            start = [Point.of(Score("clean", each.clean))] if each.clean and not proved else []
             sample = sample_size([result for rung in each.curve for result in rung.results], each.seeds)
             series.append(Series(each.entry.label, each.entry.group, start + points, (), sample, tuple(each.flags)))
     title, notes = f"The {ranking.track.name} track", [] if proved else interval_notes([board.example])
@@ -130,13 +117,12 @@ def _records(ranking: Ranking, placing: Placing) -> Iterator[dict[str, Any]]:
     board = ranking.board
     row = tables.about(board, placing.entry) | {"training_seeds": placing.seeds, "track": ranking.track.name}
     row |= {"unit": ranking.unit, "rank": placing.rank, "within_noise_of": tables.peers(placing.peers, whole=True)}
-    yield row | tables.record(TRACK_SCORE, placing.score, placing.reason, placing.flags) | {"best": placing.best}
+    total = Score(TRACK_SCORE, placing.score, doubts=placing.flags, reason=placing.reason)
+    yield row | tables.record(total) | {"best": placing.best}
     for other in ranking.beside:
         if (each := other.by_entry.get(placing.entry)) and each.score:
-            own = {"training_seeds": each.seeds, "track": other.track.name, "unit": other.unit, "rank": each.rank}
-            own |= {"within_noise_of": tables.peers(each.peers, whole=True), "best": each.best}
-            yield row | own | tables.record(f"{other.track.name} score", each.score, each.reason, each.flags)
-    clean = Rung(board.clean, estimate=placing.clean)
+            yield next(_records(other, each)) | {"attack": f"{other.track.name} score"}
+    clean = Score(board.clean, placing.clean)
     for rung in [clean] * bool(placing.clean) + placing.curve:
         more = {"size": rung.x, "credited": rung.credited} | ({"unit": board.unit} if rung is clean else {})
-        yield row | tables.record(rung.name, rung.estimate, rung.reason, rung.doubts, rung.results) | more
+        yield row | tables.record(rung) | more

@@ -1,13 +1,14 @@
 """The table for a paper: the attacks that its author chooses, on any number of tasks."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 from robustbench_rl.board import tables
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.columns import ChosenColumn
-from robustbench_rl.board.entries import NOT_RUN, SEEDS_FOR_A_CLAIM, Entry, Score
-from robustbench_rl.board.flags import SEEDS_LEFT_OUT, WAIVER, doubts_of, flag_notes
+from robustbench_rl.board.curves import episode_range
+from robustbench_rl.board.entries import SEEDS_FOR_A_CLAIM, Entry, Score
+from robustbench_rl.board.flags import SEEDS_LEFT_OUT, WAIVER, flag_notes, flagged
 from robustbench_rl.board.ranking import ranking
 from robustbench_rl.board.tables import NAMES, Item, Table
 from robustbench_rl.board.units import interval_notes
@@ -16,14 +17,6 @@ from robustbench_rl.store.naming import shortened
 
 WORST = "worst case"
 INCOMPLETE = "there is no worst case, because a score in this row is missing"
-
-
-class _Figure(NamedTuple):
-    """What stands in one cell of the table."""
-
-    attack: str
-    score: Score
-    flags: Sequence[str]
 
 
 def selected(boards: Sequence[Board], columns: Sequence[ChosenColumn]) -> Iterator[Table]:
@@ -50,7 +43,7 @@ def selected(boards: Sequence[Board], columns: Sequence[ChosenColumn]) -> Iterat
         yield table.trimmed()
 
 
-def _rows(board: Board, columns: Sequence[ChosenColumn]) -> dict[Entry, list[_Figure]]:
+def _rows(board: Board, columns: Sequence[ChosenColumn]) -> dict[Entry, list[Score]]:
     """In an order that does not depend on scores, so that every task lists its entries alike."""
     attacks = [board.clean, *(column.names.get(board, column.heading) for column in columns)]
     wanted = {column.names[board] for column in columns if board in column.names} if columns else {board.clean}
@@ -60,39 +53,35 @@ def _rows(board: Board, columns: Sequence[ChosenColumn]) -> dict[Entry, list[_Fi
     return {entry: _row(board, entry, attacks) for entry in entries}
 
 
-def _row(board: Board, entry: Entry, attacks: Sequence[str]) -> list[_Figure]:
-    row = [_Figure(name, entry.cell(name), doubts_of(board, entry.cell(name).results)) for name in attacks]
+def _row(board: Board, entry: Entry, attacks: Sequence[str]) -> list[Score]:
+    row = [flagged(board, entry, name) for name in attacks]
     if not (worst := entry.worst(attacks)):
-        return [*row, _Figure(WORST, Score(reason=INCOMPLETE), ())]
-    doubts = {flag for each in row if each.score.estimate for flag in each.flags} | {*[WAIVER] * worst.waived}
+        return [*row, Score(WORST, reason=INCOMPLETE)]
+    doubts = {flag for each in row if each.estimate for flag in each.doubts} | {*[WAIVER] * worst.waived}
     if placing := ranking(board, "adversary").by_entry.get(entry):  # a budget of its ladder is worth what it is there
         for rung in placing.curve if SEEDS_LEFT_OUT not in placing.doubts else ():
             if rung.name in attacks and rung.estimate and worst.estimate and rung.estimate.mean < worst.estimate.mean:
-                worst, doubts = Score(rung.results, rung.estimate), doubts | {*rung.doubts}
-    return [*row, _Figure(WORST, worst, sorted(doubts))]
+                worst, doubts = rung, doubts | {*rung.doubts}
+    return [*row, replace(worst, name=WORST, doubts=sorted(doubts))]
 
 
-def _fill(table: Table, board: Board, rows: dict[Entry, list[_Figure]], start: list[Item]) -> None:
+def _fill(table: Table, board: Board, rows: dict[Entry, list[Score]], start: list[Item]) -> None:
     columns = [dict(zip(rows, column, strict=True)) for column in zip(*rows.values(), strict=True)]
     best, places = [*map(_best, columns)], tables.digits(board)
     for entry, row in rows.items():
         items = []
-        for (attack, score, flags), leaders in zip(row, best, strict=True):
-            if score.estimate:
-                items.append(tables.number(score.estimate, places, best=entry in leaders, doubts=flags))
-            else:
-                items.append(table.gap(score.reason or NOT_RUN))
-            values = tables.record(attack, score.estimate, score.reason, flags, score.results)
-            table.records.append(tables.about(board, entry) | values | {"best": entry in leaders})
+        for score, leaders in zip(row, best, strict=True):
+            items.append(table.score(score, places, best=entry in leaders))
+            table.records.append(tables.about(board, entry) | tables.record(score) | {"best": entry in leaders})
         table.rows.append([*start, *tables.names(entry), *items, tables.seeds(entry, entry.training_seeds)])
 
 
-def _best(column: dict[Entry, _Figure]) -> set[Entry]:
+def _best(column: dict[Entry, Score]) -> set[Entry]:
     """The highest and those within noise of it. In a paper that is a claim about a method, so it takes several seeds.
 
     A worst case over fewer attacks cannot win.
     """
-    scores = {entry: e for entry, each in column.items() if (e := each.score.estimate) and WAIVER not in each.flags}
+    scores = {entry: e for entry, each in column.items() if (e := each.estimate) and WAIVER not in each.doubts}
     leader = max(scores, key=lambda entry: scores[entry].mean, default=None)
     if not leader or len(scores) < 2 or leader.training_seeds < SEEDS_FOR_A_CLAIM:
         return set()
@@ -101,8 +90,9 @@ def _best(column: dict[Entry, _Figure]) -> set[Entry]:
 
 def _caption(boards: Sequence[Board]) -> str:
     unit = " or ".join(dict.fromkeys(board.unit for board in boards)).capitalize()
+    episodes = episode_range([result for board in boards for _, result in board.results if result.kind == "run"])
     return (
-        f"{unit} [95% interval]; {tables.episode_counts(boards)} episodes a run. Worst is the lowest mean in its row, "
+        f"{unit} [95% interval]; {episodes} episodes a run. Worst is the lowest mean in its row, "
         "or the adversary track's at one of these budgets if that is lower. Bold marks a task's highest score and "
         f"those within noise of it, where the highest is over {SEEDS_FOR_A_CLAIM} training seeds or more."
     )

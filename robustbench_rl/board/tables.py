@@ -5,13 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.curves import Figure, Point, episode_range, setting
-from robustbench_rl.board.entries import NOT_RUN, SEEDS_FOR_A_CLAIM, Entry
+from robustbench_rl.board.curves import Figure, Point, setting
+from robustbench_rl.board.entries import NOT_RUN, SEEDS_FOR_A_CLAIM, Entry, Score
 from robustbench_rl.board.flags import flag_notes
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.rounding import decimals, rounded_down
-from robustbench_rl.store.schema import Result
 
 MAX_RUNS = 6
 NAMES = ("Agent", "Defense", "Trained on")
@@ -71,6 +70,11 @@ class Table:
             self.notes.append(f"{self._marks[reason]} {reason}")
         return Item("–", "gap", mark=self._marks[reason], hint=reason)
 
+    def score(self, score: Score, places: int, *, best: bool = False, proved: bool = False) -> Item:
+        if not score.estimate:
+            return self.gap(score.reason or NOT_RUN)
+        return number(score.estimate, places, best=best, proved=proved, doubts=score.doubts)
+
     def trimmed(self) -> "Table":
         """Without its empty columns."""
         kept = [i for i in range(len(self.header)) if not self.rows or any(row[i].text for row in self.rows)]
@@ -85,7 +89,7 @@ def number(
     estimate: Estimate, places: int, *, best: bool = False, proved: bool = False, doubts: Sequence[str] = ()
 ) -> Item:
     """A proved bound is rounded down."""
-    item = measured(replace(Point.of(estimate), flags=tuple(doubts)), places)
+    item = measured(Point(0, estimate.mean, estimate.interval, flags=tuple(doubts)), places)
     text = rounded_down(estimate.mean, places) if proved else item.text
     return replace(item, text=text, style="best" if best else "number")
 
@@ -154,22 +158,16 @@ def curve(figure: Figure, places: int) -> Table:
     return table.trimmed()
 
 
-def episode_counts(boards: Sequence[Board]) -> str:
-    return episode_range([result for board in boards for _, result in board.results if result.kind == "run"])
-
-
 def about(board: Board, entry: Entry) -> dict[str, Any]:
     training = {"training_seeds": entry.training_seeds, "training": entry.budget, "unit": board.unit}
     return setting(board) | entry.record | training
 
 
-def record(
-    attack: str, estimate: Estimate | None, reason: str | None, flags: Sequence[str], results: Sequence[Result] = ()
-) -> dict[str, Any]:
-    low, high = (estimate and estimate.interval) or (None, None)
-    episodes = sum(result.episodes for result in results) if estimate and results else None
-    values = {"attack": attack, "value": estimate and estimate.mean, "low": low, "high": high}
-    return values | {"episodes": episodes, "flags": ", ".join(flags), "reason": reason}
+def record(score: Score) -> dict[str, Any]:
+    low, high = (score.estimate and score.estimate.interval) or (None, None)
+    episodes = sum(result.episodes for result in score.results) if score.estimate and score.results else None
+    values = {"attack": score.name, "value": score.mean, "low": low, "high": high}
+    return values | {"episodes": episodes, "flags": ", ".join(score.doubts), "reason": score.reason}
 
 
 def point_record(point: Point, doubts: Sequence[str] = ()) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """A board's tracks. Each asks one question of an entry, and answers it with a score."""
 
 from robustbench_rl.board.tracks import attacked, proved
-from robustbench_rl.board.tracks.placing import Placing, Rung, Track
+from robustbench_rl.board.tracks.placing import Placing, Track
 
-__all__ = ["RANKED_TRACKS", "TRACKS", "Placing", "Rung", "Track"]
+__all__ = ["RANKED_TRACKS", "TRACKS", "Placing", "Track"]
 
 _ALL = (
     Track(

@@ -5,9 +5,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.entries import NOT_RUN, Entry, Replicate
-from robustbench_rl.board.flags import SEEDS_LEFT_OUT, WAIVER, doubts_of
-from robustbench_rl.board.tracks.placing import Placing, Rung
+from robustbench_rl.board.entries import NOT_RUN, Entry, Replicate, Score
+from robustbench_rl.board.flags import SEEDS_LEFT_OUT, WAIVER, doubts_of, flagged
+from robustbench_rl.board.tracks.placing import Placing
 from robustbench_rl.board.units import estimate, in_unit, over_starts
 from robustbench_rl.estimates import LEVEL, Estimate
 from robustbench_rl.grouping import grouped
@@ -28,13 +28,12 @@ Found = Runs | _Gap
 def standard(board: Board, entry: Entry) -> Placing | None:
     if entry.columns.isdisjoint(board.standard):
         return None
-    cells, worst = {name: entry.cell(name) for name in board.standard}, entry.worst(board.standard)
-    rungs = [Rung(n, None, c.estimate, c.reason, "", doubts_of(board, c.results), c.results) for n, c in cells.items()]
+    rungs, worst = [flagged(board, entry, name) for name in board.standard], entry.worst(board.standard)
     doubts = sorted({flag for rung in rungs if rung.estimate for flag in rung.doubts})
     curve, clean = [rung for rung in rungs if rung.name != board.clean], entry.cell(board.clean).estimate
     if worst:
         return Placing(entry, curve, entry.training_seeds, worst.estimate, clean, doubts + [WAIVER] * worst.waived)
-    gaps = (f"{name}: {cell.reason}" for name, cell in cells.items() if not (cell.estimate or cell.waived))
+    gaps = (f"{rung.name}: {rung.reason}" for rung in rungs if not (rung.estimate or rung.waived))
     reason = next(gaps, "no standard attack has a score")
     return Placing(entry, curve, entry.training_seeds, None, clean, doubts, reason=reason)
 
@@ -99,13 +98,14 @@ def _placing(
     return placing
 
 
-def _rung(board: Board, entry: Entry, name: str, x: float | None, seeds: Sequence[Found]) -> Rung:
+def _rung(board: Board, entry: Entry, name: str, x: float | None, seeds: Sequence[Found]) -> Score:
     if gap := next((each for each in seeds if isinstance(each, _Gap)), None):
-        return Rung(name, x, reason=gap.reason)
+        return Score(name, reason=gap.reason, x=x)
     scored = [runs for runs in seeds if not isinstance(runs, _Gap)]
     results = [run for runs in scored for run in runs]
     credited = " and ".join(dict.fromkeys(map(_credit, results))) if x else ""
-    return Rung(name, x, entry.pooled([*map(estimate, scored)]), None, credited, doubts_of(board, results), results)
+    pooled = entry.pooled([*map(estimate, scored)])
+    return Score(name, pooled, results, doubts_of(board, results), x=x, credited=credited)
 
 
 def _credit(result: Result) -> str:

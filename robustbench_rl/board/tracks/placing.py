@@ -1,43 +1,18 @@
 """What a track makes of an entry."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.curves import Point, episode_range
-from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.curves import Point
+from robustbench_rl.board.entries import Entry, Score
 from robustbench_rl.estimates import Estimate
-from robustbench_rl.store.schema import Result
-
-
-@dataclass(frozen=True, eq=False)
-class Rung:
-    """One point of an entry's curve: an attack, a budget or a radius."""
-
-    name: str
-    x: float | None = None
-    """The budget or the radius. Attacks of different kinds lie on no axis."""
-    estimate: Estimate | None = None
-    reason: str | None = None
-    """Why there is no estimate."""
-    credited: str = ""
-    """On a ladder, the attack that did the most harm within this budget."""
-    doubts: Sequence[str] = ()
-    results: Sequence[Result] = ()
-
-    @property
-    def point(self) -> Point | None:
-        """Where it has a score and lies on an axis."""
-        if not (self.estimate and self.x):
-            return None
-        point = Point.of(self.estimate, self.x, self.credited or self.name)
-        return replace(point, flags=tuple(self.doubts), episodes=episode_range(self.results))
 
 
 @dataclass(eq=False)
 class Placing:
     entry: Entry
-    curve: list[Rung]
+    curve: list[Score]
     seeds: int
     """How many training seeds the score is over."""
     score: Estimate | None = None
@@ -57,6 +32,11 @@ class Placing:
     @property
     def flags(self) -> list[str]:
         return self.doubts + self.rules
+
+    @property
+    def points(self) -> list[Point]:
+        """Where its curve has a score and lies on an axis."""
+        return [Point.of(rung) for rung in self.curve if rung.estimate and rung.x]
 
 
 @dataclass(frozen=True)

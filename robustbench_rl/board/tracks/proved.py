@@ -3,9 +3,9 @@
 from statistics import fmean
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.entries import Entry, Replicate
+from robustbench_rl.board.entries import Entry, Replicate, Score
 from robustbench_rl.board.flags import SEEDS_LEFT_OUT, doubts_of
-from robustbench_rl.board.tracks.placing import Placing, Rung
+from robustbench_rl.board.tracks.placing import Placing
 from robustbench_rl.board.units import estimate
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.store.certificate import Certificate
@@ -28,7 +28,7 @@ def certified(board: Board, entry: Entry) -> Placing | None:
     curve = []
     for radius, column in zip(board.lists.radii, zip(*bounds, strict=True), strict=True):
         bound = None if None in column else Estimate(column, limits=limits)
-        curve.append(Rung(f"radius {radius:g}", radius, bound, None if bound else TOO_FAR, "", raised, results))
+        curve.append(Score(f"radius {radius:g}", bound, results, raised, None if bound else TOO_FAR, x=radius))
     left_out = [SEEDS_LEFT_OUT] * (len(chosen) < len(entry.victims))
     placing = Placing(entry, curve, len(chosen), doubts=[*raised, *left_out])
     placing.clean = part.pooled([estimate([each]) for each in results])
