@@ -1,5 +1,6 @@
 """Starting the app from an installed package, where there is no checkout's configuration."""
 
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,10 +25,11 @@ def launch(places: Sequence[Path], port: int | None, *, published: bool) -> None
     from streamlit.web import cli
 
     from robustbench_rl.board import sources
-    from robustbench_rl.dashboard.reading import Folders
+    from robustbench_rl.dashboard import reading
 
     places = [place.resolve() for place in places]
-    Folders.of(places, sources.published() if published else None).read_ahead()
+    folders = places or sources.default_folders(), sources.published() if published else None
+    threading.Thread(target=reading.read, args=folders, daemon=True).start()  # while the server and the browser start
     options = [*OPTIONS, *([f"--server.port={port}"] if port else [])]
     arguments = [*([] if published else [NO_PUBLISHED]), *map(str, places)]
     cli.main(["run", str(Path(__file__).parent / "script" / "leaderboard.py"), *options, "--", *arguments], "streamlit")

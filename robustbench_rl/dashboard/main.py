@@ -7,9 +7,8 @@ from pathlib import Path
 import streamlit as st
 
 from robustbench_rl.board import sources
-from robustbench_rl.dashboard import address, choices, page
+from robustbench_rl.dashboard import address, choices, page, reading
 from robustbench_rl.dashboard.launcher import NO_PUBLISHED
-from robustbench_rl.dashboard.reading import Folders
 from robustbench_rl.dashboard.views import board, certificates, curves, entry, overview, paper
 
 MAX_PROBLEMS = 50
@@ -28,20 +27,21 @@ def main(published: Path | None = None) -> None:
     page.style()
     address.begin()
     view = _navigate()
-    asked = [Path(word).expanduser() for word in sys.argv[1:] if word != NO_PUBLISHED]
-    folders = Folders.of(asked, None if NO_PUBLISHED in sys.argv else published or sources.published())
+    asked = [Path(word).expanduser() for word in sys.argv[1:] if word != NO_PUBLISHED] or sources.default_folders()
+    own = [place for place in asked if place.exists()]
+    public = None if NO_PUBLISHED in sys.argv else published or sources.published()
     with st.container(key="notices"):
         with st.spinner("Reading results"):
             if "shelf" not in st.session_state:  # reloading the page looks for new results
-                st.session_state.shelf = folders.read()
+                st.session_state.shelf = reading.read(own, public)
         shelf: sources.Shelf = st.session_state.shelf
-        _report_problems(shelf, [*folders.missing])
+        _report_problems(shelf, [place for place in asked if place not in own])
         top = st.container()
     if not (boards := shelf.boards):
         return
     address.carry(*choices.CARRIED)
     _, show = VIEWS[view]
-    show(boards, *[folders.own] * (view == "entry"))  # its videos lie there
+    show(boards, *[own] * (view == "entry"))  # its videos lie there
     if complaints := address.complaints():
         with top:
             page.notice("The link could not be followed in full.", complaints)
