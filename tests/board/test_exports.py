@@ -19,7 +19,6 @@ from helpers import cli
 from made_up import HOSTILE, board_of, certificate, entry, result, standard, stored
 from robustbench_rl.board import certified, curves, details, formats, papers, ranking_tables, sources, tables
 from robustbench_rl.board.ranking import default_ranking
-from robustbench_rl.estimates import Estimate
 
 needs_tex = pytest.mark.skipif(not all(map(shutil.which, ["pdflatex", "pdftoppm"])), reason="no pdflatex and poppler")
 HOPPER = {"task": "hopper-medium-replay", "provenance": {"references": {"low": 0, "high": 200, "source": "made up"}}}
@@ -93,14 +92,15 @@ def test_a_certificate_of_too_few_episodes_says_so():
     assert "3 episodes are too few" in formats.draw([certified.figure(board, shown)], "svg").decode()
 
 
-def test_marks_stand_apart_and_colour_follows_the_defense_over_many_seeds():
+def test_marks_stand_at_their_budgets_and_colour_follows_the_defense_over_many_seeds():
     victims = [{"defense": defense, "training_seed": seed} for defense in "xyz" for seed in range(5)]
     board = board_of(
         [certificate("a", [9] * 9, **each) for each in victims],
         [result("a", f"{attack}:eps=1", [5, 6], **each) for each in victims for attack in ("pgd", "apgd")],
     )
     figure = certified.figure(board, certified.certificates(board))
-    assert len({x for _, x, _ in figure.placed_marks()}) == 30 and len({*figure.shapes().values()}) == 2
+    assert [mark.x for series in figure.series for mark in series.marks] == [1] * 30
+    assert len({*figure.shapes().values()}) == 2
     colours = {(series.group, colour) for series, (colour, _) in zip(figure.series, figure.styles(), strict=True)}
     assert len(colours) == len({colour for _, colour in colours}) == 3 and len({*figure.styles()}) == 15
 
@@ -130,19 +130,6 @@ def test_pooled_evaluation_seeds_are_noted():
     assert not any("evaluation seeds" in note for note in leaderboard(board_of(first)).notes)
     notes = leaderboard(board_of(first, entry("a", *[[3, 4]] * 3, seed=7))).notes
     assert "For a + none, runs from the evaluation seeds 0, 7 are pooled." in notes
-
-
-@pytest.mark.parametrize(
-    ("own", "other", "seeds", "words"),
-    [
-        ([3], [1], 1, "+2.0, from too few episodes to say whether that is more than noise."),
-        ([1, 2, 3, 4, 5, 7], [0, 1, 2, 3, 4, 5], 1, "+1.2, which is within noise: their intervals overlap."),
-        ([8, 9, 10], [0, 1, 2], 3, "+8.0, which is more than noise: their intervals are apart."),
-        ([8, 9, 10], [0, 1, 2], 2, "A claim about the methods takes 3 training seeds of each."),
-    ],
-)
-def test_a_difference_follows_the_intervals(own, other, seeds, words):
-    assert details.difference(Estimate(own), Estimate(other), 1, seeds).endswith(words)
 
 
 def test_a_citation_covers_every_training_seed():

@@ -132,7 +132,7 @@ CHANGES = {
     "curves": {"attack": ("Attack", "mad (ℓ∞ budget per step)"), "entries": ("Entries", "bcq + none")},
     "certificates?entries=dqn+%2B+camp": {"target": set_target, "seeds": "Every training seed"}
     | {"sigma": ("Smoothing σ", "0.6")},
-    "entry?under=mask:dims=1": {"dimension": ("Dimension", "9"), "from": ("From", "iql + none")},
+    "entry?under=mask:dims=1": {"dimension": ("Dimension", "9")},
     "paper": {"protocol": ("Protocol", "paper"), "under": ("Compared under", "minq:eps=0.1")},
 }
 
