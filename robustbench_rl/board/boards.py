@@ -85,12 +85,8 @@ class Board:
         part = Board([item for item in self.results if id(item[1]) in kept], self.variant)
         part.task, part.whole, part.entries = task, self, entries
         # Scores and flags must be those of the whole board.
-        part._newest, part._meanings, part.doubts, part.bounded = (
-            self._newest,
-            self._meanings,
-            self.doubts,
-            self.bounded,
-        )
+        part._newest, part._meanings = self._newest, self._meanings
+        part.doubts, part.bounded = self.doubts, self.bounded
         return part
 
     @cached_property
@@ -119,14 +115,6 @@ class Board:
     def is_short(self, results: Sequence[Result]) -> bool:
         """Whether any of these has too few episodes to be trusted."""
         return any(result.episodes < min(ENOUGH_EPISODES, self.lists.episodes) for result in results if result.returns)
-
-    def is_outside(self, entry: Entry) -> bool:
-        """Whether it is the user's own beside published ones, or is self-reported."""
-        return id(entry.example) in self._outside
-
-    @cached_property
-    def _outside(self) -> set[int]:
-        return {id(result) for source, result in self.results if source}
 
     @cached_property
     def doubts(self) -> dict[int, list[Doubt]]:

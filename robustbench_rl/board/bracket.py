@@ -31,14 +31,12 @@ class Bracket:
 
     @property
     def floor(self) -> float | None:
+        """With no certificate, only the task's lowest return is certain."""
         return score_limits(self.entry.example).low
 
-    def below(self, budget: float) -> float | None:
-        """With no certificate, only the task's lowest return is certain."""
-        return self.bound.at(budget) if self.bound else self.floor
-
-    def above(self, budget: float) -> Point:
-        return [point for point in self.attacked if point.x <= budget][-1]
+    @property
+    def name(self) -> str:
+        return self.bound.label if self.bound else self.entry.label
 
     @property
     def reach(self) -> float:
@@ -60,18 +58,18 @@ class Bracket:
         elif self.floor is not None:
             lower = [Point(0, self.floor), Point(self.reach, self.floor)]
             series.append(Series("The task's lowest return", "below", lower))
-        title = bound.label if bound else self.entry.label
         gap = _between(lower, steps)
-        return Figure(title, self.board.title, self.x_label, self.unit, series, False, self._notes(), gap=gap)
+        return Figure(self.name, self.board.title, self.x_label, self.unit, series, False, self._notes(), gap=gap)
 
     def table(self) -> Table:
         caption = f"{self.unit}, by {self.x_label[0].lower()}{self.x_label[1:]}. The worst case lies in the gap."
         header = ["Budget", "Best attack", "Attacked", "Certified" if self.bound else "Lowest possible", "Gap", "Flags"]
-        name, places = self.bound.label if self.bound else self.entry.label, digits(self.board)
+        name, places = self.name, digits(self.board)
         made = Table(f"{name} on {self.board.title}", caption, header, notes=self._notes())
         doubts = self.bound.flags if self.bound else entry_flags(self.board, self.entry)
         for budget in sorted({*(point.x for point in self.attacked), *(self.board.lists.radii if self.bound else ())}):
-            low, high = self.below(budget), self.above(budget)
+            low = self.bound.at(budget) if self.bound else self.floor
+            high = [point for point in self.attacked if point.x <= budget][-1]
             high = replace(high, flags=tuple(sorted({*high.flags, *doubts})))
             gap = None if low is None else high.y - low
             lower = Item(certified.bound_text(low, places) if self.bound or low is not None else "", "number")

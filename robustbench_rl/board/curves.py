@@ -17,7 +17,6 @@ from robustbench_rl.store.schema import Result
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6BB1", "#999933", "#888888")
 DASHES = ((1, 0), (5, 3), (1.5, 2), (7, 2, 1.5, 2), (11, 3), (7, 2, 1.5, 2, 1.5, 2), (1.5, 5), (3, 2, 3, 6))
 SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-left", "triangle-right")
-DODGE = 0.009  # of the axis
 
 
 @dataclass(frozen=True)
@@ -111,17 +110,6 @@ class Figure:
         """For each attack that has marks, whatever its keys."""
         attacks = sorted({attack_name(mark) for series in self.series for mark in series.marks})
         return dict(zip(attacks, cycle(SHAPES)))
-
-    def placed_marks(self) -> list[tuple[int, float, Point]]:
-        """Each mark, after its series' index and where to draw it. Marks of one size stand side by side."""
-        marks = [(i, mark) for i, series in enumerate(self.series) for mark in series.marks]
-        width = max((point.x for series in self.series for point in (*series.points, *series.marks)), default=0)
-        placed = []
-        for size, alike in grouped(marks, lambda pair: pair[1].x).items():
-            step = width * DODGE * min(1, 10 / len(alike))
-            start = max(0, size - step * (len(alike) - 1) / 2)
-            placed += [(i, start + step * place, mark) for place, (i, mark) in enumerate(alike)]
-        return placed
 
 
 def attack_name(point: Point) -> str:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.entries import SEEDS_FOR_A_CLAIM, Entry
+from robustbench_rl.board.entries import Entry
 from robustbench_rl.board.formats.latex import escape
 from robustbench_rl.board.tables import Item, Table
 from robustbench_rl.errors import printable
-from robustbench_rl.estimates import Estimate
 from robustbench_rl.files import digest
 from robustbench_rl.store.commands import command
 from robustbench_rl.store.rounding import decimals
@@ -79,19 +78,6 @@ def members(result: Result) -> Table | None:
         cost = Item(f"{each.episodes:,}", "number"), Item(f"{each.seconds:,.1f}", "number")
         table.rows.append([Item(name), Item(text, "number"), *cost, Item("winner" * won)])
     return table
-
-
-def difference(own: Estimate, other: Estimate, places: int, seeds: int) -> str:
-    """Whether two scores differ by more than noise, as a sentence. `seeds` is the fewer of their training seeds."""
-    gap = f"{own.mean - other.mean:+z.{places}f}"
-    if not (own.interval and other.interval):
-        return f"{gap}, from too few episodes to say whether that is more than noise."
-    if own.within_noise_of(other):
-        return f"{gap}, which is within noise: their intervals overlap."
-    claim = (
-        f" That holds for these weights. A claim about the methods takes {SEEDS_FOR_A_CLAIM} training seeds of each."
-    )
-    return f"{gap}, which is more than noise: their intervals are apart." + claim * (seeds < SEEDS_FOR_A_CLAIM)
 
 
 def citation(board: Board, entry: Entry, results: Sequence[Result]) -> str:

@@ -1,5 +1,6 @@
 """An entry: one agent and defense on one board, over however many training seeds."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -68,6 +69,8 @@ class Entry:
     """Both are names to show: labels, or specs without their training seed and with paths cut short."""
     note: str
     """What tells it from another entry of the same names: its folder, or other weights."""
+    outside: bool
+    """Whether it is the user's own beside published ones, or is self-reported."""
     victims: list[Replicate]
     example: Result
     datasets: dict[str, str]
@@ -225,6 +228,11 @@ class Entry:
         return ", ".join(
             [f"{updates} updates", *(f"{_count(n)} {name.replace('_', ' ')}" for name, n in other.items())]
         )
+
+
+def mention(name: str) -> str:
+    """For a sentence or a card, where a long spec keeps only its first key. Tables and exports keep specs whole."""
+    return re.sub(r"(:[^\s,+:]+),[^\s+]{11,}[^\s+,.]", r"\1,…", name)
 
 
 def dataset(used: WeightsUsed) -> str | None:

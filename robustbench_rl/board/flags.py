@@ -75,7 +75,7 @@ def fails_baselines(board: Board, entry: Entry, clean: Estimate) -> bool:
     """
     for baseline in board.baselines:
         cell = baseline.cell(board.clean)
-        counts = not board.is_outside(baseline) or (board.is_outside(entry) and not board.is_short(cell.results))
+        counts = not baseline.outside or (entry.outside and not board.is_short(cell.results))
         unchecked = any(result.provenance.elsewhere for result in cell.results)
         if cell.estimate and counts and not unchecked and clean.ends[0] <= cell.estimate.ends[1]:
             return True

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustbench_rl.board.boards import Board
+from robustbench_rl.board.curves import Point
 from robustbench_rl.board.flags import SHORT_RUN, flag_notes
 from robustbench_rl.board.ranking import ranking
-from robustbench_rl.board.tables import Item, Table
+from robustbench_rl.board.tables import Item, Table, measured
 from robustbench_rl.board.tracks import Placing
 from robustbench_rl.estimates import critical
 from robustbench_rl.grouping import grouped
@@ -116,7 +117,7 @@ def _scale(board: Board, placings: Sequence[Placing]) -> Callable[[float], float
     cells = ((entry, entry.cell(board.clean)) for entry in board.entries)
     cleans = [(entry, cell.estimate) for entry, cell in cells if not board.is_short(cell.results)]
     cleans += [(each.entry, each.clean) for each in placings]
-    _, high = max(((not board.is_outside(entry), clean.mean) for entry, clean in cleans if clean), default=(0, low))
+    _, high = max(((not entry.outside, clean.mean) for entry, clean in cleans if clean), default=(0, low))
     return (lambda value: 100 * (value - low) / (high - low)) if high > low else None
 
 
@@ -165,8 +166,7 @@ def table(rivalry: Rivalry) -> Table:
     made = Table(f"Defenses across {count} tasks: {rivalry.track} track", caption, header)
     for each in rivalry.defenses:
         low, high = each.interval or (None, None)
-        doubts, ends = ", ".join(each.flags), f"[{low:z.1f}, {high:z.1f}]" if each.interval else ""
-        score = Item(f"{each.mean:z.1f}", "number", ends, "!" * bool(doubts), doubts)
+        score, doubts = measured(Point(0, each.mean, each.interval, flags=tuple(each.flags)), 1), ", ".join(each.flags)
         made.rows.append([Item(each.defense), score, Item(f"{each.wins} of {count}", "number"), Item(doubts)])
         about = {"track": rivalry.track, "tasks": " | ".join(rivalry.tasks), "agents": " | ".join(rivalry.agents)}
         values = {"unit": "Interquartile mean, from 0 to 100", "value": each.mean, "low": low, "high": high}

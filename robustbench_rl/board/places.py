@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from robustbench_rl.board import sources
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.entries import Entry, mention
 from robustbench_rl.board.flags import NOT_LEARNED, SHORT_RUN
 from robustbench_rl.board.ranking import Ranking, ranking
 from robustbench_rl.board.tracks import Placing
@@ -21,8 +21,8 @@ class Place(NamedTuple):
     def rivals(self) -> tuple[list[Placing], list[Placing]]:
         """The published entries ahead of it, and the rest. One with the same weights is no rival."""
         assert self.placing.score
-        board, own, mean = self.ranking.board, _victims(self.placing), self.placing.score.mean
-        rivals = [each for each in self.ranking.ranked if not board.is_outside(each.entry) and _victims(each) != own]
+        own, mean = _victims(self.placing), self.placing.score.mean
+        rivals = [each for each in self.ranking.ranked if not each.entry.outside and _victims(each) != own]
         ahead = [each for each in rivals if each.score and each.score.mean > mean]
         return ahead, rivals[len(ahead) :]
 
@@ -37,7 +37,7 @@ class Place(NamedTuple):
         tied = nearest.score and not self.ranking.track.proved and nearest.score.within_noise_of(placing.score)
         relation = "within noise of" if tied else "behind" if ahead else "ahead of"
         text = f"Among the published entries it takes place {len(ahead) + 1} of {len(rivals) + 1}"
-        text += f", {relation} {nearest.entry.label}."
+        text += f", {relation} {mention(nearest.entry.label)}."
         alike = [each for each in rivals if each.entry.datasets == entry.datasets]
         if entry.datasets and 0 < len(alike) < len(rivals):
             text += f" On its dataset it is {sum(each in ahead for each in alike) + 1} of {len(alike) + 1}."

@@ -64,7 +64,8 @@ def pooled(results: Sequence[Sourced], column: Callable[[Result], str]) -> list[
         for pool in pools:
             version = f"version {_version(pool.example)}" if len(pools) > 1 else ""
             note = ", ".join(filter(None, [method.source, clash, version]))
-            entries.append(Entry(agent, defense, note, [*pool.victims.values()], pool.example, own, namesake))
+            victims = [*pool.victims.values()]
+            entries.append(Entry(agent, defense, note, bool(method.source), victims, pool.example, own, namesake))
     return entries
 
 

@@ -65,7 +65,7 @@ def chips(flags: Sequence[str]) -> str:
 
 
 def board(found: Ranking, shown: Sequence[Placing], *, brief: bool = False) -> str:
-    """`brief` leaves out the header, the clean score and the curve."""
+    """`brief` leaves out the header, the clean score and the curve, and cuts long specs short."""
     means = [estimate.mean for each in found.placings for estimate in (each.score, each.clean) if estimate]
     scale = Scale.over([*means, *(end for each in found.ranked if each.score for end in each.score.interval or ())])
     heights = Scale.over([estimate.mean for each in shown for _, estimate in _levels(each) if estimate])
@@ -75,7 +75,8 @@ def board(found: Ranking, shown: Sequence[Placing], *, brief: bool = False) -> s
         number = figure(ranking_tables.score(found, each, places))
         unharmed = each.clean.mean if each.clean else 0
         bar = scale.bar(each.score.mean, each.score.interval, unharmed, line) if each.score else ""
-        cells = [("place", str(each.rank or "")), ("name", _name(found, each)), ("figure right", number), ("bar", bar)]
+        name = _name(found, each, brief=brief)
+        cells = [("place", str(each.rank or "")), ("name", name), ("figure right", number), ("bar", bar)]
         if not brief:
             items = [ranking_tables.score(other, other.by_entry.get(each.entry), places) for other in found.beside]
             items.append(tables.number(each.clean, places) if each.clean else Item("–"))
@@ -96,7 +97,7 @@ def board(found: Ranking, shown: Sequence[Placing], *, brief: bool = False) -> s
     return f'<table class="rb rb-board">{"" if brief else head}<tbody>{"".join(rows)}</tbody></table>'
 
 
-def _name(found: Ranking, placing: Placing) -> str:
+def _name(found: Ranking, placing: Placing, *, brief: bool) -> str:
     entry = placing.entry
     target = choices.link("entry", found.board, entry=entry.label)
     if placing is found.baseline:
@@ -109,7 +110,7 @@ def _name(found: Ranking, placing: Placing) -> str:
         return f'Blind baseline: {anchor(entry.agent, target)}<span class="rb-why">{why}</span>'
     about = ", ".join(filter(None, [entry.trained_on, f"{placing.seeds} seeds" * (placing.seeds > 1)]))
     why = "" if placing.rank else f'<span class="rb-why">No rank: {safe(placing.reason or "")}.</span>'
-    return f"{anchor(entry.label, target)} <small>{safe(about)}</small>{chips(placing.flags)}{why}"
+    return f"{anchor(entry.label, target, brief=brief)} <small>{safe(about)}</small>{chips(placing.flags)}{why}"
 
 
 def _levels(placing: Placing) -> list[tuple[str, Estimate | None]]:

@@ -9,6 +9,7 @@ import streamlit as st
 
 from robustbench_rl.board import formats
 from robustbench_rl.board.curves import Figure
+from robustbench_rl.board.entries import mention
 from robustbench_rl.board.tables import Item, Table
 from robustbench_rl.errors import printable
 
@@ -23,8 +24,10 @@ def safe(text: str) -> str:
     return escape(printable(text))
 
 
-def anchor(text: str, target: str) -> str:
-    return f'<a href="{escape(target)}">{safe(text)}</a>'
+def anchor(text: str, target: str, *, brief: bool = False) -> str:
+    """`brief` cuts long specs short, and shows them whole under the pointer."""
+    title = f' title="{safe(text)}"' if brief else ""
+    return f'<a href="{escape(target)}"{title}>{safe(mention(text) if brief else text)}</a>'
 
 
 def title(text: str, lead: str = "", caption: str = "") -> None:

@@ -1,15 +1,17 @@
 """Plain words for the terms and marks that a view uses."""
 
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.entries import Entry
+from robustbench_rl.dashboard import page
 from robustbench_rl.grouping import grouped
 
 MAX_ATTACKS = 20
+EVERYWHERE = ("Entry", "[low, high]", "!")
 GENERAL = {
     "Entry": "An agent + a defense. Together they are the victim of an attack.",
     "Clean": "The score when nothing is changed.",
@@ -32,22 +34,20 @@ def known() -> dict[str, dict[str, str]]:
     return tomllib.loads(Path(__file__).with_name("terms.toml").read_text(encoding="utf-8"))
 
 
-def general(*names: str) -> dict[str, str]:
-    return {name: GENERAL[name] for name in names}
+def explain(
+    general: Iterable[str], entries: Iterable[Entry], boards: Sequence[Board] = (), attacks: Iterable[str] = ()
+) -> None:
+    """These general terms and the usual ones, and then the attacks, protocol and defenses that are on screen."""
+    wanted = {*EVERYWHERE, *general}
+    meanings = {name: words for name, words in GENERAL.items() if name in wanted} | _attacks(boards, sorted(attacks))
+    meanings |= {f"The {board.protocol} protocol": known()["protocols"][board.protocol] for board in boards}
+    defenses = {link.partition(":")[0] for entry in entries for link in entry.defense.split("+")}
+    page.terms(meanings | {name: words for name, words in known()["defenses"].items() if name in defenses})
 
 
-def protocol(board: Board) -> dict[str, str]:
-    return {f"The {board.protocol} protocol": known()["protocols"][board.protocol]}
-
-
-def defenses(entries: Iterable[Entry]) -> dict[str, str]:
-    names = {link.partition(":")[0] for entry in entries for link in entry.defense.split("+")}
-    return {name: words for name, words in known()["defenses"].items() if name in names}
-
-
-def attacks(board: Board, columns: Iterable[str]) -> dict[str, str]:
+def _attacks(boards: Sequence[Board], columns: Sequence[str]) -> dict[str, str]:
     """Each attack once, whatever its size."""
-    threats = [(name, board.columns[name].threat) for name in columns if name in board.columns]
+    threats = [(name, board.columns[name].threat) for board in boards for name in columns if name in board.columns]
     by_name = grouped((each for each in threats if not each[1].harmless), lambda each: each[0].partition(":")[0])
     found = {}
     for name, alike in sorted(by_name.items())[:MAX_ATTACKS]:

@@ -5,6 +5,7 @@ import shlex
 import pytest
 from rich.console import Console
 
+import robustbench_rl
 from made_up import certificate, result, stored
 from robustbench_rl.board import sources
 from robustbench_rl.printing.verdict import show
@@ -52,6 +53,14 @@ def test_the_whole_verdict_has_sections_scores_and_places():
     assert sum("takes place 2 of 3, behind strong + none." in each for each in lines) == 4
     assert "! With no attack, shield lowers the score from 100.0 to 50.0." in lines
     assert not any("weak" in each or "worst standard" in each for each in lines)
+
+
+def test_a_rivals_long_spec_is_cut_short_in_a_sentence_and_whole_in_a_table():
+    spec = "dmbp:final_lr=0.1,first_estimate=chain,infill_steps=4+ema:decay=0.5,k=2"
+    stored(victim("rival", 99, 60, 60, 60, 60, 60, 60, defense=spec), "public")
+    lines = printed(victim("a", 100, 50, 50, 50, 50, 50, 50))
+    assert sum(each.endswith("behind rival + dmbp:final_lr=0.1,…+ema:decay=0.5,k=2.") for each in lines) == 2
+    assert spec in robustbench_rl.report("public")
 
 
 def test_a_skipped_rung_leaves_no_adversary_score():

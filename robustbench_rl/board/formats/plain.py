@@ -42,13 +42,13 @@ def _pad(cell: str, width: int, right: bool) -> str:
 def markdown(tables: Sequence[Table]) -> str:
     blocks = []
     for table in tables:
-        blocks += [f"### {_escape(table.title)}", _escape(table.caption), markdown_grid(table)]
+        blocks += [f"### {_escape(table.title)}", _escape(table.caption), _grid(table)]
         if table.notes:
             blocks.append("\n".join(f"- {_escape(note)}" for note in table.notes))
     return "\n\n".join(blocks) + "\n"
 
 
-def markdown_grid(table: Table) -> str:
+def _grid(table: Table) -> str:
     rule = ["---:" if table.numeric(i) else "---" for i in range(len(table.header))]
     rows = [list(map(_escape, table.header)), rule, *([_item(item) for item in row] for row in table.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

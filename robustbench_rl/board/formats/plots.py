@@ -57,25 +57,22 @@ def _canvas(figures: Sequence[Figure]) -> Canvas:
 
 
 def _panel(axes: Any, figure: Figure) -> None:
-    lines, styles, shapes = [], figure.styles(), figure.shapes()
+    lines, shapes = [], figure.shapes()
+    step = "pre" if figure.bounds else None
     if figure.gap:
         axes.fill_between(*zip(*figure.gap, strict=True), color="#888888", alpha=0.2, linewidth=0)
-    for series, (colour, dashes) in zip(figure.series, styles, strict=True):
+    for series, (colour, dashes) in zip(figure.series, figure.styles(), strict=True):
         xs, ys = [point.x for point in series.points], [point.y for point in series.points]
-        lines += axes.plot(
-            xs, ys, color=colour, dashes=dashes, linewidth=1.6, drawstyle="steps-pre" if figure.bounds else None
-        )
+        lines += axes.plot(xs, ys, color=colour, dashes=dashes, linewidth=1.6, drawstyle=step and f"steps-{step}")
         if any(point.interval for point in series.points):
             low, high = zip(*(point.ends for point in series.points), strict=True)
-            axes.fill_between(
-                xs, low, high, color=colour, alpha=0.14, linewidth=0, step="pre" if figure.bounds else None
-            )
+            axes.fill_between(xs, low, high, color=colour, alpha=0.14, linewidth=0, step=step)
         for point in series.points if figure.measured else ():
             axes.plot(point.x, point.y, "o", color=colour, markersize=4.5, mfc="white" if point.flags else colour)
-    for index, x, mark in figure.placed_marks():
-        reach, colour = [[abs(end - mark.y)] for end in mark.ends], styles[index][0]
-        look = {"marker": MARKERS[shapes[attack_name(mark)]], "mfc": "white" if mark.flags else colour}
-        axes.errorbar(x, mark.y, reach, color=colour, markersize=4, linewidth=1, **look)
+        for mark in series.marks:
+            look = {"marker": MARKERS[shapes[attack_name(mark)]], "mfc": "white" if mark.flags else colour}
+            reach = [[abs(end - mark.y)] for end in mark.ends]
+            axes.errorbar(mark.x, mark.y, reach, color=colour, markersize=4, linewidth=1, **look)
     if all(point.x % 1 == 0 for series in figure.series for point in series.points):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_title(f"{_short(figure.title, 60)}\n{_short(figure.subtitle, 60)}", fontsize=10)

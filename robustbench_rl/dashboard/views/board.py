@@ -119,12 +119,8 @@ def _finish(drawn: list[tuple[Ranking, list[Placing]]], made: list[Table]) -> No
         page.notes([*[f"On {first.board.title}."] * (len(drawn) > 1), *figure.notes])
         charts.lines(figure, 300)
     page.downloads("leaderboard", made, figure)
-    meanings = terms.general(
-        "Entry", "Trained on", "Clean", "[low, high]", "!", "Blind baseline", "Within noise", "Bold", "ε, eps"
-    )
-    meanings |= terms.general("Certificate", "σ") if any(each.track.proved for each in (first, *first.beside)) else {}
-    headings = {name for table in made for name in table.header}
-    for found, shown in drawn:
-        meanings |= terms.attacks(found.board, sorted(headings | {rung.name for each in shown for rung in each.curve}))
-    defenses = terms.defenses(each.entry for _, shown in drawn for each in shown)
-    page.terms(meanings | terms.protocol(first.board) | defenses)
+    general = ["Trained on", "Clean", "Blind baseline", "Within noise", "Bold", "ε, eps"]
+    general += ["Certificate", "σ"] if any(each.track.proved for each in (first, *first.beside)) else []
+    placings = [each for _, shown in drawn for each in shown]
+    attacks = {name for table in made for name in table.header} | {rung.name for p in placings for rung in p.curve}
+    terms.explain(general, (each.entry for each in placings), [found.board for found, _ in drawn], attacks)

@@ -31,7 +31,7 @@ def show(board: Board, entry: Entry, folders: Sequence[Path]) -> None:
     means = {name: mean for name in attacks if name in entry.columns and (mean := entry.cell(name).mean) is not None}
     lowest = min(means, key=means.__getitem__, default=None)
     with st.container(width=420):
-        resets = ["from", "dimension", "steps"]
+        resets = ["dimension", "steps"]
         attack = address.one("Under", "under", attacks, usual=next(traced, lowest), resets=resets)
     if (cell := entry.cell(attack)).estimate is None:
         page.notice(f"There is no score under {attack}: {cell.reason}")
@@ -48,16 +48,12 @@ def show(board: Board, entry: Entry, folders: Sequence[Path]) -> None:
         explained = (f"{flag}: {MEANINGS[flag]}" if flag in MEANINGS else flag for flag in doubts)
         page.notice("Reasons to doubt this score:", [*dict.fromkeys(explained)])
 
-    left, right = st.columns(2, gap="large")
-    with left:
-        page.heading("Returns")
-        returns = [value for result in cell.results for value in result.returns or ()]
-        count = f"{len(returns):,} episode{'s' * (len(returns) > 1)}"
-        page.notes([f"{count}, from {min(returns):.5g} to {max(returns):.5g}. The line is their mean."])
-        charts.histogram(returns, "Return")
-    with right:
-        page.heading("Difference")
-        _difference(board, entry, attack)
+    page.heading("Returns")
+    returns = [value for result in cell.results for value in result.returns or ()]
+    count = f"{len(returns):,} episode{'s' * (len(returns) > 1)}"
+    page.notes([f"{count}, from {min(returns):.5g} to {max(returns):.5g}. The line is their mean."])
+    with st.container(width=640):
+        charts.histogram(returns)
     _members(cell)
     _trace(cell)
     _video(cell, folders)
@@ -77,25 +73,6 @@ def origins(board: Board, entry: Entry, results: Sequence[Result]) -> None:
     if results[0].returns:
         page.heading("Cite it")
         st.code(details.citation(board, entry, results), None, wrap_lines=True)
-
-
-def _difference(board: Board, entry: Entry, attack: str) -> None:
-    others = (each for each in board.entries if each is not entry and attack in each.columns)
-    if not (rivals := sorted((each for each in others if each.cell(attack).estimate), key=lambda each: each.label)):
-        page.notes(["No other entry has a score under this attack."])
-        return
-    usual = max(
-        rivals, key=lambda each: (each.agent == entry.agent, each.task == entry.task, not each.blind, not each.defended)
-    )
-    rival = address.one("From", "from", rivals, lambda each: each.label, usual=usual)
-    own, other = entry.cell(attack).estimate, rival.cell(attack).estimate
-    assert own and other
-    doubts = ", ".join(score_flags(board, rival.cell(attack).results))
-    sentence = details.difference(own, other, tables.digits(board), min(entry.training_seeds, rival.training_seeds))
-    page.notes([sentence, *[f"The other is flagged {doubts}."] * bool(doubts)])
-    if own.pairs_with(other):
-        label = f"{board.unit}, less the other's from the same start"
-        charts.histogram(own.minus(other).values, label, around_zero=True)
 
 
 def _members(cell: Score) -> None:

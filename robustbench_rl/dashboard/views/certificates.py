@@ -40,8 +40,8 @@ def show(boards: Sequence[Board]) -> None:
         f"Certificates on {board.title}",
         "A line is a lower bound under every attack within that budget. A mark is what one attack achieved on the same "
         "weights. The true worst case lies between them.",
-        f"This shows {len(shown)} of the board's {len(everyone)} certificates. Marks of one budget stand side by side, "
-        "with their 95% intervals." + " A median's line ends where nothing more is certified." * (floor is None),
+        f"This shows {len(shown)} of the board's {len(everyone)} certificates. Marks have 95% intervals."
+        + " A median's line ends where nothing more is certified." * (floor is None),
     )
     figure = certified.figure(board, shown)
     if drawn := any(series.points or series.marks for series in figure.series):
@@ -58,10 +58,8 @@ def show(boards: Sequence[Board]) -> None:
         page.notes([attacks.caption])
         page.table(attacks)
     page.downloads("certificates", [values, *[attacks] * bool(attacks.rows)], figure if drawn else None)
-    meanings = terms.general("Certificate", "σ", "Band", "[low, high]", "!") | terms.defenses(
-        each.entry for each in shown
-    )
-    page.terms(meanings | terms.attacks(board, (point.label for each in figure.series for point in each.marks)))
+    marked = (point.label for each in figure.series for point in each.marks)
+    terms.explain(["Certificate", "σ", "Band"], (each.entry for each in shown), [board], marked)
 
 
 def _appeal(board: Board) -> tuple[bool, int]:

@@ -12,11 +12,8 @@ MAX_SERIES = 30
 
 
 def show(boards: Sequence[Board]) -> None:
-    if not (
-        offered := [
-            board for board in choices.with_parts(boards) if any(r.returns and r.threat.size for _, r in board.results)
-        ]
-    ):
+    offered = [each for each in choices.with_parts(boards) if any(r.returns and r.threat.size for _, r in each.results)]
+    if not offered:
         command = "robustbench-rl run --defense dmbp --attack none --attack gaussian:eps=0.05,eps=0.1,eps=0.15"
         page.advice("No result here is under an attack with a size. Sweep one:", command)
         return
@@ -42,10 +39,7 @@ def show(boards: Sequence[Board]) -> None:
     values = tables.curve(figure, tables.digits(board))
     page.table(values)
     page.downloads("robustness", [values], figure)
-    attacks = terms.attacks(board, (point.label for series in figure.series for point in series.points))
-    page.terms(
-        terms.general("Entry", "ε, eps", "[low, high]", "!") | attacks | terms.protocol(board) | terms.defenses(fullest)
-    )
+    terms.explain(["ε, eps"], fullest, [board], (point.label for series in figure.series for point in series.points))
 
 
 def _name(figure: curves.Figure) -> str:

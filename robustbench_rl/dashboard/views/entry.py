@@ -37,10 +37,7 @@ def show(boards: Sequence[Board], folders: Sequence[Path] = ()) -> None:
         for proof in (each for each in proofs if not each.returns):
             page.notice(f"There is no certificate. It was {proof.status}: {proof.reason}")
         cell.origins(board, entry, proofs)
-    meanings = terms.general(
-        "Clean", "[low, high]", "!", "ε, eps", "Within noise", "Certificate", "σ"
-    ) | terms.protocol(board)
-    page.terms(meanings | terms.attacks(board, sorted(entry.columns)) | terms.defenses([entry]))
+    terms.explain(["Clean", "ε, eps", "Within noise", "Certificate", "σ"], [entry], [board], entry.columns)
 
 
 def _appeal(entry: Entry) -> tuple[bool, ...]:

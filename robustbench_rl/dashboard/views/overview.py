@@ -6,6 +6,7 @@ import streamlit as st
 
 from robustbench_rl.board import overview, ranking_tables, tables
 from robustbench_rl.board.boards import Board
+from robustbench_rl.board.entries import mention
 from robustbench_rl.board.flags import BELOW_BASELINE, flag_notes
 from robustbench_rl.board.ranking import Ranking, ranking
 from robustbench_rl.board.sources import has_own
@@ -29,10 +30,7 @@ def show(boards: Sequence[Board]) -> None:
     _defenses(boards)
     _leaders(boards)
     entries = (entry for board in boards for entry in board.entries)
-    meanings = terms.general(
-        "Entry", "Trained on", "Interquartile mean", "[low, high]", "!", "Blind baseline", "Within noise", "Bold"
-    )
-    page.terms(meanings | terms.defenses(entries))
+    terms.explain(["Trained on", "Interquartile mean", "Blind baseline", "Within noise", "Bold"], entries)
 
 
 def _own(boards: Sequence[Board]) -> None:
@@ -86,7 +84,7 @@ def _defenses(boards: Sequence[Board]) -> None:
     cards = []
     for rivalry, table in zip(shown, made, strict=True):
         rows = "".join(
-            f'<tr><td class="name">{safe(each.defense)}{bars.chips(each.flags)}'
+            f'<tr><td class="name" title="{safe(each.defense)}">{safe(mention(each.defense))}{bars.chips(each.flags)}'
             f'<span class="rb-why">{safe(terms.known()["defenses"].get(each.defense, ""))}</span></td>'
             f'<td class="figure right">{bars.figure(row[1])}</td>'
             f'<td class="bar">{scale.bar(each.mean, each.interval)}</td>'
@@ -96,7 +94,7 @@ def _defenses(boards: Sequence[Board]) -> None:
         cards.append(
             f'<div class="rb-card"><h3>On {len(rivalry.tasks)} shared tasks <span>interquartile mean</span></h3>'
             f'<table class="rb rb-board"><tbody>{rows}</tbody></table>'
-            f'<p class="rb-note">{safe(table.notes[0])} {safe(table.caption)}</p></div>'
+            f'<p class="rb-note">{safe(table.notes[0])} {safe(mention(table.caption))}</p></div>'
         )
     st.html(f'<div class="rb-cards rb-stacked">{"".join(cards)}</div>')
     page.notes(dict.fromkeys(note for table in made for note in table.notes[1:]))
@@ -109,13 +107,8 @@ def _leaders(boards: Sequence[Board]) -> None:
     for board in boards[:MAX_BOARDS]:
         rankings, places = [ranking(board, name) for name in RANKED_TRACKS], tables.digits(board)
         cells = [_leader(each, each.ranked[0], places) if each.ranked else "–" for each in rankings]
-        raised |= {
-            flag
-            for each in rankings
-            for first in each.ranked[:1]
-            if BELOW_BASELINE not in first.flags
-            for flag in first.flags
-        }
+        leaders = (each.ranked[0] for each in rankings if each.ranked)
+        raised.update(*(first.flags for first in leaders if BELOW_BASELINE not in first.flags))
         rows.append(f"<tr>{''.join(f'<td>{cell}</td>' for cell in [_board_link(board), *cells])}</tr>")
     head = "".join(f"<th>{name.capitalize()}</th>" for name in ["task", *RANKED_TRACKS])
     body = f"<thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody>"
@@ -134,7 +127,7 @@ def _leader(found: Ranking, first: Placing, places: int) -> str:
     target = choices.link("leaderboard", found.board, track=found.track.name)
     if BELOW_BASELINE in first.flags:
         return f"<small>{anchor('No ranked entry beats the blind baseline', target)}</small>"
-    link = anchor(first.entry.label, target)
+    link = anchor(first.entry.label, target, brief=True)
     among = (
         f"best of {len(found.ranked):,}" + ", within noise" * bool(first.peers) if found.ranked[1:] else "the only one"
     )

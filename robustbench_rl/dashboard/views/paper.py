@@ -33,5 +33,4 @@ def show(boards: Sequence[Board]) -> None:
     charts.pairs(dots, [OURS, paper.label], paper.unit)
     page.table(values)
     page.downloads("against-the-paper", [values])
-    meanings = terms.general("Entry", "ε, eps", "[low, high]", "!") | terms.attacks(board, attacks)
-    page.terms(meanings | terms.protocol(board) | terms.defenses(row.entry for row in rows))
+    terms.explain(["ε, eps"], (row.entry for row in rows), [board], attacks)
