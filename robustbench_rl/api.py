@@ -76,21 +76,11 @@ def run(
     components = {"task": task, "agent": agent, "defense": defense, "attack": attack}
     asked = Grid.of(**components, episodes=episodes, seed=seed, protocol=protocol, baseline=baseline, track=track)
     grids = _grids(asked, suite)
-    if any(each.track == "certified" for each in grids):
-        if trace or video or not all(each.track == "certified" for each in grids):
-            raise InputError("the certified track is run alone, with no trace or video")
-        return _certify(grids, Question(), _path(out), resources, reporter, rerun=rerun, dry_run=dry_run)
-    planner = Planner(grid.cells(grids))
-    if video:
-        from robustbench_rl.jobs import filming
-
-        filming.require_drawable(planner.cells)
-    if dry_run:
-        return _preview(planner, _path(out), resources, reporter, trace=trace, rerun=rerun)
-    found = runner.run(planner, _path(out), resources, reporter, trace=trace, rerun=rerun)
-    if video:
-        filming.film(planner, found, _path(out), resources.jobs, reporter)
-    return ResultList(found.values())
+    certified = [each.track == "certified" for each in grids]
+    if any(certified) and (trace or video or not all(certified)):
+        raise InputError("the certified track is run alone, with no trace or video")
+    planner = _certifying(grids, Question()) if any(certified) else Planner(grid.cells(grids))
+    return _score(planner, StoredCells(_path(out), reporter.warn, trace, rerun), resources, reporter, dry_run, video)
 
 
 def certify(
@@ -140,33 +130,31 @@ def certify(
         raise InputError(f"{given[0]} describes returns that you measured. A victim's own σ is its defense's sigma key")
     reporter = _reporter(quiet)
     resources = Resources.of(device=device, jobs=jobs, train=train, cluster=cluster)
-    return _certify(_grids(asked, suite), question, _path(out), resources, reporter, rerun=rerun, dry_run=dry_run)
+    stored = StoredCells(_path(out), reporter.warn, rerun=rerun)
+    return _score(_certifying(_grids(asked, suite), question), stored, resources, reporter, dry_run, video=False)
 
 
-def _certify(
-    grids: list[Grid],
-    question: Question,
-    out: Path,
-    resources: Resources,
-    reporter: Reporter,
-    *,
-    rerun: bool,
-    dry_run: bool,
+def _certifying(grids: list[Grid], question: Question) -> Planner:
+    question = question.model_copy(update={"for_track": any(each.track == "certified" for each in grids)})
+    return Planner(grid.cells(map(unattacked, grids), certifying=True), question)
+
+
+def _score(
+    planner: Planner, stored: StoredCells, resources: Resources, reporter: Reporter, dry_run: bool, video: bool
 ) -> list[Any]:
-    for_track = any(each.track == "certified" for each in grids)
-    cells = grid.cells(map(unattacked, grids), certifying=True)
-    planner = Planner(cells, question.model_copy(update={"for_track": for_track}))
-    if dry_run:
-        return _preview(planner, out, resources, reporter, trace=False, rerun=rerun)
-    return ResultList(runner.run(planner, out, resources, reporter, rerun=rerun).values())
+    if video:
+        from robustbench_rl.jobs import filming
 
-
-def _preview(
-    planner: Planner, out: Path, resources: Resources, reporter: Reporter, *, trace: bool, rerun: bool
-) -> list[dict[str, Any]]:
+        filming.require_drawable(planner.cells)
     planner.check(may_train=resources.train, warn=reporter.warn)
-    device = None if resources.device == "auto" else resources.device
-    return preview.preview(planner, StoredCells(out, reporter.warn, trace, rerun), device, resources.train)
+    if dry_run:
+        return preview.preview(
+            planner, stored, None if resources.device == "auto" else resources.device, resources.train
+        )
+    found = runner.run(planner, stored, resources, reporter)
+    if video:
+        filming.film(planner, found, stored.store.folder, resources.jobs, reporter)
+    return ResultList(found.values())
 
 
 def train(

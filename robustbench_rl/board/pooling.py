@@ -109,7 +109,7 @@ def _pools(results: Sequence[Result], column: Callable[[Result], str]) -> list[_
 
 
 def _version(result: Result) -> str:
-    return digest([result.victim, result.provenance.opened, result.provenance.replay])[:6]
+    return digest([str(result.victim_identity), result.provenance.opened, result.provenance.replay])[:6]
 
 
 def _versions(results: list[Result]) -> list[list[Result]]:

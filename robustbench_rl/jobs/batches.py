@@ -8,7 +8,6 @@ from typing import Any
 from robustbench_rl.errors import ComponentError, describe
 from robustbench_rl.jobs.job import Done, Job, status_of
 from robustbench_rl.plugin import Task
-from robustbench_rl.registry.component import Component
 from robustbench_rl.spec.cells import Cell
 from robustbench_rl.spec.fingerprints import fingerprint, opened_by
 from robustbench_rl.spec.victims import VictimSpec
@@ -47,10 +46,6 @@ class BatchJob(Job[Scores]):
     observer: Callable[[Any], None] | None = None
     """Sees each step. A batch that has one cannot be sent to a worker."""
 
-    @property
-    def parts(self) -> list[Component[Any]]:
-        return [*self.cell.components]
-
     def _perform(self) -> Scores:
         from robustbench_rl.building import build
         from robustbench_rl.building.arena import Arena
@@ -86,10 +81,6 @@ class ReplayJob(Job[list[float]]):
 
     victim: VictimSpec
     weights: Mapping[str, Weights]
-
-    @property
-    def parts(self) -> list[Component[Any]]:
-        return self.victim.parts
 
     def _perform(self) -> list[float]:
         from robustbench_rl.building import build

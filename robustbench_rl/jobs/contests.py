@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from robustbench_rl import files
 from robustbench_rl.building.checkpoints import checkpoint_name, claim_checkpoint
@@ -20,7 +19,6 @@ from robustbench_rl.jobs.graph import Graph, Node
 from robustbench_rl.jobs.job import Done
 from robustbench_rl.jobs.training import MakingJob, TrainingJob
 from robustbench_rl.progress import Reporter
-from robustbench_rl.registry.component import Component
 from robustbench_rl.spec.attackers import AttackTraining
 from robustbench_rl.store import weights as store
 from robustbench_rl.store.weights import Weights
@@ -70,10 +68,6 @@ class BoutJob(MakingJob[tuple[Trial, Contents]]):
     lent: Mapping[int, Weights]
     """The weights of those members that have any, by their place. A cluster's worker has a cache of its own."""
     bout: Bout
-
-    @property
-    def parts(self) -> list[Component[Any]]:
-        return self.training.parts
 
     def _perform(self) -> tuple[Trial, Contents]:
         _borrow(self.training, self.lent)

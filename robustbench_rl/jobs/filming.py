@@ -13,7 +13,6 @@ from robustbench_rl.jobs.batches import BatchJob, batch_size
 from robustbench_rl.jobs.job import Job
 from robustbench_rl.jobs.resources import Resources
 from robustbench_rl.progress import Reporter
-from robustbench_rl.registry.component import Component
 from robustbench_rl.sim.rollout import Step
 from robustbench_rl.spec.catalog import NOTHING, Catalog, only
 from robustbench_rl.spec.cells import Cell
@@ -48,6 +47,7 @@ def film(planner: Planner, results: Mapping[Cell, Result], out: Path, jobs: int,
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FilmJob(Job[bytes]):
+    cell: Cell
     batches: list[BatchJob]
     """The one that holds the worst episode: unattacked, and then as it was scored, if that differs."""
     row: int
@@ -71,16 +71,13 @@ class FilmJob(Job[bytes]):
         clean = replace(cell, attack=only(Catalog().attacks(NOTHING, task), "attack"))
         return cls(
             device=device,
+            cell=cell,
             batches=[batch] if cell.attack.spec == NOTHING else [replace(batch, cell=clean, attacker=None), batch],
             row=episode - first,
             seed=seeds.reset_seed(cell.seed, episode),
             scored=min(result.returns or ()),
             description=videos.description(result),
         )
-
-    @property
-    def parts(self) -> list[Component[Any]]:
-        return self.batches[-1].parts
 
     def _perform(self) -> bytes:
         actions, returns = zip(*map(self._replay, self.batches), strict=True)
@@ -89,7 +86,7 @@ class FilmJob(Job[bytes]):
                 f"its worst episode scored {self.scored:.7g}, and returns {returns[-1]:.7g} when played again. If it "
                 "was scored on another machine, add --rerun. If not, draw all randomness from the seeds that are given"
             )
-        footage = camera.record(self.batches[-1].cell.victim.task.built, self.seed, actions)
+        footage = camera.record(self.cell.victim.task.built, self.seed, actions)
         for shots, total in zip(footage.episodes, returns, strict=True):
             if not _same(shots[-1].total, total):
                 raise ComponentError(

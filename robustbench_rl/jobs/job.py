@@ -37,7 +37,10 @@ class Job(Generic[T]):
 
     @property
     def parts(self) -> list[Component[Any]]:
-        return []
+        """The components of its cell, victim or training."""
+        return [
+            part for value in vars(self).values() for part in getattr(value, "parts", ()) if isinstance(part, Component)
+        ]
 
     @property
     def local(self) -> bool:

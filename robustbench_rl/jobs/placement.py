@@ -3,13 +3,11 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from robustbench_rl.errors import ComponentError, InputError
 from robustbench_rl.jobs.graph import Graph
 from robustbench_rl.jobs.job import Job
 from robustbench_rl.progress import Reporter
-from robustbench_rl.registry.component import Component
 from robustbench_rl.spec.victims import VictimSpec
 from robustbench_rl.store.weights import Weights
 
@@ -64,10 +62,6 @@ class GpuTrial(Job[bool]):
 
     victim: VictimSpec
     weights: Mapping[str, Weights]
-
-    @property
-    def parts(self) -> list[Component[Any]]:
-        return self.victim.parts
 
     def _perform(self) -> bool:
         from robustbench_rl.building import build, gpu_trial

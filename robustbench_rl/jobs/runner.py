@@ -1,10 +1,8 @@
 """From cells to results, as a graph: dataset, victim, attacker, batches, result. Each part is made once."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cached_property, partial
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from robustbench_rl.errors import InputError, NewerFormatError
@@ -34,15 +32,12 @@ from robustbench_rl.store.weights import Weights
 VICTIMS, CHEAP, RUNGS, ADAPTIVE, SEARCHES = range(5)
 
 
-def run(
-    planner: Planner, out: Path, resources: Resources, reporter: Reporter, *, trace: bool = False, rerun: bool = False
-) -> dict[Cell, Result]:
+def run(planner: Planner, stored: StoredCells, resources: Resources, reporter: Reporter) -> dict[Cell, Result]:
     """Each cell's result, in order, but for a ladder's rungs above the floor. Each is stored as it is finished."""
-    planner.check(may_train=resources.train, warn=reporter.warn)
-    require_writable(out)
-    with resources.graph(planner.plugins, reporter) as graph, ExitStack() as cleanup:
-        runner = _Runner(planner, StoredCells(out, reporter.warn, trace, rerun), graph, resources, reporter, cleanup)
-        return graph.run(graph.start(runner.results))
+    require_writable(stored.store.folder)
+    total = sum(cell.episodes for cell in planner.cells)
+    with resources.graph(planner.plugins, reporter) as graph, reporter.bar("Episodes", total) as advance:
+        return graph.run(graph.start(_Runner(planner, stored, graph, resources, reporter, advance).results))
 
 
 class _Runner:
@@ -53,17 +48,16 @@ class _Runner:
         graph: Graph,
         resources: Resources,
         reporter: Reporter,
-        cleanup: ExitStack,
+        advance: Callable[[int], None],
     ) -> None:
         self._planner, self._stored, self._graph = planner, stored, graph
-        self._reporter, self._cleanup, self._may_train = reporter, cleanup, resources.train
-        shards = sum(-(-cell.episodes // batch_size(cell.victim.task.built, "cpu")) for cell in planner.cells)
-        self._placement = Placement(
-            graph, resources.device, reporter, 1 if planner.local else min(resources.jobs, shards)
-        )
+        self._reporter, self._advance, self._may_train = reporter, advance, resources.train
+        batches = sum(-(-cell.episodes // batch_size(cell.victim.task.built, "cpu")) for cell in planner.cells)
+        workers = 1 if planner.local else min(resources.jobs, batches)
+        self._placement = Placement(graph, resources.device, reporter, workers)
         self._rows = {spec: row for row, spec in enumerate(grouped(planner.cells, lambda cell: cell.attack.spec))}
         self._reused: dict[Cell, Result] = {}
-        self._finished = 0
+        self._played: Counter[Cell] = Counter()
 
     async def results(self) -> dict[Cell, Result]:
         nodes = {cell: self._node(cell) for cell in self._planner.cells}
@@ -73,24 +67,28 @@ class _Runner:
         return found
 
     def _node(self, cell: Cell) -> Node[Result | None]:
-        return self._graph.start(partial(self._cell, cell), key=cell)
+        async def counted() -> Result | None:
+            result = await self._cell(cell)
+            self._advance(cell.episodes - self._played[cell])  # however it ends, all of its episodes count
+            return result
+
+        return self._graph.start(counted, key=cell)
 
     async def _cell(self, cell: Cell) -> Result | None:
-        with self._counting(cell) as advance:
-            if below := self._planner.below(cell):
-                clean, last = [await self._node(each) for each in below]
-                if self._planner.ends_ladder(clean, last):
-                    if last:
-                        self._reporter.note(f"{below[1].label} is at the floor, so its higher budgets are not run.")
-                    return None
-            plan = await self._prepared(cell)
-            blank = plan.blank()
-            stored = None if plan.obstacle else self._stored.scored(cell, blank)
-            if stored and self._stored.serves(cell, stored):
-                self._stored.clear_gaps(cell, blank)
-                return self._reused.setdefault(cell, stored.labelled(stored.labels | cell.victim.labels))
-            result = blank if plan.obstacle else await self._score(plan, blank, stored, advance)
-            return self._save(cell, result.labelled((stored or result).labels | cell.victim.labels), stored)
+        if below := self._planner.below(cell):
+            clean, last = [await self._node(each) for each in below]
+            if self._planner.ends_ladder(clean, last):
+                if last:
+                    self._reporter.note(f"{below[1].label} is at the floor, so its higher budgets are not run.")
+                return None
+        plan = await self._prepared(cell)
+        blank = plan.blank()
+        stored = None if plan.obstacle else self._stored.scored(cell, blank)
+        if stored and self._stored.serves(cell, stored):
+            self._stored.clear_gaps(cell, blank)
+            return self._reused.setdefault(cell, stored.labelled(stored.labels | cell.victim.labels))
+        result = blank if plan.obstacle else await self._score(plan, blank, stored)
+        return self._save(cell, result.labelled((stored or result).labels | cell.victim.labels), stored)
 
     async def _prepared(self, cell: Cell) -> Plan:
         """The cell's plan, once all of its weights exist or are known not to."""
@@ -142,7 +140,7 @@ class _Runner:
         job = DatasetJob(quiet=self._reporter.quiet, may_train=self._may_train, task=task, here=self._graph.remote)
         return self._graph.job(job, (VICTIMS,), key=("dataset", task))
 
-    async def _score(self, plan: Plan, blank: Result, stored: Result | None, advance: Callable[[int], None]) -> Result:
+    async def _score(self, plan: Plan, blank: Result, stored: Result | None) -> Result:
         cell, std = plan.cell, None
         if cell.threat.units == "std":
             if (dataset := await self._dataset(cell.victim.task)).refused:
@@ -157,10 +155,10 @@ class _Runner:
         episodes = [range(first, min(first + size, cell.episodes)) for first in range(0, cell.episodes, size)]
         priority, done = self._priority(cell), []
         nodes = [self._graph.job(batch(episodes=each, trace=trace and not each.start), priority) for each in episodes]
-        advance(0)
         for node, each in zip(nodes, episodes, strict=True):
             done.append(await node)
-            advance(len(each))
+            self._played[cell] += len(each)
+            self._advance(len(each))
             if done[-1].value is None:
                 break
         for node in nodes[len(done) :]:
@@ -185,26 +183,6 @@ class _Runner:
         except NewerFormatError as error:
             return self._planner.plan(cell).blank(Obstacle("failed", str(error)))
         return result
-
-    @cached_property
-    def _bar(self) -> Callable[[int], None]:
-        total = sum(cell.episodes for cell in self._planner.cells)
-        return self._cleanup.enter_context(self._reporter.bar("Episodes", total, self._finished))
-
-    @contextmanager
-    def _counting(self, cell: Cell) -> Iterator[Callable[[int], None]]:
-        """The bar appears with the first episode that is played. However a cell ends, all of its episodes count."""
-        left = cell.episodes
-
-        def advance(episodes: int) -> None:
-            nonlocal left
-            left -= episodes
-            self._bar(episodes)
-
-        yield advance
-        self._finished += left
-        if "_bar" in vars(self):
-            self._bar(left)
 
     def _disclose(self, found: dict[Cell, Result]) -> None:
         """Say what was reused, and which scores may not compare with the others."""

@@ -64,9 +64,5 @@ class TrainingJob(MakingJob[dict[str, bytes]]):
     out: Path | None = None
     """A zoo folder on the worker's machine, in place of its cache."""
 
-    @property
-    def parts(self) -> list[Component[Any]]:
-        return self.training.parts
-
     def _perform(self) -> dict[str, bytes]:
         return self._assets().weights(self.training, self.out).contents()

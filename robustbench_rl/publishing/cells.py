@@ -21,6 +21,7 @@ from robustbench_rl.spec.grid import Grid
 from robustbench_rl.spec.packages import absent_plugins
 from robustbench_rl.spec.plan import Planner
 from robustbench_rl.spec.preview import for_cell
+from robustbench_rl.spec.reuse import StoredCells
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.schema import Result
 
@@ -69,7 +70,11 @@ class Rebuilder:
                 cells = [self._cell(results[key]) for key in keys]
                 cells = [replace(cell, episodes=min(cell.episodes, episodes or cell.episodes)) for cell in cells]
                 planner = Planner(cells, _question(results[keys[0]]))
-                yield from zip(keys, runner.run(planner, Path(folder), resources, reporter).values(), strict=True)
+                yield from zip(
+                    keys,
+                    runner.run(planner, StoredCells(Path(folder), reporter.warn), resources, reporter).values(),
+                    strict=True,
+                )
 
     def _cell(self, result: Result) -> Cell:
         if result.provenance.live:
@@ -83,7 +88,7 @@ class Rebuilder:
         victim = self._catalog.victim(task, result.agent, result.defense)
         attack = only(self._catalog.attacks(result.attack, task.built), "attack")
         cell = Cell(victim, attack, result.protocol, result.seed, result.episodes)
-        for part in cell.components:
+        for part in cell.parts:
             self._cleared(part)
         return cell
 

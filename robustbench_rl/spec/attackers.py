@@ -1,5 +1,8 @@
 """Attacks that are trained, or chosen, for one victim."""
 
+# Cached properties supply the attributes of Trainable.
+# mypy: disable-error-code="override"
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -124,7 +127,7 @@ class AttackTraining(Trainable):
         return card.target is not None and [card.target.eps, card.configs.get("attack", {}).get("eps")] == self.budget
 
     @cached_property
-    def task(self) -> TaskChoice:  # type: ignore[override]
+    def task(self) -> TaskChoice:
         return self.victim.task
 
     @cached_property

@@ -1,12 +1,11 @@
 """One cell of a grid: a victim, an attack, and the episodes to score."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from robustbench_rl.plugin import Threat
-from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component
 from robustbench_rl.spec.choices import AttackChoice, Protocol
 from robustbench_rl.spec.fingerprints import fingerprint
@@ -44,8 +43,8 @@ class Cell:
         return self.attack.plugin.threat(self.attack.config)
 
     @property
-    def components(self) -> Iterable[Component[Plugin]]:
-        return (*self.victim.parts, self.attack)
+    def parts(self) -> list[Component[Any]]:
+        return [*self.victim.parts, self.attack]
 
     @cached_property
     def unmet(self) -> dict[str, str]:
@@ -55,9 +54,9 @@ class Cell:
     def files(self) -> dict[str, str]:
         """The hash of everything of the user's that the cell reads."""
         found: dict[str, str] = {}
-        task, *others = self.components
+        task, *others = self.parts
         shared = task.plugin.name in {part.plugin.name for part in others}
-        for part in self.components:
+        for part in self.parts:
             for key, value in fingerprint(part).hashes.items():
                 name = f"{TASK_FILES if shared and part is task else ''}{part.plugin.name}.{key}"
                 # Two components may have one name, as two links of a chain do.
@@ -70,7 +69,7 @@ class Cell:
 
     def by_role(self, value: Any) -> dict[str, Any]:
         """A function's value for each component. The defense's is a list, one for each link of its chain."""
-        task, agent, *defenses, attack = map(value, self.components)
+        task, agent, *defenses, attack = map(value, self.parts)
         if training := self.victim.policy_training:
             agent = value(training.agent_as_built)
         return {"task": task, "agent": agent, "defense": defenses, "attack": attack}

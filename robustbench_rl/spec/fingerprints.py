@@ -1,12 +1,12 @@
 """Hashes of everything of the user's that a component depends on: files, what inspection finds, and code."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from robustbench_rl.errors import ComponentError, InputError, describe
-from robustbench_rl.plugin import AgentPlugin, BuildContext
+from robustbench_rl.plugin import AgentPlugin, BuildContext, InspectContext
 from robustbench_rl.registry.component import Component, load
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.user_code.opened import portable
@@ -41,10 +41,7 @@ def fingerprint(part: Component[Any]) -> Fingerprint:
     if part not in _TAKEN:
         files, code, warnings, offers = part.files, _code(part), list[str](), list[str]()
         if isinstance(part.plugin, AgentPlugin) and part.plugin.inspect:
-            from robustbench_rl.spec.inspection import inspect
-
-            assert part.task
-            files = files | inspect(part, part.task, warnings.append, offers.append)
+            files = files | _inspect(part, warnings.append, offers.append)
             code = _code(part)  # it may have put folders on the path
         _TAKEN[part] = Fingerprint(files, code, warnings, offers)
     return _TAKEN[part]
@@ -67,6 +64,22 @@ def opened_by(parts: Iterable[Component[Any]]) -> dict[str, str]:
     """The hashes of the other files that these components' own code has read in this process, by portable names."""
     found = {path: sha for part in parts for path, sha in fingerprint(part).code.opened().items()}
     return dict(sorted((portable(path), sha) for path, sha in found.items()))
+
+
+def _inspect(agent: Component[Any], warn: Callable[[str], None], offer: Callable[[str], None]) -> dict[str, str]:
+    """The hashes that an agent's `inspect` returns. Whatever goes wrong there is bad input."""
+    import torch
+
+    from robustbench_rl.sim.rollout import isolated
+
+    assert agent.task
+    try:
+        with isolated(torch.device("cpu")):
+            torch.manual_seed(0)
+            context = InspectContext(task=agent.task, config=agent.config, warn=warn, offer=offer)
+            return dict(load(agent.plugin.inspect)(context) or {})
+    except (Exception, SystemExit) as error:
+        raise InputError(f"agent '{agent.plugin.name}': {describe(error)}") from error
 
 
 def _code(part: Component[Any]) -> SourceCode:

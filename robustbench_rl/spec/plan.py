@@ -76,8 +76,8 @@ class Plan:
                 attacker=AttackerUsed.model_validate(_used(self.attacker)) if self.attacker else None,
                 files=cell.files,
                 replay=self.replay,
-                live=uuid.uuid4().hex if any(is_live(part.plugin) for part in cell.components) else None,
-                citations=[*dict.fromkeys(part.plugin.citation for part in cell.components if part.plugin.citation)],
+                live=uuid.uuid4().hex if any(is_live(part.plugin) for part in cell.parts) else None,
+                citations=[*dict.fromkeys(part.plugin.citation for part in cell.parts if part.plugin.citation)],
                 blind=BLIND in cell.victim.agent.offers,
                 versions=versions(task.libraries),
                 device=None,
@@ -104,8 +104,8 @@ class Planner:
         for cell in self.cells:
             # Bad input, such as a file that does not fit, refuses the whole command before any work is done.
             _ = cell.files, question and question.about_cell(cell)
-        self.plugins = {part.plugin for cell in self.cells for part in cell.components}
-        self.local = any(is_local(part) for cell in self.cells for part in cell.components)
+        self.plugins = {part.plugin for cell in self.cells for part in cell.parts}
+        self.local = any(is_local(part) for cell in self.cells for part in cell.parts)
         self._victims = grouped(self.cells, lambda cell: cell.victim.key)
 
     def check(self, *, may_train: bool, warn: Callable[[str], None]) -> None:

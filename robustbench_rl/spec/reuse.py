@@ -73,7 +73,7 @@ class StoredCells:
     def _key(self, cell: Cell, result: Result) -> str:
         configs = result.configs
         values: list[Any] = [configs["task"], configs["agent"], *configs["defense"], configs["attack"]]
-        return digest([result.settings, [self._identity(*pair) for pair in zip(cell.components, values, strict=True)]])
+        return digest([result.settings, [self._identity(*pair) for pair in zip(cell.parts, values, strict=True)]])
 
     def _identity(self, like: Component[Any], values: dict[str, Any]) -> dict[str, Any]:
         if (key := (like.plugin, like.task, repr(values))) not in self._identities:

@@ -28,66 +28,32 @@ class Trainable(ABC):
     """One set of weights, which may not exist yet. Stored ones are found by what their cards say, under any name."""
 
     task: TaskChoice
-
-    @property
-    @abstractmethod
-    def specs(self) -> dict[str, str | None]:
-        """As the card has them."""
+    parts: list[Component[Any]]
+    """The components, as they were asked for."""
+    roles: dict[str, Component[Any]]
+    """The components that the weights depend on, by their names on the card."""
+    specs: dict[str, str | None]
+    """As the card has them."""
+    origin: Origin
+    """What the weights would be made from today. Stored ones that differ in any of it are stale."""
+    teachers: Teachers
+    uses_dataset: bool
+    stem: Path
+    """The weights' folder within a zoo, but for its hash."""
+    label: str
+    command: str
+    size: str
+    """How much work it is, in words."""
+    seconds: float | None
+    """Roughly, on one CPU core. None where its plugin gives no estimate."""
 
     @abstractmethod
     def seal(self, specs: Mapping[str, str | None]) -> str:
         """A hash of a card's specs, with the revisions, files and data that are behind them today."""
 
     @property
-    @abstractmethod
-    def stem(self) -> Path:
-        """The weights' folder within a zoo, but for its hash."""
-
-    @property
-    @abstractmethod
-    def parts(self) -> list[Component[Any]]:
-        """The components, as they were asked for."""
-
-    @property
-    @abstractmethod
-    def roles(self) -> dict[str, Component[Any]]:
-        """The components that the weights depend on, by their names on the card."""
-
-    @property
-    @abstractmethod
-    def teachers(self) -> Teachers:
-        """Those that its trainer declares."""
-
-    @property
-    @abstractmethod
-    def uses_dataset(self) -> bool: ...
-
-    @property
-    @abstractmethod
-    def label(self) -> str: ...
-
-    @property
-    @abstractmethod
-    def command(self) -> str: ...
-
-    @property
-    @abstractmethod
-    def size(self) -> str:
-        """How much work it is, in words."""
-
-    @property
-    @abstractmethod
-    def seconds(self) -> float | None:
-        """Roughly, on one CPU core. None where its plugin gives no estimate."""
-
-    @property
     def cost(self) -> str:
         return f"{self.size}, {roughly(self.seconds)} on one CPU core" if self.seconds else self.size
-
-    @property
-    @abstractmethod
-    def origin(self) -> Origin:
-        """What the weights would be made from today. Stored ones that differ in any of it are stale."""
 
     @cached_property
     def key(self) -> str:

@@ -1,5 +1,8 @@
 """The weights of an agent or a filter."""
 
+# Cached properties supply the attributes of Trainable.
+# mypy: disable-error-code="override"
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

@@ -224,12 +224,6 @@ class Result(Record):
         )
 
     @property
-    def victim(self) -> tuple[str, ...]:
-        """`victim_identity` as one flat tuple."""
-        named = self.victim_identity
-        return named.agent, named.defense, named.revisions, *named.weights, *named.files
-
-    @property
     def settings(self) -> list[Any]:
         """What was asked for, besides the components' keys."""
         parts = [names(spec) for spec in self.specs.values()]
