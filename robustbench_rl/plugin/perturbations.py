@@ -131,7 +131,7 @@ class Unchanged(Perturbation):
             raise _exceeded("it changed an observation, and declares no threat")
 
 
-class Mask(Perturbation):
+class Hidden(Perturbation):
     requires, masks = ("dims",), True
     label, rule = "Hidden dimensions", "As many as dims dimensions of the observation read zero."
 
@@ -186,7 +186,7 @@ class Bounded(Perturbation):
         return sizes.cpu().tolist()
 
 
-class Gaussian(Perturbation):
+class Noise(Perturbation):
     """It has no bound, so it is held to its standard deviation by the sums of its squares."""
 
     requires, limited = ("eps",), False
@@ -230,4 +230,4 @@ def _exceeded(how: str) -> ComponentError:
     return ComponentError(f"the attack exceeded its budget: {how}")
 
 
-KINDS: dict[str, type[Perturbation]] = {"none": Unchanged, "gaussian": Gaussian, "bounded": Bounded, "mask": Mask}
+KINDS: dict[str, type[Perturbation]] = {"none": Unchanged, "gaussian": Noise, "bounded": Bounded, "mask": Hidden}

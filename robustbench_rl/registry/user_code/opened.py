@@ -16,7 +16,7 @@ from robustbench_rl.files import file_sha256
 Owner = Literal["user", "ours", "library"]
 
 
-class Run(NamedTuple):
+class ModuleRun(NamedTuple):
     """The last time that a module's top level ran."""
 
     code: CodeType
@@ -25,7 +25,7 @@ class Run(NamedTuple):
     """When it last ran with other code than the time before."""
 
 
-RUNS: dict[str, Run] = {}
+RUNS: dict[str, ModuleRun] = {}
 """By file."""
 
 _read: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by the file of the code that did it: hashes by path
@@ -93,7 +93,7 @@ def _ran(code: CodeType) -> None:
     if _owner[0]("", path := os.path.realpath(code.co_filename)) == "library" and path not in RUNS:
         return
     now, before = next(_clock), RUNS.get(path)
-    RUNS[path] = Run(code, now, 0 if before is None else before.changed_at if before.code == code else now)
+    RUNS[path] = ModuleRun(code, now, 0 if before is None else before.changed_at if before.code == code else now)
     for frame in (frame for frame in _stack() if frame.f_code.co_name == "<module>"):  # they take its new values
         if importer := RUNS.get(name := os.path.realpath(frame.f_code.co_filename)):
             RUNS[name] = importer._replace(at=now)

@@ -15,7 +15,7 @@ from typing import Any
 
 from robustbench_rl.errors import InputError
 from robustbench_rl.registry.user_code.modules import ModuleFile
-from robustbench_rl.registry.user_code.opened import RUNS, Run
+from robustbench_rl.registry.user_code.opened import RUNS, ModuleRun
 
 _IMPORTED_AT = time.time()
 
@@ -60,12 +60,12 @@ def _parents(name: str) -> set[str]:
     return {name.rsplit(".", count)[0] for count in range(1, name.count(".") + 1)}
 
 
-def _last_run(module: ModuleFile) -> Run:
+def _last_run(module: ModuleFile) -> ModuleRun:
     """One that was imported before any was watched counts as its file, unless it can be seen to differ."""
     assert module.path
     if (path := str(module.path)) not in RUNS:
         differs = module.path.exists() and module.path.stat().st_ctime > _process_start() and _differs(module)
-        RUNS[path] = Run(compile("'older'", path, "exec") if differs or not module.code else module.code, 0, 0)
+        RUNS[path] = ModuleRun(compile("'older'", path, "exec") if differs or not module.code else module.code, 0, 0)
     return RUNS[path]
 
 

@@ -9,7 +9,7 @@ import torch
 from helpers import CPU, refusal, rng, task_of
 from robustbench_rl import kit, plugin
 from robustbench_rl.spec.catalog import Catalog
-from robustbench_rl_plugins.defenses.dmbp.direct import DirectInfiller, Streams
+from robustbench_rl_plugins.defenses.dmbp.direct import DirectInfiller, Stretches
 from robustbench_rl_plugins.defenses.dmbp.method import Dmbp
 from robustbench_rl_plugins.defenses.dmbp.training import DmbpLearner
 
@@ -63,7 +63,7 @@ def test_a_shift_ends_the_pull_towards_the_datasets_usual_states():
 def test_streams_follow_their_own_episode_and_hide_what_they_shift():
     torch.manual_seed(0)
     episodes, seen = coasting([1, 3, 9, 30]), []
-    streams = Streams(POINT, episodes, shift=0.0)
+    streams = Stretches(POINT, episodes, shift=0.0)
     steps = {
         (*np.float32(e.observations[t]), *np.float32(e.observations[t + 1]), np.float32(e.actions[t, 0]))
         for e in episodes
@@ -81,7 +81,7 @@ def test_streams_follow_their_own_episode_and_hide_what_they_shift():
     moves = moves[(moves[:, :2] != moves[:, 2:4]).any(1)]  # one that has ended waits at its last frame
     assert {tuple(row) for row in moves.numpy()} == steps
 
-    streams = Streams(POINT, episodes, shift=1.0)
+    streams = Stretches(POINT, episodes, shift=1.0)
     streams.loss(oracle)
     assert (streams.mask.sum(1) == 1).all() and torch.equal(streams.offset != 0, streams.mask)
 
@@ -89,7 +89,7 @@ def test_streams_follow_their_own_episode_and_hide_what_they_shift():
 def test_the_direct_infiller_learns_a_speed_from_positions_and_back():
     torch.manual_seed(0)
     *episodes, unseen = coasting([40] * 101)
-    network, streams = DirectInfiller(2, 2, 4, 32), Streams(POINT, episodes, shift=0.0)
+    network, streams = DirectInfiller(2, 2, 4, 32), Stretches(POINT, episodes, shift=0.0)
     network.fit(episodes)
     optimizer = kit.Adam(network.parameters(), 0.01, final_share=0)
     for step in range(300):

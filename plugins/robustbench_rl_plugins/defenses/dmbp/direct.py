@@ -43,7 +43,7 @@ class DirectInfiller(nn.Module):
         return torch.where(mask, held + self.changes.std * (self.layers(inputs) + self.shortcut(inputs)), observation)
 
 
-class Streams(nn.Module):
+class Stretches(nn.Module):
     """Stretches of the dataset, with up to half of their dimensions hidden, that are followed from update to update.
 
     So the history holds the errors that build up over many steps, though gradients go back only a few.

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from robustbench_rl.kit import Adam, Graphed, Learner, ReplayBuffer, TrainContext, Windows, polyak
 from robustbench_rl_plugins.defenses.dmbp import DmbpConfig
-from robustbench_rl_plugins.defenses.dmbp.direct import DirectInfiller, Streams
+from robustbench_rl_plugins.defenses.dmbp.direct import DirectInfiller, Stretches
 from robustbench_rl_plugins.defenses.dmbp.method import Dmbp
 from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, remember
 
@@ -36,7 +36,7 @@ class DmbpLearner(Learner):
         self.windows = ReplayBuffer.from_episodes(task, episodes, device).windows
         if self.model.direct:
             self.model.direct.fit(episodes)
-            self.streams = Streams(task, episodes, config.shift).to(device)
+            self.streams = Stretches(task, episodes, config.shift).to(device)
         for network in filter(None, (self.model.network, self.model.infiller)):
             if config.standardize:
                 network.standardize.fit(observations)
