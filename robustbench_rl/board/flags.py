@@ -1,9 +1,10 @@
 """Flags. Some say who may have a rank, and the others say why to doubt a score."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.entries import Entry, Score
 from robustbench_rl.board.ledger import SELF_REPORTED
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.store.schema import Result
@@ -51,6 +52,11 @@ def doubts_of(board: Board, results: Sequence[Result]) -> list[str]:
     return sorted({*stored, *worked_out, *unchecked})
 
 
+def flagged(board: Board, entry: Entry, column: str) -> Score:
+    """A cell, with its doubts."""
+    return replace(cell := entry.cell(column), doubts=doubts_of(board, cell.results))
+
+
 def score_flags(board: Board, results: Sequence[Result]) -> tuple[str, ...]:
     """Those of a score that is shown away from a ranking, where nothing else would say that it is too short."""
     return *doubts_of(board, results), *[SHORT_RUN] * board.is_short(results)
@@ -69,7 +75,7 @@ def fails_baselines(board: Board, entry: Entry, clean: Estimate) -> bool:
     """
     for baseline in board.baselines:
         cell = baseline.cell(board.clean)
-        counts = not board.is_outside(baseline) or (board.is_outside(entry) and not board.is_short(cell.results))
+        counts = not baseline.outside or (entry.outside and not board.is_short(cell.results))
         unchecked = any(result.provenance.elsewhere for result in cell.results)
         if cell.estimate and counts and not unchecked and clean.ends[0] <= cell.estimate.ends[1]:
             return True
