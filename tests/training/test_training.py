@@ -10,6 +10,7 @@ import pytest
 
 import robustbench_rl
 from helpers import cli, cli_json, refusal, score, task_of
+from robustbench_rl.building.checkpoints import checkpoint_name
 from robustbench_rl.spec.catalog import Catalog
 
 DRIFT = "drift:steps=40,validations=4"
@@ -69,7 +70,8 @@ def test_training_that_diverges_fails_its_cells_and_saves_nothing():
 
 
 def test_a_damaged_checkpoint_is_named():
-    (key,) = keys("point", DRIFT)
+    catalog = Catalog()
+    key = checkpoint_name(catalog.victim(catalog.tasks("point")[0], DRIFT).trainings[0])
     checkpoint = Path("home/unfinished", key)
     checkpoint.parent.mkdir(parents=True)
     checkpoint.write_bytes(b"junk")
