@@ -176,7 +176,7 @@ def test_a_policy_that_saw_raw_observations():
     train(env_id="Pendulum-v1", norm_obs=True)
     train(env_id="Pendulum-v1")
     assert not warnings_of(f"{line}model.zip")
-    assert "was not trained under VecNormalize" in warnings_of(f"{line}model.zip,normalize=stats.pkl")[0]
+    assert "was not trained under VecNormalize" in refusal(f"run {line}model.zip,normalize=stats.pkl")
     train(norm_obs=False)
     zoo_run(normalize="{'norm_obs': False, 'norm_reward': True}")
     assert not warnings_of(f"--task {TASK} --agent sb3:path=run")

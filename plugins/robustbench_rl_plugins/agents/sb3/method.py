@@ -24,7 +24,8 @@ TRAINING_ONLY = {"terminal_on_life_loss", "clip_reward"}
 def build(context: BuildContext[Sb3Config]) -> Sb3Policy:
     task, config, archive = context.task, context.config, Archive.open(context.config.path)
     run = Run.read(config.config) if config.config else Run()
-    warnings = _check_wrappers(config, run) + _check_options(config, run, task)
+    _check_wrappers(config, run)
+    warnings = _check_options(config, run, task)
     shown = run.normalizes == "observations" or archive.under_vec_normalize()
     clip = math.inf if shown is False else 10.0  # VecNormalize's default, for an .npz
     if not shown and maybe_under_gymnasium(archive.spaces, task, archive.arrays("_last_obs")):
@@ -34,7 +35,7 @@ def build(context: BuildContext[Sb3Config]) -> Sb3Policy:
         raise InputError(f"the task normalises already, and {config.normalize} would do so again. Pass normalize=none")
     inputs = Inputs(task, archive.spaces, Wrapping(statistics, run.wrappers, config.padding, config.time_limit))
     network = RebuiltNetwork(archive, task)
-    warnings += _check_normalization(config, archive, shown, bool(statistics))
+    _check_normalization(config, archive, shown, bool(statistics))
     warnings += version_warnings(config.path, task, from_gym=archive.spaces.from_gym)
     return assemble(inputs, network, warnings, deterministic=config.deterministic)
 
@@ -43,14 +44,18 @@ def inspect(context: InspectContext[Sb3Config]) -> None:
     build(context).report(context)
 
 
-def _check_wrappers(config: Sb3Config, run: Run) -> list[str]:
+def _check_wrappers(config: Sb3Config, run: Run) -> None:
     if unknown := [name for name in run.wrappers if name not in WRAPPERS]:
         raise InputError(
             f"{config.config} names the wrapper {unknown[0]}, which is not reproduced. Put that wrapper in your own "
             f"environment, and then leave this file out: {_spec(path=config.path, normalize=config.normalize)}"
         )
     options = sorted(map(str, run.wrappers.get("AtariWrapper", {}).keys() - TRAINING_ONLY))
-    return [f"{config.config} sets AtariWrapper's {', '.join(options)}. Give the task the same"] if options else []
+    if options and config.search:
+        raise InputError(
+            f"{config.config} sets AtariWrapper's {', '.join(options)}, which is not reproduced. Give the task the "
+            f"same, and then use --agent {_spec(path=config.path, normalize=config.normalize, config=config.config)}"
+        )
 
 
 def _spec(**keys: object) -> str:
@@ -76,15 +81,16 @@ def _check_options(config: Sb3Config, run: Run, task: Task) -> list[str]:
     )
 
 
-def _check_normalization(config: Sb3Config, archive: Archive, shown: bool | None, normalizing: bool) -> list[str]:
+def _check_normalization(config: Sb3Config, archive: Archive, shown: bool | None, normalizing: bool) -> None:
     """Raw observations are given only where the user, the run's settings or the zip vouch for them."""
-    if normalizing and shown is False and archive.data.get("num_timesteps"):
-        return [
-            f"{config.path} was not trained under VecNormalize, but is scored with {config.normalize}. "
-            "For raw observations, pass normalize=none"
-        ]
+    pickled = normalizing and not str(config.normalize).lower().endswith(".npz")
+    if pickled and shown is False and archive.data.get("num_timesteps"):
+        raise InputError(
+            f"{config.path} was not trained under VecNormalize, so {config.normalize} is another run's. "
+            "Pass normalize=none"
+        )
     if config.normalize or shown is False or (shown is None and config.config):
-        return []
+        return
     nearby = config.path.with_suffix(".pkl")
     key = f"normalize={nearby if nearby.is_file() else 'FILE'}"
     if shown:
