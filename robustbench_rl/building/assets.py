@@ -27,6 +27,8 @@ from robustbench_rl.kit import Coach, Dataset, Learner, Policy, Rival, TrainCont
 from robustbench_rl.plugin import Recipe, Rollouts, StoredDataset, stepping
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.component import load
+from robustbench_rl.registry.user_code.opened import recording
+from robustbench_rl.sim.replay import replay
 from robustbench_rl.sim.rollout import isolated, rollout
 from robustbench_rl.sim.victim import Victim
 from robustbench_rl.spec import datasets
@@ -75,7 +77,8 @@ class Assets:
             if found := training.find(out):
                 return found
             label = checkpoints.claim_checkpoint(training, checkpoint, self.reporter.warn)
-            with isolated(self.device, self.threads), self._stepping(training):
+            reads = (part.reads for part in training.parts[1:])  # not the task's, which other trainings share
+            with isolated(self.device, self.threads), self._stepping(training), recording(*reads):
                 if isinstance(training, AttackTraining):
                     weights = self.workshop(training, dataset).make(checkpoint, root / training.stem)
                 else:
@@ -94,7 +97,9 @@ class Assets:
         """An attack's training, once its victim has been trained."""
         if unmet := spec.unmet_under(attack, protocol):
             raise InputError("; ".join(unmet.values()))
-        return AttackTraining(spec, attack, protocol, self.victim_weights(spec)).building_on_stored()
+        weights = self.victim_weights(spec)
+        steps = replay(build.victim(spec, weights, torch.device("cpu"))) if spec.runs_own_code else None
+        return AttackTraining(spec, attack, protocol, weights, steps).building_on_stored()
 
     def workshop(self, training: AttackTraining, dataset: Dataset | None) -> AttackWorkshop:
         victim = build.victim(training.victim, training.victim_weights, self.device, keep=True)
@@ -152,14 +157,22 @@ class Assets:
         with self._exclusive(digest(str(place)), f"collecting {recipe.id}") as scratch:
             if place.exists():
                 stored = minari_store.read(recipe.id, origin)  # this refuses another's dataset
-                if not datasets.set_aside(place, made, self.reporter.warn):
+                if not (reason := datasets.outdated(place, task, spec.agent)):
                     return stored
+                kept = place.rename(place.with_name(f".stale-{store.stamp()}-{place.name}"))  # Minari passes over a dot
+                self.reporter.warn(
+                    f"the dataset {place} is stale, because {reason}. It is kept as {kept.name}, and collected again."
+                )
             require_writable(place.parent)
             weights = self.victim_weights(spec)
             shares = [share for part in recipe.parts for share in _shares(part, next(iter(weights.values()), None))]
             total = sum(steps for _, steps in shares)
             self.reporter.note(f"Collecting {recipe.id}: {total:,} steps of {spec.agent.spec}.")
-            with self.reporter.bar("Collecting", total) as advance, self._stepping():
+            with (
+                self.reporter.bar("Collecting", total) as advance,
+                self._stepping(),
+                recording(task.reads, spec.agent.reads),
+            ):
                 episodes = collection.collect(
                     ((build.victim(spec, weights, self.device, rung), steps) for rung, steps in shares),
                     seed=seed,

@@ -14,7 +14,7 @@ from torch import Tensor
 from robustbench_rl import seeds
 from robustbench_rl.building import build, cards
 from robustbench_rl.building.arena import Arena
-from robustbench_rl.building.contest_record import Bout, ContestRecord, Trial, named
+from robustbench_rl.building.contest_record import Bout, ContestRecord, Trial, candidates, named
 from robustbench_rl.building.ensemble import Contest
 from robustbench_rl.errors import Unsupported
 from robustbench_rl.kit import Attack, AttackTrainContext, Dataset, Learner, Trajectories
@@ -84,7 +84,10 @@ class AttackWorkshop:
     def play(self, bout: Bout) -> tuple[Trial, Weights | None]:
         """One bout of an ensemble's contest, and the weights of its member, if it has any of its own."""
         self.arena.audit()
-        contest, candidate = Contest(self.training, self.arena, self.weights_of), named(self.training, bout.name)
+        contest, candidate = (
+            Contest(self.training, self.arena, self.weights_of),
+            named(candidates(self.training), bout.name),
+        )
         trial = contest.play(candidate, bout.stage)
         return trial, contest.weights(candidate) if candidate and not (candidate.carried or trial.reason) else None
 

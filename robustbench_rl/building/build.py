@@ -13,6 +13,7 @@ from robustbench_rl.kit import Attack, Filter, Learner, Policy, TrainContext
 from robustbench_rl.plugin import BuildContext, Task, Trainer
 from robustbench_rl.plugin.components import Factory
 from robustbench_rl.registry.component import load
+from robustbench_rl.registry.user_code.opened import recording
 from robustbench_rl.sim.rollout import isolated
 from robustbench_rl.sim.victim import Smoothing, Victim
 from robustbench_rl.spec.catalog import NOTHING
@@ -117,12 +118,14 @@ def victim(
         return weights[training.key].tensors(snapshot) if training else None
 
     def load_filter(defense: DefenseChoice) -> Filter:
-        return filter_of(task, defense, tensors(spec.filter_training(defense)), device)
+        with recording(defense.reads):
+            return filter_of(task, defense, tensors(spec.filter_training(defense)), device)
 
     def load_policy() -> Policy:
         training = spec.policy_training
         agent, trained_by = (training.agent_as_built, training.defense) if training else (spec.agent, None)
-        return policy(task, agent, trained_by, tensors(training, snapshot), device)
+        with recording(spec.agent.reads, *([trained_by.reads] if trained_by else [])):
+            return policy(task, agent, trained_by, tensors(training, snapshot), device)
 
     for defense in spec.defenses:
         filters += smoothing(defense)

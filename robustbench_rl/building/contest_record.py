@@ -74,7 +74,7 @@ class ContestRecord:
         self._low = limits.lowest_return(training.task.built)
 
     def candidate(self, name: str) -> Candidate | None:
-        return None if name == CLEAN else next(each for each in self.candidates if each.name == name)
+        return named(self.candidates, name)
 
     def wanted(self) -> list[Bout]:
         """The bouts that may still count, in order. The first does, and the others do unless the floor is reached."""
@@ -160,8 +160,8 @@ def candidates(training: AttackTraining) -> list[Candidate]:
     return [*_carried(training), *map(Candidate, training.members)]
 
 
-def named(training: AttackTraining, name: str) -> Candidate | None:
-    return None if name == CLEAN else next(each for each in candidates(training) if each.name == name)
+def named(among: list[Candidate], name: str) -> Candidate | None:
+    return None if name == CLEAN else next(each for each in among if each.name == name)
 
 
 def _carried(training: AttackTraining) -> Iterator[Candidate]:

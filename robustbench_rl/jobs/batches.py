@@ -84,7 +84,7 @@ class ReplayJob(Job[list[float]]):
 
     def _perform(self) -> list[float]:
         from robustbench_rl.building import build
-        from robustbench_rl.jobs.playing import replay
+        from robustbench_rl.sim.replay import replay
 
         return replay(build.victim(self.victim, self.weights, build.find_device("cpu"), keep=True))
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from robustbench_rl.errors import InputError, Unsupported, describe
 from robustbench_rl.registry.component import Component
+from robustbench_rl.registry.user_code.opened import recording
 from robustbench_rl.spec.live import is_local
 
 T = TypeVar("T")
@@ -51,7 +52,8 @@ class Job(Generic[T]):
         """Whatever a component raises becomes a status and a reason."""
         start = time.monotonic()
         try:
-            return Done(value=self._perform(), seconds=time.monotonic() - start)
+            with recording(*(part.reads for part in self.parts)):
+                return Done(value=self._perform(), seconds=time.monotonic() - start)
         except (Exception, SystemExit) as error:
             seconds, refused = time.monotonic() - start, isinstance(error, InputError)
             return Done(status=status_of(error), reason=describe(error), refused=refused, seconds=seconds)

@@ -1,7 +1,7 @@
 """Results that rest on plugins, weights or files which the project does not hold."""
 
+import re
 from functools import cached_property
-from pathlib import PurePath
 
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.spec.packages import absent_plugins, outside_plugins
@@ -36,10 +36,7 @@ class Holdings:
             lacking.append(result.attack)
         needs += [f"the weights of {spec}" for spec in lacking]
         needs += [f"the files of {name.partition('.')[0]}" for name in made.files if not (plugins and _is_code(name))]
-        opened = {
-            PurePath(name).name if name.startswith("~") or PurePath(name).is_absolute() else name: sha
-            for name, sha in made.opened.items()
-        }
+        opened = made.opened and {re.sub(r":\.\./.*/", ":../", name): sha for name, sha in made.opened.items()}
         return result.labelled({}).noting(plugins=plugins, opened=opened, elsewhere=[*dict.fromkeys(needs)])
 
 

@@ -4,6 +4,7 @@ A new result must fit today's components. One that is filed already is a record,
 weights and lists of attacks that it names.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ SEED = 0
 ENOUGH_EPISODES = {"run": 50, "certificate": 500}
 FEWEST_EPISODES = 20  # for a record, and on a task that cannot be built without running the submitter's code
 SHOWN_PROBLEMS = 30
+_MACHINE_PATH = re.compile(r"""[="']((?:/|~|[A-Za-z]:[/\\])[^,"'\s]+)""")
 BY_HAND = "it has a label, or is not marked as needing what the project lacks. Move it out, and file it with submit"
 
 
@@ -105,6 +107,8 @@ def _problem(result: Result, rebuilder: Rebuilder, *, record: bool) -> str | Non
         return f"it failed ({result.reason}). Run it again"
     if result.seed != SEED:
         return f"its evaluation seed is {result.seed}. Published results use {SEED}, so that none is a lucky one"
+    if not record and (path := _MACHINE_PATH.search(" ".join(result.specs.values()))):
+        return f"it would publish the path {path[1]}. Run it again with a path from the working folder"
     returns, lists = result.returns, result.provenance.tracks
     if returns and (problem := claims.unsound(result) or out_of_bounds(returns, claims.recorded_bounds(result))):
         return problem

@@ -14,6 +14,7 @@ from robustbench_rl.files import file_sha256
 from robustbench_rl.plugin import SHORTHAND, TEST_TIME, Before, Config, Task
 from robustbench_rl.plugin.components import COACHING, Capabilities, Factory, Plugin
 from robustbench_rl.registry.specs import Spec, parse, spell, without
+from robustbench_rl.registry.user_code.opened import Reads
 
 P = TypeVar("P", bound=Plugin, covariant=True)
 
@@ -119,6 +120,11 @@ class Component(Generic[P]):
     def training_values(self) -> dict[str, Any]:
         """The keys that affect training, but for the names of files."""
         return {key: value for key, value in self.identity.items() if key not in {*self.paths, *self.test_time_keys}}
+
+    @cached_property
+    def reads(self) -> Reads:
+        """What the user's code has read in this process while this component was built or used."""
+        return {}
 
     @cached_property
     def files(self) -> dict[str, str]:

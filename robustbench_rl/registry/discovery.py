@@ -41,15 +41,13 @@ class Registry:
     problems: list[str] = field(default_factory=list)
     homes: dict[Plugin, str] = field(default_factory=dict)
     """For each component that is not ours: the module that registered it."""
-    bundled: set[str] = field(default_factory=lambda: {"robustbench_rl"})
-    """Our own top-level packages."""
-    plugins: set[str] = field(default_factory=set)
-    """The top-level packages of the others."""
+    owners: dict[str, opened.Owner] = field(default_factory=lambda: {"robustbench_rl": "ours"})
+    """By the top-level package of each plugin."""
     imported: dict[str, object] = field(default_factory=dict)
     """The `__spec__` of each module of the other plugins. Reloading a module replaces it."""
 
     def owner(self, module: str, file: str) -> opened.Owner:
-        return ownership.owner(self.bundled, self.plugins, module, file)
+        return ownership.owner(self.owners, module, file)
 
     def all(self, kind: type[P]) -> dict[str, P]:
         return {plugin.name: plugin for plugin in self.packages if isinstance(plugin, kind)}
@@ -71,7 +69,8 @@ def installed() -> Registry:
         except (Exception, SystemExit) as error:
             problems = [f"could not be loaded: {describe(error)}"]
         registry.problems += [f"plugin '{entry.name}' of package '{_package(entry)}' {p}" for p in problems]
-    registry.imported = {name: _spec(name) for name in [*sys.modules] if name.partition(".")[0] in registry.plugins}
+    others = (name for name in [*sys.modules] if registry.owners.get(name.partition(".")[0]) == "user")
+    registry.imported = {name: _spec(name) for name in others}
     return registry
 
 
@@ -93,11 +92,10 @@ def _register(registry: Registry, entry: EntryPoint) -> Iterable[str]:
     """Add one plugin's components, and yield what is wrong with it."""
     manager = pluggy.PluginManager(GROUP)
     manager.add_hookspecs(Hooks)
-    if ours := _package(entry) == OURS:
-        registry.bundled.add(entry.module.partition(".")[0])
-    else:
+    ours = _package(entry) == OURS
+    registry.owners.setdefault(entry.module.partition(".")[0], "ours" if ours else "user")
+    if not ours:
         registry.releases[_package(entry)] = Release.of(entry.dist) if entry.dist else Release()
-        registry.plugins.add(entry.module.partition(".")[0])
         opened.watch(registry.owner)
     module = entry.load()
     manager.register(module)

@@ -10,6 +10,7 @@ from robustbench_rl.plugin import AgentPlugin, AttackPlugin, DefensePlugin, Reci
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component, load
 from robustbench_rl.registry.discovery import installed
+from robustbench_rl.registry.user_code.opened import recording
 from robustbench_rl.spec.source_code import source_code
 
 Protocol = Literal["strict", "paper"]
@@ -27,7 +28,8 @@ class TaskChoice(Component[TaskPlugin]):
             source_code([root], None if ".py:" in root.lower() else root.partition(":")[0])
         source_code([], installed().homes.get(self.plugin))
         try:
-            task = load(self.plugin.factory)(self.config)
+            with recording(self.reads):
+                task = load(self.plugin.factory)(self.config)
         except InputError:
             raise
         except Exception as error:

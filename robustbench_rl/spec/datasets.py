@@ -1,7 +1,6 @@
 """What can be told of a task's dataset without opening it."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -12,9 +11,8 @@ from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.specs import parse
 from robustbench_rl.spec.choices import AgentChoice, TaskChoice
-from robustbench_rl.spec.fingerprints import fingerprint
+from robustbench_rl.spec.fingerprints import changed_file, fingerprint
 from robustbench_rl.store.origin import Origin
-from robustbench_rl.store.weights import stamp
 
 COLLECTOR = "collecting agent"
 ORIGIN = "robustbench-rl.json"
@@ -49,17 +47,11 @@ def dataset_origin(task: TaskChoice, agent: AgentChoice | None) -> Origin:
     )
 
 
-def outdated(folder: Path, now: Origin) -> str | None:
+def outdated(folder: Path, task: TaskChoice, agent: AgentChoice | None) -> str | None:
     """Why the dataset in this folder would not be collected today."""
-    return now.change_since(Origin.read(folder / ORIGIN)) if (folder / ORIGIN).exists() else None
-
-
-def set_aside(folder: Path, now: Origin, warn: Callable[[str], None]) -> bool:
-    """Whether it was outdated. Minari passes over a name that starts with a dot."""
-    if reason := outdated(folder, now):
-        kept = folder.rename(folder.with_name(f".stale-{stamp()}-{folder.name}"))
-        warn(f"the dataset {folder} is stale, because {reason}. It is kept as {kept.name}, and collected again.")
-    return bool(reason)
+    then = Origin.read(folder / ORIGIN) if (folder / ORIGIN).exists() else Origin()
+    path = changed_file(then.opened, [task, agent or task], missing=False)
+    return f"{path} has changed" if path else dataset_origin(task, agent).change_since(then)
 
 
 def to_collect(task: TaskChoice) -> Recipe | None:
@@ -68,4 +60,4 @@ def to_collect(task: TaskChoice) -> Recipe | None:
         return None
     # Minari's own function for this creates the folder, which a dry run must not.
     folder = Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari/datasets"), recipe.id)
-    return None if folder.exists() and not outdated(folder, dataset_origin(task, collector(task))) else recipe
+    return None if folder.exists() and not outdated(folder, task, collector(task)) else recipe

@@ -9,7 +9,7 @@ from robustbench_rl.errors import ComponentError, InputError, describe
 from robustbench_rl.plugin import AgentPlugin, BuildContext, InspectContext
 from robustbench_rl.registry.component import Component, load
 from robustbench_rl.registry.discovery import installed
-from robustbench_rl.registry.user_code.opened import portable
+from robustbench_rl.registry.user_code.opened import recording, sha256
 from robustbench_rl.spec.choices import TaskChoice
 from robustbench_rl.spec.source_code import SourceCode, source_code
 from robustbench_rl.store.identity import SOURCE_CODE
@@ -61,9 +61,19 @@ def adopt(part: Component[Any], files: Mapping[str, str], modules: Mapping[str, 
 
 
 def opened_by(parts: Iterable[Component[Any]]) -> dict[str, str]:
-    """The hashes of the other files that these components' own code has read in this process, by portable names."""
-    found = {path: sha for part in parts for path, sha in fingerprint(part).code.opened().items()}
-    return dict(sorted((portable(path), sha) for path, sha in found.items()))
+    """The hashes of the other files that these components' own code has read in this process."""
+    return dict(sorted(item for part in parts for item in fingerprint(part).code.opened(part.reads).items()))
+
+
+def changed_file(opened: Mapping[str, str], parts: Sequence[Component[Any]], *, missing: bool) -> str | None:
+    """The first of those files that now differs or, if that counts, is missing."""
+    for name, then in opened.items():
+        module, _, rest = name.partition(":")
+        folders = filter(None, (fingerprint(part).code.folder(module) for part in parts))
+        path = next((folder / rest for folder in folders if (folder / rest).is_file()), None)
+        if sha256(path) != then if path else missing:
+            return str(path or rest)
+    return None
 
 
 def _inspect(agent: Component[Any], warn: Callable[[str], None], offer: Callable[[str], None]) -> dict[str, str]:
@@ -74,7 +84,7 @@ def _inspect(agent: Component[Any], warn: Callable[[str], None], offer: Callable
 
     assert agent.task
     try:
-        with isolated(torch.device("cpu")):
+        with isolated(torch.device("cpu")), recording(agent.reads):
             torch.manual_seed(0)
             context = InspectContext(task=agent.task, config=agent.config, warn=warn, offer=offer)
             return dict(load(agent.plugin.inspect)(context) or {})

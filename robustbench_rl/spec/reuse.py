@@ -10,8 +10,8 @@ from robustbench_rl.errors import InputError
 from robustbench_rl.files import digest
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.specs import names
-from robustbench_rl.registry.user_code.opened import changed
 from robustbench_rl.spec.cells import Cell
+from robustbench_rl.spec.fingerprints import changed_file, fingerprint
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.commands import repeating
 from robustbench_rl.store.origin import differ
@@ -30,7 +30,7 @@ class StoredCells:
 
     def scored(self, cell: Cell, blank: Result) -> Result | None:
         """The stored scores for what `blank` describes, under its specs and with its task's present lists."""
-        found = [each for each in self._slot(cell, blank).values() if _answers(each, blank)]
+        found = [each for each in self._slot(cell, blank).values() if _answers(each, blank, cell)]
         if not found:
             return None
         stored = max(found, key=lambda each: each.provenance.created).model_copy(update=blank.specs)
@@ -55,7 +55,7 @@ class StoredCells:
     def save(self, cell: Cell, result: Result) -> None:
         """It replaces the cell's skips and failures and, if it has scores, those that came from the same inputs."""
         stored, scored = self._slot(cell, result), bool(result.returns)
-        replaced = [path for path, old in stored.items() if not old.returns or (scored and _answers(old, result))]
+        replaced = [path for path, old in stored.items() if not old.returns or (scored and _answers(old, result, cell))]
         self.store.save(result, replaced)
 
     def _slot(self, cell: Cell, wanted: Result) -> dict[Path, Result]:
@@ -81,11 +81,15 @@ class StoredCells:
         return self._identities[key]
 
 
-def _answers(stored: Result, wanted: Result) -> bool:
+def _answers(stored: Result, wanted: Result, cell: Cell) -> bool:
     """Whether it has scores, and nothing that they depended on has changed. A dry run has no replay to compare."""
     then, now = stored.provenance, wanted.provenance
-    replayed = now.replay is None or (then.replay is not None and not differ(then.replay, now.replay))
-    return bool(stored.returns) and stored.inputs == wanted.inputs and replayed and not changed(then.opened)
+    if not stored.returns or stored.inputs != wanted.inputs:
+        return False
+    if then.opened is None:
+        return not any(fingerprint(part).code.hashes for part in cell.parts)
+    replayed = now.replay is None or not differ(then.replay or [], now.replay)
+    return replayed and not changed_file(then.opened, cell.parts, missing=True)
 
 
 def other_conditions(stored: Result, device: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -42,11 +43,22 @@ class SourceCode:
         """A file that has changed since it was hashed, and that may have been imported after that."""
         return next((each.path for name, each in self.modules.items() if name not in self.held and each.changed), None)
 
-    def opened(self) -> dict[str, str]:
-        """By path, the hashes of the other files that it has read or run in this process."""
-        paths = {str(each.path) for each in self.modules.values()}
-        found = opened.read_by([*paths, *(["__main__"] if self.interactive else [])])
-        return {path: sha for path, sha in found.items() if path not in paths}
+    def opened(self, recorded: opened.Reads) -> dict[str, str]:
+        """The hashes of the other files that it has read or run.
+
+        Each is named as its code finds it: from the working folder, or else as `MODULE:PATH` from that module's folder.
+        """
+        found, sources = {}, {str(each.path): name for name, each in self.modules.items()}
+        for source, name in (sources | ({"__main__": ""} if self.interactive else {})).items():
+            for read, sha in opened.read_by(source, recorded).items():
+                anchor = "" if read.relative else name
+                if read.path not in sources:
+                    found[f"{anchor}:{Path(os.path.relpath(read.path, self.folder(anchor))).as_posix()}"] = sha
+        return found
+
+    def folder(self, module: str) -> Path | None:
+        path = self.modules[module].path if module in self.modules else None
+        return path.parent if path else None if module else Path.cwd()
 
 
 def source_code(roots: Iterable[Any], package: str | None = None) -> SourceCode:
@@ -66,11 +78,11 @@ def source_code(roots: Iterable[Any], package: str | None = None) -> SourceCode:
             walk.add(name)
         waiting += [*walk.found.values()][known:]
     modules = {name: module for name, module in sorted(walk.found.items()) if module.path}
-    code = SourceCode({name: module.sha256 for name, module in modules.items()} | walk.definitions, modules)
-    ran = {path for path in code.opened() if path in opened.RUNS}  # imported by a computed name
+    hashes = {name: module.sha256 for name, module in modules.items()} | walk.definitions
+    ran = {read.path for each in modules.values() for read in opened.read_by(str(each.path), {})}  # by computed names
     loaded = ((name, vars(each).get("__file__")) for name, each in [*sys.modules.items()] if ran and each)
-    computed = {name: ModuleFile(name, Path(file)) for name, file in loaded if file in ran}
-    return SourceCode(code.hashes, modules, require_current(modules | computed))
+    computed = {name: ModuleFile(name, Path(file)) for name, file in loaded if file in ran and name not in modules}
+    return SourceCode(hashes, modules, require_current(modules | computed))
 
 
 class _Walk:

@@ -14,6 +14,7 @@ from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.specs import names
 from robustbench_rl.spec.choices import TaskChoice
+from robustbench_rl.spec.fingerprints import changed_file
 from robustbench_rl.spec.teachers import Teachers
 from robustbench_rl.store import weights as store
 from robustbench_rl.store.card import Card
@@ -91,7 +92,9 @@ class Trainable(ABC):
     def staleness(self, card: Card) -> str | None:
         """The first way in which these weights would not be those of the card."""
         then = {role: part.unrecorded | card.configs.get(role, {}) for role, part in self.roles.items()}
-        return self.origin.change_since(card.origin.model_copy(update={"configs": card.configs | then}))
+        if change := self.origin.change_since(card.origin.model_copy(update={"configs": card.configs | then})):
+            return change
+        return (path := changed_file(card.opened, self.parts, missing=False)) and f"{path} has changed"
 
     def why_again(self, root: Path | None = None) -> str | None:
         """Why weights that the same specs once gave no longer serve."""

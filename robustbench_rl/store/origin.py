@@ -7,7 +7,6 @@ from typing import Any
 from pydantic import Field
 
 from robustbench_rl.files import Record, digest
-from robustbench_rl.registry.user_code.opened import changed
 
 
 class Origin(Record):
@@ -34,8 +33,6 @@ class Origin(Record):
         edited = (role for role, code in self.code.items() if then.code.get(role, code) != code)
         if edit := next(edited, None):
             return f"the {edit}'s code has changed"
-        if name := changed(then.opened, missing=False):
-            return f"{name} has changed"
         return (
             "the victim plays differently" if self.replay and then.replay and differ(self.replay, then.replay) else None
         )

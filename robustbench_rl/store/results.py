@@ -69,6 +69,8 @@ class ResultStore:
                 changed = stored.labelled({**stored.labels, **labels})
                 if changed is not stored and (stored.task, stored.victim_identity) == victim:
                     changed.write(path)
+                    if stored.old_name and (video := path.with_name(f"{stored.old_name}.webp")).exists():
+                        video.rename(path.with_name(f"{self.path(stored).name.partition('.json')[0]}.webp"))
 
     def path(self, result: Result) -> Path:
         """Where a new result goes. An older one lies under the name that it was given then."""

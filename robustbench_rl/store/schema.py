@@ -102,8 +102,8 @@ class Provenance(_Part):
     attacker: AttackerUsed | None = None
     files: dict[str, str]
     """The hashes of the user's own files, by `name.key`."""
-    opened: dict[str, str] = Field(default_factory=dict)
-    """The hashes of the other files that the user's code read or ran while it was scored, by their paths."""
+    opened: dict[str, str] | None = Field(default_factory=dict)
+    """The hashes of the other files that the user's code read or ran while it was scored. None if not known."""
     replay: list[float] | None = None
     """Where the victim runs the user's code: sums over a few of its steps, or nothing if those do not repeat."""
     live: str | None = None
@@ -250,7 +250,7 @@ class Result(Record):
     def conflicts(self, other: Self) -> bool:
         """Whether the user's code met other data in the two, so that they are not scores of one victim."""
         one, two = self.provenance, other.provenance
-        edited = any(two.opened.get(name, sha) != sha for name, sha in one.opened.items())
+        edited = any((two.opened or {}).get(name, sha) != sha for name, sha in (one.opened or {}).items())
         return edited or bool(one.replay and two.replay and differ(one.replay, two.replay))
 
     def updated(self, **changes: Any) -> Self:

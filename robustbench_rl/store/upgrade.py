@@ -25,7 +25,7 @@ def result(stored: Result, name: str, task: Task | None) -> Result:
     if stored.format > 1:
         return stored
     made = stored.provenance
-    found: dict[str, Any] = {"tracks": made.tracks or (track_lists(task) if task else _usual_lists())}
+    found: dict[str, Any] = {"opened": None, "tracks": made.tracks or (track_lists(task) if task else _usual_lists())}
     if task:
         found |= {"family": made.family or task.family, "horizon": task.horizon}
     for source in (vars(made), vars(stored), stored.configs.get("task"), task and vars(task)):

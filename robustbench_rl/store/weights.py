@@ -50,6 +50,8 @@ class Weights:
         from safetensors.torch import save
 
         folder = stem.with_name(f"{stem.name}-{card['key']}")
+        if folder.exists():
+            return cls.open(folder)
         ladder = {f"{step}/{name}": value for step, part in snapshots.items() for name, value in part.items()}
         with atomic(folder) as draft:
             draft.mkdir()

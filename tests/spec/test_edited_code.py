@@ -164,9 +164,55 @@ def test_a_file_that_only_c_code_reads_is_found_by_the_replay():
     first = score(**CELL)
     restart()
     assert first.provenance.opened == {} and score(**CELL) == first
+    victim = {key: CELL[key] for key in ("task", "agent", "defense")} | {"attack": "bias:steps=2", "quiet": True}
+    attacker = robustbench_rl.train(**victim)
     save(4)
     restart()
-    assert mean() == 8
+    assert mean() == 8 and robustbench_rl.train(**victim).folder != attacker.folder
+
+
+READER = """
+import pathlib, toy_plugins as toys
+from robustbench_rl.plugin import *
+class Keys(toys.DriftConfig):
+    steps: int = 2
+    validations: int = 1
+    level: int = 1
+def learner(context):
+    (pathlib.Path(__file__).parent / f"level{context.config.level}.txt").read_text()
+    return toys.DriftLearner(context)
+@hookimpl
+def register_agents():
+    return [AgentPlugin(name="reader", factory=toys.Drift, config=Keys, trainer=Trainer(learner=learner))]
+"""
+
+
+def test_weights_follow_their_own_files_alone_from_any_working_folder(monkeypatch):
+    write({"readers.py": READER, "level1.txt": "", "level2.txt": "", "robustbench_rl/level1.txt": "unrelated"})
+    install("readers")
+    cells, home = {"task": "point", "agent": ["reader", "reader:level=2"], "attack": "none"}, Path.cwd()
+    run(**cells, out=home / "results")
+    with monkeypatch.context() as elsewhere:
+        elsewhere.chdir("robustbench_rl")
+        assert [each["action"] for each in run(**cells, out=home / "results", dry_run=True)] == ["reuse", "reuse"]
+        (home / "level1.txt").write_text("edited")
+        assert [each["action"] for each in run(**cells, out=home / "results", dry_run=True)] == ["train", "reuse"]
+    assert not any(str(home) in path.read_text() for path in home.rglob("card.json"))
+
+
+def test_a_result_of_format_1_does_not_say_what_its_attack_read_and_is_scored_afresh():
+    cell = {"task": "cartpole-1", "agent": "dqn", "attack": "shift:by=0", "episodes": 1}
+    run(**cell)
+    (path,) = Path("results").rglob("*.json")
+    assert run(**cell, dry_run=True)[0]["action"] == "reuse"
+    edit(path, '"format": 2', '"format": 1')
+    assert run(**cell, dry_run=True)[0]["action"] == "run"
+
+
+def test_submit_refuses_a_path_of_this_machine():
+    run(agent=f"homing:notes={Path('gain.py').resolve()}", track="noise")
+    with pytest.raises(robustbench_rl.InputError, match="would publish the path /"):
+        robustbench_rl.submit("results", to="board")
 
 
 def test_a_reloaded_plugin_is_asked_for_its_components_again():

@@ -3,9 +3,8 @@
 import itertools
 import os
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType, FrameType
@@ -28,7 +27,20 @@ class ModuleRun(NamedTuple):
 RUNS: dict[str, ModuleRun] = {}
 """By file."""
 
-_read: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by the file of the code that did it: hashes by path
+
+class Read(NamedTuple):
+    reader: str
+    """The file of the code that did it, or `__main__`."""
+    path: str
+    relative: bool
+    """Whether the code named it from the working folder."""
+
+
+Reads = dict[Read, str]
+"""The hash of each file, as it was then."""
+
+_on_import: Reads = {}
+_recordings: list[Sequence[Reads]] = []
 _written: set[str] = set()
 _owner: list[Callable[[str, str], Owner]] = []
 _clock = itertools.count(1)
@@ -41,36 +53,27 @@ def watch(owner: Callable[[str, str], Owner]) -> None:
     _owner[:] = [lru_cache(maxsize=None)(owner)]
 
 
-def read_by(sources: Iterable[str]) -> dict[str, str]:
-    """By path, the hash of each file that these modules' code has read or run, as it was then."""
-    reached, found = [*sources], dict[str, str]()
-    for source in reached:
-        new = {path: sha for path, sha in _read.get(source, {}).items() if path not in found and path not in _written}
+@contextmanager
+def recording(*targets: Reads) -> Iterator[None]:
+    """What is read meanwhile goes into these, unless an inner recording takes it."""
+    _recordings.append(targets)
+    try:
+        yield
+    finally:
+        _recordings.pop()
+
+
+def read_by(source: str, recorded: Reads) -> Reads:
+    """What one module's code has read or run, in these records or as it was imported, however indirectly."""
+    reads, readers, found = _on_import | recorded, [source], Reads()
+    for reader in readers:
+        new = {read: sha for read, sha in reads.items() if read.reader == reader and read not in found}
         found |= new
-        reached += new
-    return found
+        readers += (read.path for read in new)
+    return {read: sha for read, sha in found.items() if read.path not in _written}
 
 
-def portable(path: str) -> str:
-    """Relative to the working folder or to one that is on Python's path, where that is possible."""
-    base = next((each for each in _bases() if Path(path).is_relative_to(each)), None)
-    return Path(path).relative_to(base).as_posix() if base else path.replace(str(Path.home()), "~", 1)
-
-
-def changed(opened: Mapping[str, str], *, missing: bool = True) -> str | None:
-    """The first of these portable names whose file now differs or, if that counts, is missing."""
-    for name, then in opened.items():
-        path = next(filter(Path.is_file, (base / Path(name).expanduser() for base in _bases())), None)
-        if _sha256(path) != then if path else missing:
-            return name
-    return None
-
-
-def _bases() -> list[Path]:
-    return [Path(each).resolve() for each in (".", *sys.path)]
-
-
-def _sha256(path: Path) -> str:
+def sha256(path: Path) -> str:
     stat = path.stat()
     return _hashed(path, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size)
 
@@ -102,7 +105,7 @@ def _ran(code: CodeType) -> None:
 
 def _note(path: str, writing: bool, *, importing: bool) -> None:
     """It counts if the user's code did it, and we had called that code."""
-    reader = None
+    reader, at_top, relative = None, False, not Path(path).is_absolute()
     for frame in _stack():
         name, file = frame.f_globals.get("__name__") or "", frame.f_code.co_filename
         if name.startswith("importlib._bootstrap") and not (importing or reader):
@@ -110,15 +113,17 @@ def _note(path: str, writing: bool, *, importing: bool) -> None:
         owner = _owner[0](name, file)
         if owner == "ours":
             break
-        if owner == "user" and reader is None:
-            reader = name if name == "__main__" else os.path.realpath(file)
+        if owner == "user":
+            reader = reader or (name if name == "__main__" else os.path.realpath(file))
+            at_top = at_top or frame.f_code.co_name == "<module>"
     else:
         return
     if reader and _owner[0]("", path := os.path.realpath(path)) == "user" and not path.startswith(("/proc/", "/sys/")):
         if writing:
             _written.add(path)
         elif Path(path).is_file():
-            _read[reader][path] = _sha256(Path(path))
+            for reads in [_on_import] if importing or at_top else _recordings[-1] if _recordings else ():
+                reads[Read(reader, path, relative)] = sha256(Path(path))
 
 
 def _stack() -> Iterator[FrameType]:

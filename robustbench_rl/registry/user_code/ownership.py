@@ -3,9 +3,10 @@
 import csv
 import json
 import sysconfig
-from collections.abc import Collection
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from robustbench_rl.registry.user_code.opened import Owner
@@ -15,20 +16,25 @@ _VERSIONED = {"torch", "numpy", "scipy"}  # too large to read, even where they w
 _STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
 
 
-def owner(bundled: Collection[str], plugins: Collection[str], module: str, file: str) -> Owner:
-    """The first two are the names of top-level packages. `module` is empty where only the file is known."""
-    path = Path(file).resolve()
-    tops = {module.partition(".")[0]} if module else {*path.parts}
-    if not tops.isdisjoint(bundled):
-        return "ours"
-    if module == "__main__" or not tops.isdisjoint(plugins):
+def owner(packages: Mapping[str, Owner], module: str, file: str) -> Owner:
+    """`packages` are the top-level ones of all plugins. `module` is empty where only the file is known."""
+    path, top = Path(file).resolve(), module.partition(".")[0]
+    for name, whose in packages.items():
+        if name == top or (not module and any(map(path.is_relative_to, _places(name)))):
+            return whose
+    if module == "__main__":
         return "user"
-    if file.startswith("<") or (module and tops & _VERSIONED):
+    if file.startswith("<") or top in _VERSIONED:
         return "library"
     if site := next((folder for folder in path.parents if folder.name in _SITES), None):
         own = path.relative_to(site).as_posix() in _installed_from_folders(site, site.stat().st_mtime_ns)
         return "user" if own else "library"
     return "library" if path.is_relative_to(_STANDARD) else "user"
+
+
+def _places(package: str) -> list[Path]:
+    spec = find_spec(package)
+    return [Path(each).resolve() for each in (spec.submodule_search_locations or [str(spec.origin)] if spec else [])]
 
 
 @cache
