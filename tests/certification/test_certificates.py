@@ -119,8 +119,10 @@ def test_stored_returns_serve_other_radii_and_are_never_mixed_with_runs():
     assert (first["kind"], first["sigma"], first["band"], first["radii"][-1]) == ("certificate", 0.5, "order", 2.5)
     again = cli(f"{line} --radius 0.25 --target 0.5")
     assert "Reusing 1" in again.stderr and "A mean return of 0.5 is certified up to radius 0." in again.stdout
+    (other,) = cli_json(f"{line} --radius 0.25")
+    assert (other["radii"], other["certified"]) == ([0.25], [first["certified"][1]])
     (stored,) = robustbench_rl.load_results()
-    assert (stored.radii, stored.certified) == ([0.25], [first["certified"][1]])
+    assert (stored.radii, stored.certified) == (first["radii"], first["certified"])
     (result,) = run(agent="threshold", defense="smoothing:sigma=0.5", attack="none", episodes=500)
     assert (result.kind, result.returns) == ("run", first["returns"])
 
