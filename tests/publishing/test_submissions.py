@@ -10,7 +10,9 @@ import robustbench_rl
 from helpers import cli, cli_json, run, score
 from made_up import stored
 from robustbench_rl.estimates import Estimate
+from robustbench_rl.plugin import AgentPlugin, TaskPlugin
 from robustbench_rl.publishing import agreement
+from robustbench_rl.registry.discovery import installed
 
 
 def rewrite(change, pattern="*.json"):
@@ -205,7 +207,10 @@ TRIPWIRE = "import pathlib\npathlib.Path('ran').touch()\n"
 )
 def test_code_that_a_result_names_is_not_imported(fields):
     Path("tripwire.py").write_text(TRIPWIRE)
-    stored([score(agent="homing", out="elsewhere").updated(**fields)])
+    result = score(agent="homing", out="elsewhere")
+    kinds = {"agent": AgentPlugin, "task": TaskPlugin}
+    revisions = {role: installed().find(kinds[role], spec.partition(":")[0]).revision for role, spec in fields.items()}
+    stored([result.updated(**fields, revisions=result.revisions | revisions)])
     assert "--trust" in cli_json("verify results", status=2)[0]["reason"]
     for line in ("submit results", "report"):
         cli(line)

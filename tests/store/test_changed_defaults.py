@@ -1,5 +1,6 @@
 """A default may change, and no stored result or weight is harmed."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,8 +28,9 @@ RUN = "run --task point --attack none --attack bias --episodes 2 --jobs 1 --agen
 
 
 @pytest.fixture
-def release(project):
+def release(project, monkeypatch):
     """Install a version of a plugin that, like a bundled one, goes by its revision and not by its code."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # two versions may have one size and one second
 
     def upgrade(rate, more=""):
         write({"pupils.py": PLUGIN.replace("RATE", str(rate)).replace("MORE", more)})

@@ -227,7 +227,7 @@ def test_estimated_slopes_are_true_in_any_units_and_at_the_edge_of_the_range(siz
         return kit.Response(output=(x * slopes).sum(-1, keepdim=True), action=x, policy_input=x)
 
     vars(victim).update(random=False, undefended=None, q=None)
-    context = SimpleNamespace(victim=victim, ball=ball, rng=rng(400), task=SimpleNamespace(discrete=False))
+    context = SimpleNamespace(victim=victim, ball=ball, rng=rng(400), task=SimpleNamespace(choices=()))
     point = center.clone().requires_grad_()
     (found,) = torch.autograd.grad(Estimating(context)(point).output.sum(), point)
     for unit in (3, 1, 0):
