@@ -14,7 +14,7 @@ import pytest
 from own_results import HOPPER, every_kind
 from selenium.webdriver.common.keys import Keys
 
-from browser import Browser, serving
+from browser import ROOT, Browser, serving
 from helpers import score
 from made_up import ENSEMBLE, HOSTILE, certificate, entry, stored
 from robustbench_rl import load_results
@@ -28,9 +28,11 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def site():
-    """The published results, served from the checkout."""
-    with serving("streamlit", "run", "app/main.py") as served:
+def site(tmp_path_factory):
+    """The published results, served with the checkout's settings, but apart from any `results` that it holds."""
+    folder = tmp_path_factory.mktemp("site")
+    (folder / ".streamlit").symlink_to(ROOT / ".streamlit")
+    with serving("streamlit", "run", ROOT / "app" / "main.py", cwd=folder) as served:
         yield served
 
 
@@ -91,6 +93,7 @@ def test_every_view_shows_published_numbers(browser, site, tmp_path):
 
     browser.open("Robustness curves")
     browser.pick("Attack", "mask (Hidden dimensions)")
+    browser.until(lambda: "attack" in browser.choices())
     browser.settled()
     browser.jump(f"{browser.driver.current_url}&entries=iql+%2B+none")
     browser.sees(figure(HOPPER, "iql", "none", "mask:dims=1"))
