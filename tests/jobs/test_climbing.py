@@ -70,9 +70,9 @@ def test_a_submission_cannot_change_a_boards_lists():
 
 @pytest.mark.slow
 def test_a_place_is_given_among_the_published_entries():
-    printed = cli("certify --defense camp:sigma=0.6 --track certified --episodes 300 --jobs 1").stdout
+    printed = cli("certify --defense noisynet:sigma=0.6 --no-train --track certified --episodes 300 --jobs 1").stdout
     assert "radius 0.8" in printed and "Among the published entries it takes place" in printed
-    same = cli_json("run --defense camp:sigma=0.6 --track certified --episodes 300")
+    same = cli_json("run --defense noisynet:sigma=0.6 --no-train --track certified --episodes 300")
     assert [each["radii"] for each in same] == [[0.2, 0.4, 0.6, 0.8, 1.0]]
 
 
