@@ -45,7 +45,7 @@ class ResultStore:
         path = self.path(result)
         if path.exists():
             try:
-                if read_result(path).identity != result.identity and result.status == "ok":
+                if read_result(path, self._respeller).identity != result.identity and result.status == "ok":
                     raise DamagedFileError(f"{path} is damaged: it does not hold the cell that its name stands for")
             except NewerFormatError:
                 raise
