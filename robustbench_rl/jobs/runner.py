@@ -118,21 +118,19 @@ class _Runner:
         require_writable(store.cache())
         if training.uses_dataset and not self._graph.remote and to_collect(training.task):
             await self._dataset(training.task)  # if this fails, so does the training
-        if not isinstance(training, AttackTraining):
-            done = await TrainingJob(device=await self._placement.best(), quiet=self._reporter.quiet, training=training)
+        attack = training if isinstance(training, AttackTraining) else None
+        device = await (self._placement.of(attack.victim, attack.victim_weights) if attack else self._placement.best())
+        if attack and attack.ensemble:
+            for smaller in self._planner.smaller_budgets(attack):
+                await self._weights(smaller, cell)
+            done = await spread(self._graph, attack.building_on_stored(), device, self._reporter, SEARCHES)
         else:
-            device = await self._placement.of(training.victim, training.victim_weights)
-            if training.ensemble:
-                for smaller in self._planner.smaller_budgets(training):
-                    await self._weights(smaller, cell)
-                done = await spread(self._graph, training.building_on_stored(), device, self._reporter, SEARCHES)
-            else:
-                done = await TrainingJob(device=device, quiet=self._reporter.quiet, training=training)
+            done = await TrainingJob(device=device, quiet=self._reporter.quiet, training=training)
         if done.refused:
             raise InputError(done.reason)
         if done.value:
             return Weights.receive(store.cache() / training.stem, done.value)
-        if done.status == "skipped" and isinstance(training, AttackTraining):  # it does not suit this victim
+        if done.status == "skipped" and attack:  # it does not suit this victim
             return Obstacle("skipped", done.reason)
         return Obstacle("failed", f"training {training.label} failed: {done.reason}")
 
