@@ -1,9 +1,8 @@
 """One victim within one threat: where attacks are trained, compared and scored."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,15 +10,14 @@ from torch import Tensor
 
 from robustbench_rl import seeds
 from robustbench_rl.building import build
-from robustbench_rl.errors import ComponentError, Unsupported
+from robustbench_rl.building.setting import Setting
+from robustbench_rl.errors import ComponentError
 from robustbench_rl.kit import Attack, Trajectories
-from robustbench_rl.plugin import Threat
 from robustbench_rl.sim.attacker import Adversary
 from robustbench_rl.sim.audit import Audit
 from robustbench_rl.sim.rollout import Step, rollout, smoothing_noise
-from robustbench_rl.sim.victim import Victim
-from robustbench_rl.spec.attackers import beside
 from robustbench_rl.spec.choices import AttackChoice
+from robustbench_rl.spec.siblings import beside
 from robustbench_rl.store.weights import Weights
 
 MAX_BATCH = 100_000
@@ -27,28 +25,7 @@ AUDIT_EPISODES, AUDIT_STEPS = 4, 17
 VALIDATION_BATCH = 100  # episodes of vector observations that are validated at once, if the task's shards are smaller
 
 
-@dataclass(frozen=True, kw_only=True)
-class Arena:
-    victim: Victim
-    threat: Threat
-    protocol: str
-    device: torch.device
-    dataset_std: Any = None
-    """Needed where the threat's units are `std`."""
-
-    @property
-    def scale(self) -> Tensor | None:
-        """The size of one of the threat's units in each dimension, unless they are raw."""
-        units, scale = self.threat.units, self.dataset_std if self.threat.units == "std" else None
-        if units == "policy-std" and (scale := getattr(self.victim.policy, "obs_std", None)) is None:
-            raise Unsupported("units=policy-std needs the policy's obs_std, and this agent has none")
-        if scale is None:
-            return None
-        sizes = torch.as_tensor(scale).float()
-        if sizes.shape != self.victim.task.observation_space.shape or not (sizes.isfinite() & (sizes >= 0)).all():
-            raise ComponentError(f"units={units} needs one finite std for each dimension of a frame")
-        return sizes
-
+class Arena(Setting):
     def adversary(self, choice: AttackChoice, weights: Weights | None) -> Adversary:
         """A new instance of an attack or, for an ensemble, of its winner."""
         if weights and weights.card.winner:
@@ -60,11 +37,7 @@ class Arena:
         threat = choice.plugin.threat(choice.config)
         if not threat.within(self.threat):
             raise ComponentError(f"{choice.spec} does not keep within the threat that it was to be used in")
-        return self._held(build.attack(self.victim.task, choice, tensors, self.device), threat)
-
-    def _held(self, attack: Attack | None, threat: Threat) -> Adversary:
-        paper = self.protocol == "paper"
-        return Adversary(attack=attack, threat=threat, scale=self.scale, disclosed=paper, spares_first=paper)
+        return self.held(build.attack(self.victim.task, choice, tensors, self.device), threat)
 
     def audit(self) -> None:
         """Refuse a victim that is not a function of its inputs, before any time is spent on attacking it."""
@@ -100,7 +73,7 @@ class Arena:
         shard = int(torch.randint(10**9 // episodes, ()))
         rollout(
             victim,
-            self._held(attack, self.threat),
+            self.held(attack, self.threat),
             seed=seeds.TRAINING,
             shard=shard,
             episodes=episodes,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -78,6 +78,10 @@ class Task:
     """From a count and a torch device to the same `Envs` in tensors, so that scoring on a GPU stays there."""
     make_practice_envs: Callable[[int], Envs] | None = None
     """Quicker environments with the same dynamics, but for rounding. They serve training, and never a score."""
+    make_device_practice_envs: Callable[[int, Any], Any] | None = None
+    """The same in tensors, so that training on a GPU stays there. The default is `make_device_envs`."""
+    practice_width: int = 0
+    """How many practice episodes are cheap to play at once. A search's effort grows with it. The default is a shard."""
     copyable: bool = False
     """Whether its environments, those in tensors too, are `CopyableEnvs`, so that an attack can look ahead."""
     observation_space: gymnasium.spaces.Box
@@ -161,6 +165,7 @@ class Task:
             "noise_attacks": self.noise_attacks or self._usual_noise(scale),
             "ladder": ladder,
             "radii": tuple(map(float, self.radii)) or ladder,
+            "practice_width": self.practice_width or self.shard_size,
         }
         for name, value in filled.items():
             object.__setattr__(self, name, value)
@@ -207,6 +212,12 @@ class Task:
     def practice_envs(self, count: int) -> Envs:
         """The quickest environments to train in."""
         return (self.make_practice_envs or self.make_envs)(count)
+
+    @property
+    def for_practice(self) -> Task:
+        """The same task in those environments, on any device."""
+        on_device = self.make_device_practice_envs or self.make_device_envs
+        return replace(self, make_envs=self.practice_envs, make_device_envs=on_device)
 
     @cached_property
     def attackable(self) -> NDArray[Any] | None:

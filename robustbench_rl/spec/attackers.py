@@ -13,12 +13,12 @@ from robustbench_rl.errors import InputError
 from robustbench_rl.files import digest, slug
 from robustbench_rl.plugin import AttackPlugin, BuildContext, Ensemble, Threat, TrainConfig
 from robustbench_rl.registry.component import Component
-from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.specs import parse, without
 from robustbench_rl.spec.choices import AttackChoice, Protocol, TaskChoice
 from robustbench_rl.spec.datasets import collector, dataset_origin
 from robustbench_rl.spec.fingerprints import Fingerprint, fingerprint
 from robustbench_rl.spec.live import live_token
+from robustbench_rl.spec.siblings import beside
 from robustbench_rl.spec.teachers import Teachers
 from robustbench_rl.spec.trainable import Trainable
 from robustbench_rl.spec.victims import VictimSpec
@@ -27,22 +27,10 @@ from robustbench_rl.store.commands import command
 from robustbench_rl.store.origin import Origin
 from robustbench_rl.store.weights import Weights
 
-THREAT_KEYS = {"eps", "norm", "per", "units"}
-
 
 def is_fitted(attack: AttackChoice) -> bool:
     """Whether the attack has weights of its own for each victim."""
     return bool(attack.plugin.trainer or attack.plugin.ensemble)
-
-
-def beside(attack: AttackChoice, spec: str) -> AttackChoice:
-    """The attack that a spec names, in the threat of another: it takes those of its keys that the spec leaves out."""
-    (parsed,) = parse(spec)
-    if parsed.size != 1:
-        raise InputError(f"{attack.plugin.name} cannot use '{spec}', which is several attacks")
-    plugin, threat = installed().find(AttackPlugin, parsed.name), attack.plugin.threat(attack.config)
-    shared = threat.model_dump(include=THREAT_KEYS & plugin.config.model_fields.keys(), exclude_none=True)
-    return Component.resolve(plugin, shared | next(parsed.sweep()), attack.task)
 
 
 @dataclass(frozen=True, eq=False)
