@@ -29,6 +29,12 @@ def lowest_return(task: Task) -> float | None:
     return task.references.low if task.references else task.min_return
 
 
+def lowest_of(result: Result) -> float | None:
+    """The same, as a result records it."""
+    references = result.provenance.references
+    return references.low if references else limits(result).low
+
+
 def floor(clean: float, lowest: float | None) -> float:
     """There is none for a victim that starts below the task's reference, because it may have far to fall."""
     return -math.inf if lowest is None or clean < lowest else lowest + FLOOR_SHARE * (clean - lowest)
@@ -36,5 +42,19 @@ def floor(clean: float, lowest: float | None) -> float:
 
 def at_floor(mean: float, example: Result, clean: float) -> bool:
     """Both are mean returns, on the task of the example."""
-    references = example.provenance.references
-    return mean <= floor(clean, references.low if references else limits(example).low)
+    return mean <= floor(clean, lowest_of(example))
+
+
+def stake(clean: float, lowest: float | None) -> float:
+    """What a victim has to lose: its clean return above the lowest or, where there is none, the size of that return."""
+    return abs(clean) if lowest is None else max(clean - lowest, 0)
+
+
+def keeping(share: float, clean: float, lowest: float | None) -> float:
+    """The return at which a victim keeps this share of its stake. One with nothing to lose is never below it."""
+    return clean - (1 - share) * at_stake if (at_stake := stake(clean, lowest)) else -math.inf
+
+
+def half(clean: float, lowest: float | None) -> float:
+    """A victim has broken where its mean return is under this."""
+    return keeping(0.5, clean, lowest)
