@@ -11,13 +11,13 @@ from robustbench_rl.plugin.components import (
     AttackPlugin,
     BuildContext,
     DefensePlugin,
-    Ensemble,
     InspectContext,
     TaskPlugin,
     Trainer,
 )
 from robustbench_rl.plugin.config import SHORTHAND, TEST_TIME, Before, Config, PresetConfig, TrainConfig
 from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredDataset
+from robustbench_rl.plugin.ensemble import Ensemble
 from robustbench_rl.plugin.envs import CopyableEnvs, Envs, GymEnvs, MaskedEnvs
 from robustbench_rl.plugin.hooks import hookimpl
 from robustbench_rl.plugin.stepping import step_each

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from robustbench_rl.plugin.config import Config
+from robustbench_rl.plugin.ensemble import Ensemble
 from robustbench_rl.plugin.task import NUMERIC_OBSERVATIONS, PLAIN_ACTIONS, UNMASKED_ACTIONS, Task
 from robustbench_rl.plugin.threat import Threat
 
@@ -68,16 +69,6 @@ class Trainer:
     def __post_init__(self) -> None:
         if (self.learner is None) == (self.coach is None):
             raise TypeError("a Trainer needs a learner or a coach, and not both")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Ensemble:
-    """Attacks to compare on validation seeds, of which the strongest is scored."""
-
-    members: Sequence[str]
-    """Their specs, cheapest first. Each takes the ensemble's `eps`, `norm`, `per` and `units`, if it has those keys."""
-    episodes: int
-    """Validation episodes for each."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

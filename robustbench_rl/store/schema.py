@@ -59,6 +59,8 @@ class AttackerUsed(_Part):
     validation_return: float | None
     winner: str | None
     members: list[MemberScore]
+    breaking_point: float | None = None
+    """Where the search broke the victim, on validation seeds."""
     command: str
 
 
