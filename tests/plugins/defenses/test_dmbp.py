@@ -58,12 +58,57 @@ def test_convolutions_match_torchs(length):
     )
 
 
+def predicted_layer_by_layer(network, noisy, history, action, steps):
+    """The paper's appendix B.1, with torch's own convolutions."""
+    unet, embedding = network.unet, network.step_encoder(network.sinusoids[steps])
+
+    def conv(layer, x, stride=1):
+        return F.conv1d(x, layer.weight, layer.bias, stride, layer.weight.shape[2] // 2)
+
+    def normed(block, x):
+        return block.activation(block.norm(conv(block.conv, x)))
+
+    def stage(blocks, x):
+        for block in blocks.blocks:
+            inner = normed(block.first, x) + block.step(block.first.activation(embedding))[..., None]
+            x = normed(block.second, inner) + (conv(block.shortcut, x) if block.shortcut else x)
+        return x
+
+    raw = torch.cat([history, noisy[:, None]], 1)
+    parts = [embedding, network.standardize(raw).flatten(1), action]
+    if unet:
+        past, now = network.state_encoder(network.standardize(raw)).mT.tensor_split([-1], 2)
+        skip = stage(unet.down, conv(unet.halve, stage(unet.top, torch.cat([past, now.expand_as(past)], 1)), 2))
+        x = stage(unet.up, torch.cat([stage(unet.middle, skip), skip], 1))
+        x = F.conv_transpose1d(x, unet.stretch.weight.transpose(0, 1), unet.stretch.bias, 2, 1)
+        x = conv(unet.project, normed(unet.last, x))
+        parts[1:] = x.flatten(1), now[..., 0], network.action_encoder(action), past[..., -1]
+    if not network.linear:
+        return network.head(torch.cat(parts, 1))
+    inputs = torch.cat([raw.flatten(1), action], 1)
+    guess = torch.einsum("bi,bio->bo", inputs, network.linear.weight[steps]) + network.linear.bias[steps]
+    return guess + network.head(torch.cat([*parts, guess], 1))
+
+
+@pytest.mark.parametrize("keys", ["seed=0", "network=mlp", "width=8,unet=4,linear=false", "unet=16,blocks=2,history=6"])
+def test_the_joined_layers_predict_what_the_plain_ones_do(keys):
+    torch.manual_seed(0)
+    network = denoiser(f"dmbp:{keys}").network
+    for tensor in network.state_dict().values():
+        tensor += 0.1 * torch.randn_like(tensor)
+    noisy, history, action = torch.randn(3, 11), torch.randn(3, network.history, 11), torch.randn(3, 3)
+    predict = network.bind()(history, action)
+    for given, steps in ((torch.tensor([1, 7, 4]),) * 2, (3, torch.full((3,), 3))):
+        expected = predicted_layer_by_layer(network, noisy, history, action, steps)
+        assert torch.allclose(predict(noisy, given), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize(("samples", "tolerance"), [(0, 1e-5), (1000, 5e-3)])
 def test_the_chain_gives_the_posterior_mean_under_a_gaussian_prior(samples, tolerance):
     """With the exact noise predictor for states ~ N(0, v), the chain must shrink as Bayes' rule does."""
     model, prior = denoiser(f"dmbp:k=6,first_estimate=chain,samples={samples}"), 0.01
     bars = model.alpha_bars
-    model.predict = lambda x, history, action, i: x * math.sqrt(1 - bars[i]) / (bars[i] * prior + 1 - bars[i])
+    model.condition = lambda *_: lambda x, i: x * math.sqrt(1 - bars[i]) / (bars[i] * prior + 1 - bars[i])
     observation = 0.1 * rng(2).normal((2, 11))
     estimate, _ = model(observation, None, kit.StepContext(step=0, last_action=torch.zeros(2, 3), rng=rng(2)))
     shrinkage = prior / (prior + (1 - bars[6]) / bars[6])
@@ -79,7 +124,7 @@ def test_the_loss_feeds_estimates_back_and_weights_term_m_by_m(feedback):
     context = kit.TrainContext(task=task, config=defense.config, device=CPU, seed=0, _dataset=dataset, _load_agent=None)
     learner, calls = DmbpLearner(context), []
     network = learner.networks[0]
-    network.bind = lambda: lambda noisy, history, *_: calls.append((noisy, history)) or 0 * noisy + 0.5
+    network.bind = lambda: lambda history, _: lambda noisy, _: calls.append((noisy, history)) or 0 * noisy + 0.5
     windows = learner.windows(50, 4, 2)
     loss = learner.loss(network, windows)
 
@@ -102,8 +147,8 @@ def test_infilling_finds_the_conditional_mean_under_a_gaussian_prior(keys, toler
     model, prior = denoiser(f"dmbp:k=3,diffusion_steps=100,{keys}"), torch.eye(11)
     prior[0, 1] = prior[1, 0] = 0.8
     bars = model.alpha_bars
-    model.predict = lambda x, history, action, i: (
-        math.sqrt(1 - bars[i]) * x @ (bars[i] * prior + (1 - bars[i]) * torch.eye(11)).inverse()
+    model.condition = lambda *_: (
+        lambda x, i: math.sqrt(1 - bars[i]) * x @ (bars[i] * prior + (1 - bars[i]) * torch.eye(11)).inverse()
     )
     observation, mask = torch.eye(11)[[1]], torch.eye(11)[[0]].bool()
     estimate, state = model(
@@ -154,7 +199,7 @@ def test_least_squares_is_the_best_linear_prediction_of_the_noise():
 def test_the_first_history_weighs_the_observation_against_the_datasets_starts(spec, expected):
     model, seen = denoiser(f"{spec},first_estimate=chain"), []
     model.first.fill_(1), model.first_variance.fill_(0.01**2 / 3)  # a third of the noise's variance at step 1
-    model.predict = lambda x, history, *_: seen.append(history) or 0 * x
+    model.condition = lambda history, _: lambda x, _: seen.append(history) or 0 * x
     model(torch.full((1, 11), 3.0), None, kit.StepContext(step=0, last_action=torch.zeros(1, 3), rng=rng(1)))
     assert torch.allclose(seen[0], torch.tensor(expected), atol=0.01)
 

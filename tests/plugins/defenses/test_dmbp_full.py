@@ -107,8 +107,8 @@ def test_the_direct_infiller_learns_a_speed_from_positions_and_back():
 @pytest.mark.parametrize(("keys", "passes"), [("direct=8,infill=direct", False), ("direct=8", True)])
 def test_infilling_keeps_the_known_dimensions_and_never_reads_the_hidden_ones(keys, passes):
     model, mask = Dmbp(plugin.BuildContext(task=POINT, config=config(keys))), torch.tensor([[True, False]])
-    predict, calls = model.predict, []
-    model.predict = lambda *inputs: calls.append(1) or predict(*inputs)
+    condition, calls = model.condition, []
+    model.condition = lambda *inputs: calls.append(1) or condition(*inputs)
 
     def second(hidden):
         state = None

@@ -18,7 +18,7 @@ from robustbench_rl.kit import Filter, Graphed, State, StepContext
 from robustbench_rl.plugin import BuildContext, Threat
 from robustbench_rl_plugins.defenses.dmbp import JUDGED_SIZES, JUDGED_STARTS, DmbpConfig, gauge
 from robustbench_rl_plugins.defenses.dmbp.direct import DirectInfiller
-from robustbench_rl_plugins.defenses.dmbp.network import NoisePredictor, Predictor, remember
+from robustbench_rl_plugins.defenses.dmbp.network import Conditioner, NoisePredictor, remember
 
 # Table 5: the largest attack size for k = 1, 2, ..., but for the last k, which serves all larger ones.
 GAUSSIAN_SIZES = (0.03, 0.06, 0.09, 0.12)
@@ -35,6 +35,11 @@ def schedule(steps: int) -> tuple[list[float], list[float]]:
 def table_start(threat: Threat) -> int:
     bounded = ADVERSARIAL_SIZES if threat.adaptive else UNIFORM_SIZES
     return 1 + bisect_left(bounded if threat.perturbation.limited else GAUSSIAN_SIZES, threat.eps or 0)
+
+
+def _readable(values: Tensor) -> bool:
+    """Whether what is done may depend on them. A GPU would have to wait, and an exported function cannot choose."""
+    return values.is_cpu and not torch.compiler.is_compiling()
 
 
 class Dmbp(Filter):
@@ -79,12 +84,12 @@ class Dmbp(Filter):
 
     # These are made on first use, by when the weights are loaded, frozen and on their device.
     @cached_property
-    def predict(self) -> Predictor:
+    def condition(self) -> Conditioner:
         return self.network.bind()
 
     @cached_property
-    def predict_hidden(self) -> Predictor:
-        return self.infiller.bind() if self.infiller else self.predict
+    def condition_hidden(self) -> Conditioner:
+        return self.infiller.bind() if self.infiller else self.condition
 
     @cached_property
     def _chains(self) -> tuple[Graphed, Graphed]:
@@ -112,12 +117,7 @@ class Dmbp(Filter):
             else:
                 start = table_start(context.threat or Threat(kind="none")) if config.k == "table" else config.k
             chain = self.reverse if history is None else reverse  # a first step is too rare to be worth preparing
-            idle = (
-                isinstance(start, Tensor) and start.is_cpu and not (config.samples or start.any())
-            )  # a GPU would wait
-            estimate = (
-                observation if idle else average(chain, self._highest(start), observation, history, action, start)
-            )
+            estimate = average(chain, self._highest(start), observation, history, action, start)
         elif self.direct and config.infill == "direct":
             first = torch.where(mask, self.first, observation)
             estimate = first if history is None else self.direct(observation, history, action, mask)
@@ -163,12 +163,19 @@ class Dmbp(Filter):
             if self.config.first_estimate == "prior":
                 return first if isinstance(start, int) else first.where(start[:, None] > 0, observation)
             history = self._alone(first)
-        x = (math.sqrt(kept) if isinstance(kept, float) else kept.sqrt()) * observation
-        for i in range(self._highest(start), 0, -1):
-            stepped = self._step(
-                x, self.predict(x, history, action, i), i, i - 1, None if noise is None else noise[:, i - 1]
-            )
-            x = stepped if isinstance(start, int) else stepped.where(start[:, None] >= i, x)
+        lowest, highest = self._span(start)
+        if not highest:
+            return observation
+        if not lowest and isinstance(start, Tensor) and _readable(start):  # most rows are clean under a small attack
+            rows = start.nonzero()[:, 0]
+            inputs: Any = [
+                x if x is None else x.index_select(0, rows) for x in (observation, history, action, start, noise)
+            ]
+            return observation.index_copy(0, rows, self.reverse(*inputs))
+        x, predict = kept**0.5 * observation, self.condition(history, action)
+        for i in range(highest, 0, -1):
+            stepped = self._step(x, predict(x, i), i, i - 1, None if noise is None else noise[:, i - 1])
+            x = stepped if isinstance(start, int) or i <= lowest else stepped.where(start[:, None] >= i, x)
         return x
 
     def infill(
@@ -183,14 +190,15 @@ class Dmbp(Filter):
 
         guess = self.first if history is None else history[:, -1]
         x = diffuse(torch.where(mask, guess, observation), bars[top] if config.infill_from == "last" else 0)
+        predict = None if history is None else self.condition_hidden(history, action)
         for i, j in pairwise(self.infill_levels):
             for turn in range(config.resamples if j else 1):
                 if turn:
                     x = diffuse(x, bars[i] / bars[j])
-                past = history
-                if past is None:
-                    past = self._alone(self.opening(x / math.sqrt(bars[i]), 1 / bars[i] - 1))
-                hidden = self._step(x, self.predict_hidden(x, past, action, i), i, j, next(draws, None))
+                if history is None or predict is None:
+                    opening = self.opening(x / math.sqrt(bars[i]), 1 / bars[i] - 1)
+                    predict = self.condition_hidden(self._alone(opening), action)
+                hidden = self._step(x, predict(x, i), i, j, next(draws, None))
                 x = torch.where(mask, hidden, diffuse(observation, bars[j]))
         return x
 
@@ -202,6 +210,15 @@ class Dmbp(Filter):
 
     def _highest(self, start: int | Tensor) -> int:
         return start if isinstance(start, int) else self.config.highest_k
+
+    def _span(self, start: int | Tensor) -> tuple[int, int]:
+        """Bounds on the starts."""
+        if isinstance(start, int):
+            return start, start
+        if not _readable(start):
+            return 0, self.config.highest_k
+        lowest, highest = start.aminmax()
+        return int(lowest), int(highest)
 
     def _alone(self, state: Tensor) -> Tensor:
         return state[:, None].expand(-1, self.config.history, -1)

@@ -1,15 +1,14 @@
 """DMBP's noise predictor: encoders, a temporal U-net and an MLP head (the paper's appendix B.1).
 
 The U-net sees only a few positions, where a convolution routine is mostly overhead. So each convolution runs
-as one matrix product. `bind` builds those matrices and the tables of step embeddings once, and returns a
-function that any number of passes can share, until the weights change. Between layers, a batch of shape
-(channels, positions) is kept flat.
+as one matrix product. `bind` builds those matrices, joins those that follow one another, and tabulates what depends
+on the diffusion step alone. What it returns serves any number of passes, until the weights change. Between layers,
+a batch of shape (channels, positions) is kept flat.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,17 +24,44 @@ ACTIVATIONS: dict[str, tuple[Callable[[], nn.Module], Callable[[Tensor], Tensor]
 }
 
 Layer = Callable[[Tensor], Tensor]
-Block = Callable[[Tensor, Tensor | int], Tensor]
-Predictor = Callable[[Tensor, Tensor, Tensor, Tensor | int], Tensor]
-"""From the noisy state, the history, the last action and the diffusion step (from 1) to the noise."""
+Level = Tensor | int
+"""A diffusion step, from 1: one for the batch, or one for each row."""
+Predictor = Callable[[Tensor, Level], Tensor]
+"""From the noisy state to its noise."""
+Conditioner = Callable[[Tensor, Tensor], Predictor]
+"""From the history and the last action. It does the work that all of a chain's passes share."""
+Features = Callable[[Tensor, Level], list[Tensor]]
+Encoder = Callable[[Tensor, Tensor], tuple[Tensor, Features]]
+"""From the same to the head's inputs: those that are then fixed, and a function of the noisy state for the others."""
 
 
 def remember(history: Tensor, estimate: Tensor) -> Tensor:
     return torch.cat([history[:, 1:], estimate[:, None]], 1)
 
 
-def _row(table: Tensor, step: Tensor | int) -> Tensor:
-    return table[step] if isinstance(step, int) else table.index_select(0, step)
+def _table(rows: Tensor) -> Callable[[Level], Tensor]:
+    each = rows.unbind()
+    return lambda step: each[step] if isinstance(step, int) else rows.index_select(0, step)
+
+
+class Affine(NamedTuple):
+    matrix: Tensor
+    bias: Tensor
+
+    @classmethod
+    def of(cls, layer: Any) -> "Affine":
+        return cls(layer.weight.T.contiguous(), layer.bias)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.bias, x, self.matrix)
+
+    def then(self, other: "Affine") -> "Affine":
+        return Affine(self.matrix @ other.matrix, self.bias @ other.matrix + other.bias)
+
+    def given(self, x: Tensor) -> "Affine":
+        """The map of the other inputs, once the first ones are `x`. Its bias has a row for each of those of `x`."""
+        known, rest = self.matrix.tensor_split([x.shape[1]])
+        return Affine(rest, torch.addmm(self.bias, x, known))
 
 
 class Conv(nn.Module):
@@ -53,10 +79,9 @@ class Conv(nn.Module):
         joined = target == 2 * source + tap if to else source == stride * target + tap
         self.register_buffer("taps", joined.float(), persistent=False)
 
-    def bind(self) -> Layer:
+    def bind(self) -> Affine:
         matrix = torch.einsum("oik,kts->isot", self.weight, self.taps).flatten(2).flatten(0, 1)
-        bias = self.spread(self.bias)
-        return lambda x: torch.addmm(bias, x, matrix)
+        return Affine(matrix, self.spread(self.bias))
 
     def spread(self, per_channel: Tensor) -> Tensor:
         """One value for each output channel, repeated over the positions."""
@@ -70,12 +95,25 @@ class ConvBlock(nn.Module):
         self.norm = nn.GroupNorm(GROUPS if outputs >= GROUPS**2 else 1, outputs)  # a narrow layer is one group
         self.activation = ACTIVATIONS[config.activation][1]
 
-    def bind(self) -> Layer:
-        conv, norm, activation = self.conv.bind(), self.norm, self.activation
+    def finish(self) -> Layer:
+        """All that follows the convolution."""
+        norm, activation = self.norm, self.activation
         if norm.num_groups > 1:
-            return lambda x: activation(norm(conv(x).unflatten(1, (norm.num_channels, -1))).flatten(1))
+            return lambda x: activation(norm(x.unflatten(1, (norm.num_channels, -1))).flatten(1))
         weight, bias = self.conv.spread(norm.weight), self.conv.spread(norm.bias)
-        return lambda x: activation(F.layer_norm(conv(x), weight.shape, weight, bias))  # the same, and far quicker
+        shape = weight.shape
+        return lambda x: activation(torch.layer_norm(x, shape, weight, bias))  # the same, and far quicker
+
+
+class Block(NamedTuple):
+    """A residual block, bound."""
+
+    first: Affine
+    shortcut: Affine | None
+    rest: Callable[[Tensor, Level], Tensor]
+
+    def __call__(self, x: Tensor, step: Level) -> Tensor:
+        return self.rest(self.first(x), step) + (self.shortcut(x) if self.shortcut else x)
 
 
 class ResidualBlock(nn.Module):
@@ -87,13 +125,17 @@ class ResidualBlock(nn.Module):
         self.shortcut = Conv(inputs, outputs, 1, length) if inputs != outputs else None
 
     def bind(self, embeddings: Tensor) -> Block:
-        first, second = self.first.bind(), self.second.bind()
-        table = self.first.conv.spread(self.step(self.first.activation(embeddings)))
-        shortcut = self.shortcut.bind() if self.shortcut else lambda x: x
-        return lambda x, step: second(first(x) + _row(table, step)) + shortcut(x)
+        """The step's embedding is added before the second convolution, so it becomes part of that one's bias."""
+        first, conv, second = self.first.finish(), self.second.conv.bind(), self.second.finish()
+        bias = _table(conv(self.first.conv.spread(self.step(self.first.activation(embeddings)))))
+        return Block(
+            self.first.conv.bind(),
+            self.shortcut.bind() if self.shortcut else None,
+            lambda x, step: second(torch.addmm(bias(step), first(x), conv.matrix)),
+        )
 
 
-class Level(nn.Module):
+class Stage(nn.Module):
     """Residual blocks, one after another."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, length: int, config: DmbpConfig) -> None:
@@ -101,35 +143,57 @@ class Level(nn.Module):
         widths = [inputs] + [outputs] * (config.blocks - 1)
         self.blocks: Any = nn.ModuleList(ResidualBlock(each, outputs, kernel, length, config) for each in widths)
 
-    def bind(self, embeddings: Tensor) -> Block:
-        blocks = [block.bind(embeddings) for block in self.blocks]
-        return lambda x, step: reduce(lambda y, block: block(y, step), blocks, x)
+    def bind(self, embeddings: Tensor) -> list[Block]:
+        return [block.bind(embeddings) for block in self.blocks]
+
+
+def _through(blocks: Sequence[Block], x: Tensor, step: Level) -> Tensor:
+    for block in blocks:
+        x = block(x, step)
+    return x
 
 
 class UNet(nn.Module):
-    """From ζ channels to ζ/4, through twice and four times its base width, halving the length once."""
+    """From ζ channels to ζ/4, through twice and four times its base width, halving the length once.
+
+    At each position, half of the channels hold the code of a past estimate, and half that of the noisy state.
+    """
+
+    layout: Tensor
+    """From the past codes, oldest first, and then the noisy state's, to the channels and positions."""
 
     def __init__(self, config: DmbpConfig) -> None:
         super().__init__()
         narrow, wide, length, half = 2 * config.unet, 4 * config.unet, config.history, -(-config.history // 2)
-        self.top = Level(config.width, narrow, 3, length, config)
+        self.top = Stage(config.width, narrow, 3, length, config)
         self.halve = Conv(narrow, narrow, 3, length, stride=2)
-        self.down = Level(narrow, wide, 3, half, config)
-        self.middle = Level(wide, wide, 5, half, config)
-        self.up = Level(2 * wide, narrow, 5, half, config)
+        self.down = Stage(narrow, wide, 3, half, config)
+        self.middle = Stage(wide, wide, 5, half, config)
+        self.up = Stage(2 * wide, narrow, 5, half, config)
         self.stretch = Conv(narrow, narrow, 4, half, to=length)
         self.last = ConvBlock(narrow, narrow, 5, length, config)
         self.project = Conv(narrow, config.width // 4, 1, length)
+        codes = torch.eye((length + 1) * config.width // 2).unflatten(1, (length + 1, -1)).mT
+        layout = torch.cat([codes[..., :-1], codes[..., -1:].expand(-1, -1, length)], 1).flatten(1)
+        self.register_buffer("layout", layout, persistent=False)
 
-    def bind(self, embeddings: Tensor) -> Block:
-        top, down, middle, up = (level.bind(embeddings) for level in (self.top, self.down, self.middle, self.up))
-        halve, stretch, last, project = (part.bind() for part in (self.halve, self.stretch, self.last, self.project))
+    def bind(self, embeddings: Tensor) -> Callable[[Tensor], Predictor]:
+        """From the past codes to a function of the noisy state's code. It leaves `project` to the caller."""
+        (entry, *top), down, middle, up = (x.bind(embeddings) for x in (self.top, self.down, self.middle, self.up))
+        halve, last, finish = self.halve.bind(), self.stretch.bind().then(self.last.conv.bind()), self.last.finish()
+        layout = Affine(self.layout, torch.zeros_like(self.layout[0]))
+        first, shortcut = layout.then(entry.first), layout.then(entry.shortcut) if entry.shortcut else layout
 
-        def forward(x: Tensor, step: Tensor | int) -> Tensor:
-            skip = down(halve(top(x, step)), step)
-            return project(last(stretch(up(torch.cat([middle(skip, step), skip], 1), step))))
+        def given(past: Tensor) -> Predictor:
+            blocks = [Block(first.given(past), shortcut.given(past), entry.rest), *top]
 
-        return forward
+            def forward(now: Tensor, step: Level) -> Tensor:
+                skip = _through(down, halve(_through(blocks, now, step)), step)
+                return finish(last(_through(up, torch.cat([_through(middle, skip, step), skip], 1), step)))
+
+            return forward
+
+        return given
 
 
 class LeastSquares(nn.Module):
@@ -159,8 +223,10 @@ class LeastSquares(nn.Module):
             weight = math.sqrt(1 - kept) * inverse[:, now]
             self.weight[level], self.bias[level] = weight, -(mean * scale) @ weight
 
-    def forward(self, inputs: Tensor, step: Tensor | int) -> Tensor:
-        return (inputs[:, None] @ _row(self.weight, step))[:, 0] + _row(self.bias, step)
+    def forward(self, inputs: Tensor, step: Level) -> Tensor:
+        if isinstance(step, int):
+            return torch.addmm(self.bias[step], inputs, self.weight[step])
+        return (inputs[:, None] @ self.weight[step])[:, 0] + self.bias[step]
 
 
 class NoisePredictor(nn.Module):
@@ -168,7 +234,8 @@ class NoisePredictor(nn.Module):
 
     def __init__(self, states: int, actions: int, config: DmbpConfig, levels: int) -> None:
         super().__init__()
-        width, module = config.width, ACTIVATIONS[config.activation][0]
+        width, self.history = config.width, config.history
+        module, self.activation = ACTIVATIONS[config.activation]
         self.standardize = Standardizer(states)
         self.step_encoder = mlp([width, 2 * width, width], module)
         self.unet: UNet | None = None
@@ -186,23 +253,64 @@ class NoisePredictor(nn.Module):
         angles = torch.arange(levels + 1)[:, None] * frequencies
         self.register_buffer("sinusoids", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
 
-    def bind(self) -> Predictor:
-        embeddings = self.step_encoder(self.sinusoids)
-        unet = self.unet.bind(embeddings) if self.unet else None
+    def bind(self) -> Conditioner:
+        embeddings, linear = self.step_encoder(self.sinusoids), self.linear
+        entry, *hidden, last = (Affine.of(layer) for layer in self.head[::2])
+        on_step, rest = entry.matrix.tensor_split([embeddings.shape[1]])
+        on_features, on_guess = rest.tensor_split([len(rest) - bool(linear) * len(last.bias)])
+        by_step, activation = _table(embeddings @ on_step), self.activation
+        encode, entry = (self._bind_unet if self.unet else self._bind_plain)(
+            embeddings, Affine(on_features, entry.bias)
+        )
+        entry = entry._replace(matrix=torch.cat([entry.matrix, on_guess]))
 
-        def predict(noisy: Tensor, history: Tensor, action: Tensor, step: Tensor | int) -> Tensor:
-            raw = torch.cat([history, noisy[:, None]], 1)
-            states, parts = self.standardize(raw), [_row(embeddings, step).expand(len(noisy), -1)]
-            if unet is None:
-                parts += [states.flatten(1), action]
-            else:
-                codes = self.state_encoder(states).mT
-                past, now = codes[..., :-1], codes[..., -1:]
-                features = unet(torch.cat([past, now.expand_as(past)], 1).flatten(1), step)
-                parts += [features, now[..., 0], self.action_encoder(action), past[..., -1]]
-            if self.linear is None:
-                return self.head(torch.cat(parts, 1))
-            guess = self.linear(torch.cat([raw.flatten(1), action], 1), step)
-            return guess + self.head(torch.cat([*parts, guess], 1))
+        def given(history: Tensor, action: Tensor) -> Predictor:
+            fixed, features = encode(history, action)
+            first, past = entry.given(fixed), history.flatten(1)
 
-        return predict
+            def predict(noisy: Tensor, step: Level) -> Tensor:
+                guess = [linear.forward(torch.cat([past, noisy, action], 1), step)] if linear else []
+                x = activation(first(torch.cat([*features(noisy, step), *guess], 1)).add_(by_step(step)))
+                for layer in hidden:
+                    x = activation(layer(x))
+                return last(x) + guess[0] if guess else last(x)
+
+            return predict
+
+        return given
+
+    def _bind_plain(self, embeddings: Tensor, head: Affine) -> tuple[Encoder, Affine]:
+        """The head's inputs, and its first layer with those that do not depend on the noisy state first."""
+        size = len(self.standardize.mean)
+        on_past, on_now, on_action = head.matrix.tensor_split([self.history * size, (self.history + 1) * size])
+
+        def encode(history: Tensor, action: Tensor) -> tuple[Tensor, Features]:
+            fixed = torch.cat([self.standardize(history).flatten(1), action], 1)
+            return fixed, lambda noisy, step: [self.standardize(noisy)]
+
+        return encode, Affine(torch.cat([on_past, on_action, on_now]), head.bias)
+
+    def _bind_unet(self, embeddings: Tensor, head: Affine) -> tuple[Encoder, Affine]:
+        assert self.unet
+        unet, project, activation = self.unet.bind(embeddings), self.unet.project.bind(), self.activation
+        (widen, narrow), (widen_action, narrow_action) = (
+            [Affine.of(layer) for layer in each[::2]] for each in (self.state_encoder, self.action_encoder)
+        )
+        widen = Affine(self.standardize.std.reciprocal().diag(), -self.standardize.mean / self.standardize.std).then(
+            widen
+        )
+        size, count = len(narrow.bias), len(project.bias)
+        on_unet, on_now, on_fixed = head.matrix.tensor_split([count, count + size])
+        project = project.then(Affine(on_unet, head.bias))
+
+        def encode(history: Tensor, action: Tensor) -> tuple[Tensor, Features]:
+            past = narrow(activation(widen(history.flatten(0, 1)))).view(-1, self.history * size)
+            following = unet(past)
+
+            def features(noisy: Tensor, step: Level) -> list[Tensor]:
+                now = narrow(activation(widen(noisy)))
+                return [following(now, step), now]
+
+            return torch.cat([narrow_action(activation(widen_action(action))), past[:, -size:]], 1), features
+
+        return encode, Affine(torch.cat([on_fixed, project.matrix, on_now]), project.bias)

@@ -89,7 +89,7 @@ class DmbpLearner(Learner):
 
     def loss(self, network: NoisePredictor, windows: Windows) -> Tensor:
         """Eq. 7, in which term m has weight m. One diffusion step serves all of a window's terms."""
-        config, predict = self.config, network.bind()
+        config, condition = self.config, network.bind()
         history = windows.observation[:, : config.history]
         level = torch.randint(1, len(network.sinusoids), (len(history),), device=history.device)
         signal, spread = (x.sqrt().float()[:, None] for x in (self.alpha_bars[level], 1 - self.alpha_bars[level]))
@@ -102,7 +102,7 @@ class DmbpLearner(Learner):
             if m == 1:
                 opening = self.model.opening(noisy / signal, (spread / signal).square())
                 history = torch.where(first, opening[:, None], history)
-            predicted = predict(noisy, history, self._last_action(windows, at), level)
+            predicted = condition(history, self._last_action(windows, at))(noisy, level)
             terms.append(m * ((predicted - noise).square().mean(1) * windows.inside[:, at]).mean())
             estimate = ((noisy if config.feedback == "eq7" else state) - spread * predicted) / signal
             history = remember(history, estimate)
