@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from robustbench_rl.api import (
         Certificate,
         Result,
+        breaking_points,
         certify,
         collect,
         load_results,
@@ -31,6 +32,7 @@ __all__ = [
     "Result",
     "RobustBenchError",
     "__version__",
+    "breaking_points",
     "certify",
     "collect",
     "load_results",

@@ -1,10 +1,13 @@
 """The Python API. The command line is a thin layer over it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from robustbench_rl.board.boards import boards
+from robustbench_rl.board.breaking import BreakingPoint
+from robustbench_rl.board.ranking import ranking
 from robustbench_rl.errors import InputError
 from robustbench_rl.jobs import runner
 from robustbench_rl.jobs.resources import Resources
@@ -266,6 +269,18 @@ def load_victim(
 def load_results(*places: Location) -> list[Result]:
     """Every result in these folders and files (default: `results`). A damaged file is named on stderr."""
     return ResultList(read_all(map(_path, places or ["results"]), Reporter().warn))
+
+
+def breaking_points(results: Iterable[Result]) -> list[BreakingPoint]:
+    """For each entry among these results that has met its task's adversary, the budget at which it breaks.
+
+    Give it what `run` or `load_results` returns. The `budget` of an entry that never broke is None.
+    """
+    given = grid.several(results if isinstance(results, Result | str | PathLike) else [*results])
+    if wrong := [each for each in given if not isinstance(each, Result)]:
+        raise InputError(f"breaking_points takes what run or load_results returns, not a {type(wrong[0]).__name__}")
+    placings = (each for board in boards(("", r) for r in given) for each in ranking(board, "adversary").placings)
+    return [each.breaking for each in placings if each.breaking]
 
 
 def report(

@@ -10,6 +10,7 @@ from robustbench_rl.board.entries import Entry
 from robustbench_rl.board.pooling import Sourced, pooled
 from robustbench_rl.files import digest
 from robustbench_rl.grouping import grouped
+from robustbench_rl.registry.specs import without
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.identity import TASK_FILES, VictimIdentity
 from robustbench_rl.store.limits import ENOUGH_EPISODES
@@ -104,6 +105,17 @@ class Board:
     @property
     def lists(self) -> TrackLists:
         return self._newest.tracks or NO_TRACKS
+
+    def is_adversary(self, attack: str) -> bool:
+        """Whether this is the ladder's attack, at any budget."""
+        return without(attack, "eps") == without(next(iter(self.lists.ladder), ""), "eps")
+
+    @cached_property
+    def off_ladder(self) -> set[str]:
+        """The columns that narrow down breaking points: the adversary at budgets of some climbers' own."""
+        found = {name for name in self.columns if self.is_adversary(name)} - {*self.lists.ladder}
+        others = (entry for entry in self.entries if next(iter(self.lists.ladder), None) not in entry.columns)
+        return found.difference(*(entry.columns for entry in others))
 
     @cached_property
     def bounded(self) -> dict[VictimIdentity, list[list[Result]]]:

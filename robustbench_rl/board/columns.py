@@ -55,7 +55,8 @@ def _fitting(board: Board, name: str, keys: Mapping[str, str]) -> list[str]:
             values = (config if isinstance(config, dict) else {}) | written
             if all(key in values and _value(values[key]) == _value(keys[key]) for key in keys):
                 fitting[column] = written.keys() <= keys.keys()
-    return [column for column, exact in fitting.items() if exact] or [*fitting]
+    exact = [column for column in fitting if fitting[column]]
+    return exact or [column for column in fitting if column not in board.off_ladder] or [*fitting]
 
 
 def _written(result: Result) -> dict[str, Any]:

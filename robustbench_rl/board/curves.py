@@ -30,6 +30,8 @@ class Point:
     """How many stand behind it, as a number or a range."""
     text: str = ""
     """How to write `y`, where rounding to the nearest would overstate it."""
+    own_size: bool = False
+    """Whether its size was chosen for this entry, so that others are not expected to have it."""
 
     @classmethod
     def of(cls, score: Score) -> "Point":
@@ -40,7 +42,8 @@ class Point:
     @classmethod
     def scored(cls, board: Board, cell: Score) -> "Point":
         """A cell that is shown away from a ranking, at its attack's size."""
-        return cls.of(replace(cell, x=cell.results[0].threat.size, doubts=score_flags(board, cell.results)))
+        point = cls.of(replace(cell, x=cell.results[0].threat.size, doubts=score_flags(board, cell.results)))
+        return replace(point, own_size=cell.name in board.off_ladder)
 
     @property
     def ends(self) -> tuple[float, float]:

@@ -38,6 +38,10 @@ class Ranking:
     def has_scores(self) -> bool:
         return any(each.score and not each.entry.blind for each in self.placings)
 
+    @property
+    def has_breaking_points(self) -> bool:
+        return any(each.breaking for each in self.placings)
+
     @cached_property
     def by_entry(self) -> dict[Entry, Placing]:
         return {each.entry: each for each in self.placings}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from robustbench_rl.board import tables
+from robustbench_rl.board import breaking, tables
 from robustbench_rl.board.curves import Figure, Point, Series, sample_size
 from robustbench_rl.board.entries import Score
 from robustbench_rl.board.flags import flag_notes, flagged
@@ -25,11 +25,12 @@ def table(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Table:
     rungs = max((each.curve for each in ranking.placings), key=len, default=[])
     columns = [rung.name if rung.x is None else f"{rung.x:.3g}" for rung in rungs]
     others = [f"{other.track.name.capitalize()} track" for other in ranking.beside]
-    header = ["Rank", *NAMES, "Score", "Within noise of", *others, "Clean", *columns, "Seeds", "Flags", "Rank rules"]
+    header = ["Rank", *NAMES, "Score", "Within noise of", "Breaking point", *others, "Clean", *columns]
+    header += ["Seeds", "Flags", "Rank rules"]
     made, places = Table(f"{board.title}: {ranking.track.name} track", _caption(ranking), header), tables.digits(board)
     for each in shown:
         row = [_rank(made, each), *tables.names(each.entry), score(ranking, each, places)]
-        row += [Item(tables.peers(each.peers), "number")]
+        row += [Item(tables.peers(each.peers), "number"), breaking_point(each)]
         row += [score(other, other.by_entry.get(each.entry), places) for other in ranking.beside]
         row += [tables.number(each.clean, places) if each.clean else Item("–", "gap")]
         curve = [replace(made.score(rung, places, proved=proved), interval="") for rung in each.curve]
@@ -37,6 +38,7 @@ def table(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Table:
         row += [tables.seeds(each.entry, each.seeds), Item(", ".join(each.doubts)), Item(", ".join(each.rules))]
         made.rows.append(row)
         made.records += _records(ranking, each)
+    made.notes += [breaking.meaning(board.example)] * any(each.breaking for each in shown)
     made.notes += [note for each in shown for note in credits(each)]
     made.notes += flag_notes(made.doubts | {flag for each in shown for flag in each.flags})
     made.notes += tables.seed_notes({each.entry: each.seeds for each in shown})
@@ -49,6 +51,11 @@ def score(ranking: Ranking, placing: Placing | None, places: int) -> Item:
         return Item("–", "gap")
     proved = ranking.track.proved and not placing.entry.blind
     return tables.number(placing.score, places, best=placing.best, proved=proved, doubts=placing.doubts)
+
+
+def breaking_point(placing: Placing) -> Item:
+    found = placing.breaking
+    return Item(found.text, "number", found.interval) if found else Item("", "number")
 
 
 def credits(placing: Placing) -> Iterator[str]:
@@ -65,7 +72,9 @@ def other_attacks(ranking: Ranking, shown: Sequence[Placing] | None = None) -> I
     for each in ranking.usual if shown is None else shown:
         given = {board.clean, *(rung.name for rung in each.curve if rung.estimate)} if ranking.has_scores else set()
         left[each.entry] = each.entry.columns - given
-    extra = sorted(set().union(*left.values()), key=board.column_order)
+    climbers = [entry for entry in left if not entry.columns.isdisjoint(board.lists.ladder)]
+    ragged = {name for name in board.off_ladder if not all(entry.cell(name).estimate for entry in climbers)}
+    extra = sorted(set().union(*left.values()) - ragged, key=board.column_order)
     for first in range(0, len(extra), OTHER_COLUMNS):
         columns = extra[first : first + OTHER_COLUMNS]
         header = [*NAMES, *("Clean" if name == board.clean else name for name in columns), "Seeds"]
@@ -119,6 +128,10 @@ def _records(ranking: Ranking, placing: Placing) -> Iterator[dict[str, Any]]:
     row |= {"unit": ranking.unit, "rank": placing.rank, "within_noise_of": tables.peers(placing.peers, whole=True)}
     total = Score(TRACK_SCORE, placing.score, doubts=placing.flags, reason=placing.reason)
     yield row | tables.record(total) | {"best": placing.best}
+    if found := placing.breaking:
+        never = f"{found.text}: it broke at no budget that was tried" if found.budget is None else None
+        values = {"value": found.budget, "low": found.held, "high": found.budget, "unit": found.unit}
+        yield row | tables.record(Score(breaking.BREAKING_POINT, doubts=placing.doubts, reason=never)) | values
     for other in ranking.beside:
         if (each := other.by_entry.get(placing.entry)) and each.score:
             yield next(_records(other, each)) | {"attack": f"{other.track.name} score"}

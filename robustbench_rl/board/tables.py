@@ -1,5 +1,6 @@
 """Tables as plain text and numbers, ready for any format."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -140,14 +141,17 @@ def peers(ranks: Sequence[tuple[int, int]], *, whole: bool = False) -> str:
 
 def curve(figure: Figure, places: int) -> Table:
     """The numbers behind a figure."""
-    sizes = sorted({point.x for series in figure.series for point in series.points})
+    counts = Counter(point.x for series in figure.series for point in series.points)
+    points = (point for series in figure.series for point in series.points)
+    sizes = sorted({point.x for point in points if not point.own_size or counts[point.x] == len(figure.series)})
     caption = f"{figure.y_label} [95% interval], by {figure.x_label[0].lower()}{figure.x_label[1:]}."
     doubts = {flag for series in figure.series for flag in series.doubts}
-    header = ["Entry", *(f"{size:g}" for size in sizes), "Sample", "Flags"]
+    header = ["Entry", *(f"{size:g}" for size in sizes), "Other sizes", "Sample", "Flags"]
     table = Table(f"{figure.title} on {figure.subtitle}", caption, header, notes=[*figure.notes, *flag_notes(doubts)])
     for series in figure.series:
         found = {point.x: measured(point, places) for point in series.points}
         scores = [found.get(size, Item("–", "gap", hint=NOT_RUN)) for size in sizes]
+        scores.append(Item("; ".join(f"{item} at {size:g}" for size, item in found.items() if size not in sizes)))
         table.rows.append([Item(series.label), *scores, Item(series.detail), Item(", ".join(series.doubts))])
         table.records += [
             {**figure.about, "entry": series.label, "attack": p.label, "size": p.x, "value": p.y}

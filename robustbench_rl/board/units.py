@@ -18,6 +18,11 @@ def in_unit(results: Iterable[Result]) -> list[float]:
     return values
 
 
+def mean_return(runs: Sequence[Result]) -> float:
+    """Raw, whatever the board's unit."""
+    return sum((run.mean or 0) * run.episodes for run in runs) / sum(run.episodes for run in runs)
+
+
 def estimate(runs: Sequence[Result]) -> Estimate:
     """Of one victim under one attack, from a result for each evaluation seed."""
     return over_starts(in_unit(runs), tuple((run.seed, run.episodes) for run in runs), runs[0])

@@ -78,7 +78,8 @@ def board(found: Ranking, shown: Sequence[Placing], *, brief: bool = False) -> s
         name = _name(found, each, brief=brief)
         cells = [("place", str(each.rank or "")), ("name", name), ("figure right", number), ("bar", bar)]
         if not brief:
-            items = [ranking_tables.score(other, other.by_entry.get(each.entry), places) for other in found.beside]
+            items = [ranking_tables.breaking_point(each)] * found.has_breaking_points
+            items += [ranking_tables.score(other, other.by_entry.get(each.entry), places) for other in found.beside]
             items.append(tables.number(each.clean, places) if each.clean else Item("–"))
             cells += [("figure right wide", figure(item) + spread(Item("", mark=item.mark))) for item in items]
             cells.append(("spark wide", _spark(found, each, heights, places)))
@@ -86,7 +87,7 @@ def board(found: Ranking, shown: Sequence[Placing], *, brief: bool = False) -> s
         row = "".join(f'<td class="{classes}">{html}</td>' for classes, html in cells)
         rows.append(f'<tr class="{kind}">{row}</tr>')
     along = "as the budget grows" if found.x_label else "clean, then each attack"
-    beside = "".join(
+    beside = '<th class="right wide">Breaking point</th>' * found.has_breaking_points + "".join(
         f'<th class="right wide">{other.track.name.capitalize()}<small>track</small></th>' for other in found.beside
     )
     head = (

@@ -10,7 +10,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from robustbench_rl.board import ranking_tables, tables, units
+from robustbench_rl.board import breaking, ranking_tables, tables, units
 from robustbench_rl.board.curves import episode_range
 from robustbench_rl.board.doubts import Doubt
 from robustbench_rl.board.flags import flag_notes
@@ -67,10 +67,19 @@ class AgentTable:
     def _clean(self) -> list[str]:
         return [*dict.fromkeys(result.attack for result in self.results if result.threat.harmless)]
 
+    @cached_property
+    def _off_ladder(self) -> list[Result]:
+        """Each victim has its own budgets there, so they are given in a sentence."""
+        places = self.places.get("adversary", {})
+        return [
+            r for r in self.results if r.defense in places and r.attack in places[r.defense].ranking.board.off_ladder
+        ]
+
     def _sections(self) -> dict[str, list[str]]:
         """Each attack once, under the first track that has it. A ladder is whole, wherever it stopped."""
         made = self.results[0].provenance
-        left = [name for name in dict.fromkeys(result.attack for result in self.results) if name not in self._clean]
+        apart = {*self._clean, *(result.attack for result in self._off_ladder)}
+        left = [name for name in dict.fromkeys(result.attack for result in self.results) if name not in apart]
         lists = {"noise": made.tracks.noise, "adversary": [*made.tracks.ladder]} if made.tracks else {}
         lists = {track: attacks for track, attacks in lists.items() if track in self.places}
         if self.places and {*made.standard_attacks} <= {*left, *self._clean}:
@@ -97,6 +106,8 @@ class AgentTable:
                 table.add_row(Text(indent + attack), *(Text(self._cell(attack, each)) for each in defenses))
             if track in self.places:
                 table.add_row(f"{track} track score", *(Text(_score(self.places[track].get(d))) for d in defenses))
+                if any(points := [_breaking_point(self.places[track].get(each)) for each in defenses]):
+                    table.add_row(breaking.BREAKING_POINT, *map(Text, points))
         return table
 
     def _cell(self, attack: str, defense: str) -> str:
@@ -125,6 +136,11 @@ class AgentTable:
                 pooled = f" Its score is over {place.placing.seeds} training seeds." * (place.placing.seeds > 1)
                 yield f"  {self.agent} + {self.names[defense]}: {place}{pooled}"
                 yield from (f"  {note}" for note in ranking_tables.credits(place.placing))
+                own = [r for r in self._off_ladder if r.defense == defense and track == "adversary"]
+                if scores := [f"{brief(each)} at {each.threat.size:.3g}" for each in own]:
+                    yield f"  Off the ladder, it has {', '.join(scores)}."
+            if any(place.placing.breaking for place in places.values()):
+                yield breaking.meaning(self.results[0])
 
     def _notes(self, doubts: Sequence[Doubt]) -> Iterator[str]:
         notes: defaultdict[str, list[str]] = defaultdict(list)
@@ -149,6 +165,10 @@ class AgentTable:
         told = {flag for result in self.results for flag in result.flags} | {doubt.name for doubt in doubts}
         raised = {flag for places in self.places.values() for place in places.values() for flag in place.placing.doubts}
         yield from (f"! {note}" for note in flag_notes(raised - told))
+
+
+def _breaking_point(place: Place | None) -> str:
+    return str(ranking_tables.breaking_point(place.placing)) if place else ""
 
 
 def _score(place: Place | None) -> str:

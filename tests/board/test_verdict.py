@@ -55,6 +55,13 @@ def test_the_whole_verdict_has_sections_scores_and_places():
     assert not any("weak" in each or "worst standard" in each for each in lines)
 
 
+def test_the_breaking_point_has_a_row_and_the_cells_behind_it_a_sentence():
+    results = victim("a", 100, 60, 40, 70, 80, 20, 10, 45, attacks=[*ATTACKS, "auto:eps=0.13"])
+    lines = printed(results + victim("a", 50, 50, 50, 45, 40, 30, 26, defense="shield"))
+    assert line(lines, "breaking point") == "breaking point 0.13 (0.1, 0.13] above 0.4"
+    assert line(lines, "Off the ladder").endswith("at 0.13.") and not any("auto:eps=0.13" in each for each in lines)
+
+
 def test_a_rivals_long_spec_is_cut_short_in_a_sentence_and_whole_in_a_table():
     spec = "dmbp:final_lr=0.1,first_estimate=chain,infill_steps=4+ema:decay=0.5,k=2"
     stored(victim("rival", 99, 60, 60, 60, 60, 60, 60, defense=spec), "public")

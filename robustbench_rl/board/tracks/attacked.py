@@ -5,10 +5,11 @@ from statistics import fmean
 from typing import NamedTuple
 
 from robustbench_rl.board.boards import Board
+from robustbench_rl.board.breaking import breaking_point
 from robustbench_rl.board.entries import NOT_RUN, Entry, Replicate, Score
 from robustbench_rl.board.flags import SEEDS_LEFT_OUT, WAIVER, doubts_of, flagged
 from robustbench_rl.board.tracks.placing import Placing
-from robustbench_rl.board.units import estimate, in_unit, over_starts
+from robustbench_rl.board.units import estimate, in_unit, mean_return, over_starts
 from robustbench_rl.estimates import LEVEL, Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.limits import at_floor
@@ -55,24 +56,26 @@ def _climb(board: Board, victim: Replicate) -> list[Found]:
     climbed: list[Found] = []
     own = lowest = clean
     others = [
-        each for each in board.bounded.get(clean[0].victim_identity, ()) if each[0].attack not in board.lists.ladder
+        each for each in board.bounded.get(clean[0].victim_identity, ()) if not board.is_adversary(each[0].attack)
     ]
     for name, budget in board.lists.ladder.items():
         runs = _found(victim, name)
-        if isinstance(runs, _Gap) and not (own is not clean and at_floor(_mean(own), clean[0], _mean(clean))):
+        if isinstance(runs, _Gap) and not (
+            own is not clean and at_floor(mean_return(own), clean[0], mean_return(clean))
+        ):
             climbed.append(runs)
             continue
         if not isinstance(runs, _Gap):
-            own, threat = min(own, runs, key=_mean), runs[0].threat
+            own, threat = min(own, runs, key=mean_return), runs[0].threat
         rivals = [each for each in others if threat.contains(each[0].threat, budget)]
-        lowest = min(lowest, own, *_significantly_lower(rivals, own), key=_mean)
+        lowest = min(lowest, own, *_significantly_lower(rivals, own), key=mean_return)
         climbed.append(lowest)
     return climbed
 
 
 def _significantly_lower(rivals: Sequence[Runs], own: Runs) -> list[Runs]:
     """The lowest of many noisy means is biased, so the rivals share the level of a one-sided test."""
-    lower = (runs for runs in rivals if _mean(runs) < _mean(own))
+    lower = (runs for runs in rivals if mean_return(runs) < mean_return(own))
     return [runs for runs in lower if estimate(own).exceeds(estimate(runs), LEVEL / len(rivals))]
 
 
@@ -91,6 +94,7 @@ def _placing(
     raised |= {SEEDS_LEFT_OUT} if len(part.victims) < len(entry.attacked) else set()
     placing = Placing(entry, curve, part.training_seeds, doubts=sorted(raised))
     placing.clean = part.cell(board.clean).estimate
+    placing.breaking = breaking_point(board, part) if any(sizes.values()) else None
     if gap := next((rung for rung in curve if rung.reason), None):
         placing.reason = f"{gap.name}: {gap.reason}"
     else:
@@ -117,10 +121,6 @@ def _credit(result: Result) -> str:
 def _found(victim: Replicate, name: str) -> Found:
     gaps = victim.runs.get(name)
     return victim.scored(name) or _Gap(f"{gaps[0].status}: {gaps[0].reason}" if gaps else NOT_RUN)
-
-
-def _mean(runs: Runs) -> float:
-    return sum((run.mean or 0) * run.episodes for run in runs) / sum(run.episodes for run in runs)
 
 
 def _average(cells: Sequence[Runs]) -> Estimate:

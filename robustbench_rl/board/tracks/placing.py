@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from robustbench_rl.board.boards import Board
+from robustbench_rl.board.breaking import BreakingPoint
 from robustbench_rl.board.curves import Point
 from robustbench_rl.board.entries import Entry, Score
 from robustbench_rl.estimates import Estimate
@@ -28,6 +29,8 @@ class Placing:
     """Runs of ranks whose score is within noise of this one's."""
     best: bool = False
     """Whether it is first, or within noise of the first."""
+    breaking: BreakingPoint | None = None
+    """Only on a ladder."""
 
     @property
     def flags(self) -> list[str]:
