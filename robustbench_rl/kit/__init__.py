@@ -5,6 +5,7 @@ from robustbench_rl.kit.attack import Attack, AttackContext, Fork, Masked, Probe
 from robustbench_rl.kit.attack_training import AttackTrainContext, FrozenVictim, Trajectories
 from robustbench_rl.kit.ball import Ball
 from robustbench_rl.kit.choices import action_of, bit_scores, by_part, output_of
+from robustbench_rl.kit.compiled import compile_once, note
 from robustbench_rl.kit.dataset import Dataset
 from robustbench_rl.kit.experience import Experience
 from robustbench_rl.kit.graphs import Graphed
@@ -62,10 +63,12 @@ __all__ = [
     "advantages",
     "bit_scores",
     "by_part",
+    "compile_once",
     "generalised_advantages",
     "has_critic",
     "interval_bounds",
     "mlp",
+    "note",
     "output_of",
     "polyak",
     "try_policy",

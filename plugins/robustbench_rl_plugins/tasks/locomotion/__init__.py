@@ -5,7 +5,7 @@ The datasets are rolled out from this project's own SAC snapshots. They are not 
 
 from functools import partial
 
-from robustbench_rl.plugin import Config, Recipe, References, Rollouts, Task, TaskPlugin, hookimpl
+from robustbench_rl.plugin import Config, Envs, Recipe, References, Rollouts, Task, TaskPlugin, hookimpl
 from robustbench_rl_plugins.tasks import quiet_mujoco
 
 # By family: the environment, and D4RL's random and expert returns, from the older mujoco-py environments.
@@ -14,6 +14,8 @@ FAMILIES = {
     "walker2d": ("Walker2d-v5", 1.629008, 4592.3),
     "halfcheetah": ("HalfCheetah-v5", -280.178953, 12135.0),
 }
+
+PRACTICE_WIDTH = 1024
 
 STEPS = 200_000
 # The validation returns that mark a family's medium policy, and the end of its medium replay.
@@ -31,9 +33,15 @@ def grades(family: str) -> dict[str, tuple[Rollouts, ...]]:
     }
 
 
+def practice_envs(env_id: str, count: int) -> Envs:
+    """Only training imports the compiler."""
+    from robustbench_rl_plugins.tasks.locomotion.lanes import practice_walkers
+
+    return practice_walkers(env_id, count)
+
+
 def build(family: str, grade: str | None, config: Config) -> Task:
     from robustbench_rl_plugins.tasks.locomotion.envs import Walkers
-    from robustbench_rl_plugins.tasks.locomotion.replica import practice_walkers
 
     quiet_mujoco()
     env_id, low, high = FAMILIES[family]
@@ -50,7 +58,8 @@ def build(family: str, grade: str | None, config: Config) -> Task:
         env_id,
         make_envs=partial(Walkers, env_id),
         clips_actions=False,  # as in Gymnasium, control is paid for as it is asked
-        make_practice_envs=partial(practice_walkers, env_id),
+        make_practice_envs=partial(practice_envs, env_id),
+        practice_width=PRACTICE_WIDTH,
         copyable=True,
         joined_shards=3,
         dataset=recipe,
@@ -62,7 +71,7 @@ def build(family: str, grade: str | None, config: Config) -> Task:
 
 
 def build_ant(config: Config) -> Task:
-    """It moves in three dimensions, so it has neither the batched environments nor the replica of the others."""
+    """It moves in three dimensions, so it lacks the batched environments and compiled physics of the others."""
     quiet_mujoco()
     references = References(low=-325.6, high=3879.7, source="D4RL's references")
     return Task.from_gymnasium(

@@ -1,271 +1,290 @@
-"""MuJoCo's equations of motion for a planar robot, compiled by Numba (Todorov 2014, and MuJoCo's "Computation" page).
+"""MuJoCo's equations of motion for a planar robot, to be traced (Todorov 2014, and MuJoCo's "Computation" page).
 
-Each limit or contact is a row J with a weight w and a reference acceleration r. The acceleration a minimises
-½ aᵀMa − fᵀa + Σ ½ w·min(0, Ja − r)², where M is the mass matrix and f holds all the other forces.
+Each limit, and each edge of a contact's friction, is a row J with a weight w and a reference acceleration r. The
+acceleration a minimises ½ aᵀMa − fᵀa + Σ ½ w·min(0, Ja − r)², where M is the mass matrix and f holds all other forces.
 """
 
-import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import numpy as np
-from numba import njit
+from robustbench_rl_plugins.tasks.locomotion.planar import SLIDES, Robot
+from robustbench_rl_plugins.tasks.locomotion.tracing import (
+    Less,
+    Number,
+    Program,
+    Value,
+    clip,
+    cos_sin,
+    is_zero,
+    larger,
+    smaller,
+    sqrt,
+    where,
+)
 
-from robustbench_rl_plugins.tasks.locomotion.planar import SLIDES, Array, Robot
+MAX_ITERATIONS, FULL_STEPS = 50, 4
+TOLERANCE = 1e-3  # the force, in newtons, that Newton's method may leave wrong
 
-MAX_ITERATIONS, FULL_STEPS = 200, 4
-F = TypeVar("F", bound=Callable[..., Any])
-
-# Nothing here allocates, so `_nrt` can turn off the counting of references to arrays.
-_compiled: Any = partial(njit, fastmath=True, error_model="numpy", _nrt=False)
-part: Callable[[F], F] = _compiled(forceinline=True)
-whole: Callable[[F], F] = _compiled(cache=True)
-
-
-class Scratch(NamedTuple):
-    """Working memory, so that a step allocates none."""
-
-    links: Array
-    columns: Array
-    """How fast a point moves for each coordinate's unit speed."""
-    mass: Array
-    force: Array
-    rows: Array
-    terms: Array
-    system: Array
-    solution: Array
-    acceleration: Array
-    stage: Array
-    total: Array
-
-    @classmethod
-    def of(cls, robot: Robot) -> "Scratch":
-        size, rows = len(robot.coordinates), len(robot.limits) + 6 * len(robot.pairs)
-        pose = [("angle", "f8"), ("spin", "f8"), ("turn", "c16"), ("hinge", "c16"), ("whirl", "c16")]
-        return cls(
-            links=np.zeros(len(robot.links), pose),
-            columns=np.zeros(size, complex),
-            rows=np.zeros((rows, size)),
-            terms=np.zeros(rows, [("weight", "f8"), ("reference", "f8"), ("active", "i8")]),
-            **{name: np.zeros((size, size)) for name in ("mass", "system")},
-            **{name: np.zeros(size) for name in ("force", "solution", "acceleration")},
-            **{name: np.zeros(2 * size) for name in ("stage", "total")},
-        )
+Vector = Sequence[Number]
+Matrix = dict[tuple[int, int], Number]  # the lower triangle of a symmetric one
 
 
-@whole
-def advance(robot: Robot, work: Scratch, states: Array, slots: Array, torques: Array, steps: int) -> None:
-    """Each row of `states` holds positions, then velocities. Those of `slots` move on by `steps` timesteps."""
-    size, dt, stage, total = len(work.force), robot.timestep, work.stage, work.total
-    stages = 4 if robot.runge_kutta else 1
-    for row, slot in enumerate(slots):
-        for i in range(size):
-            work.acceleration[i] = 0
-        for count in range(steps * stages):
-            turn = count % stages
-            if turn == 0:
-                for i in range(2 * size):
-                    stage[i] = total[i] = states[slot, i]
-            _pose(robot, work)
-            _forces(robot, work, torques, row)
-            _accelerate(work, _constraints(robot, work))
-            if robot.runge_kutta:
-                share, reach = dt / (3 if 0 < turn < 3 else 6), dt / (2 if turn < 2 else 1)
-                for i in range(2 * size):
-                    slope = stage[size + i] if i < size else work.acceleration[i - size]
-                    total[i] += share * slope
-                    stage[i] = states[slot, i] + reach * slope
-            else:
-                _euler(robot, work)
-            if turn == stages - 1:
-                for i in range(2 * size):
-                    states[slot, i] = total[i]
+@dataclass(frozen=True)
+class Point:
+    x: Number
+    z: Number
+
+    def __add__(self, other: "Point") -> "Point":
+        return Point(self.x + other.x, self.z + other.z)
+
+    def __sub__(self, other: "Point") -> "Point":
+        return Point(self.x - other.x, self.z - other.z)
+
+    def __mul__(self, factor: Number) -> "Point":
+        return Point(self.x * factor, self.z * factor)
+
+    def __matmul__(self, other: "Point") -> Number:
+        return self.x * other.x + self.z * other.z
 
 
-@part
-def _dot(a: complex, b: complex) -> float:
-    return a.real * b.real + a.imag * b.imag
+class Pose(NamedTuple):
+    """Where a link is. `whirl` is the acceleration that the spins alone give its hinge."""
+
+    angle: Number
+    spin: Number
+    hinge: Point
+    whirl: Point
+    cos: Number
+    sin: Number
+
+    def turned(self, arm: complex) -> Point:
+        return Point(self.cos * arm.real + self.sin * arm.imag, self.cos * arm.imag - self.sin * arm.real)
 
 
-@part
-def _pose(robot: Robot, work: Scratch) -> None:
-    """Where each link is. `whirl` is the acceleration that the spins alone give its hinge."""
-    size, state = len(work.force), work.stage
-    for k in range(len(robot.links)):
-        link, pose, sign = robot.links[k], work.links[k], robot.turns[k, k]
-        pose.angle = sign * (state[SLIDES + k] - robot.coordinates[SLIDES + k].first)
-        pose.spin = sign * state[size + SLIDES + k]
-        if link.parent < 0:  # the floor is the same everywhere, so x is left out
-            pose.hinge = link.hinge + 1j * (state[1] - robot.coordinates[1].first)
-        else:
-            parent = work.links[link.parent]
-            arm = parent.turn * link.hinge
-            pose.hinge, pose.whirl = parent.hinge + arm, parent.whirl - parent.spin * parent.spin * arm
-            pose.angle += parent.angle
-            pose.spin += parent.spin
-        pose.turn = complex(math.cos(pose.angle), -math.sin(pose.angle))
+def advance(program: Program, robot: Robot, state: Sequence[Value], torques: Vector, steps: int) -> None:
+    """Move the state, which is positions and then velocities, on by some timesteps."""
+    size, dt = len(torques), robot.timestep
+    positions, velocities = state[:size], state[size:]
+    accelerations = [program.variable(0) for _ in torques]
+
+    def accelerate() -> Matrix:
+        poses = _poses(robot, positions, velocities)
+        mass, forces = _smooth(robot, poses, positions, velocities, torques)
+        constraints = [
+            *_limits(program, robot, positions, velocities, accelerations),
+            *_contacts(program, robot, poses, velocities, accelerations),
+        ]
+        _newton(program, mass, forces, constraints, accelerations)
+        return mass
+
+    with program.repeat(steps):
+        if robot.runge_kutta:
+            starts, totals = ([program.variable(each) for each in state] for _ in range(2))
+            with program.repeat(4) as stage:
+                accelerate()
+                share = where(stage < 2, dt / 6, where(stage < 4, dt / 3, dt / 6))
+                reach, slopes = where(stage < 3, dt / 2, dt), [*velocities, *accelerations]
+                for value, start, total, slope in zip(state, starts, totals, slopes, strict=True):
+                    total.set(total + share * slope)
+                    value.set(where(stage < 4, start + reach * slope, total))
+        else:  # Euler's method: velocities first, with implicit damping, and then positions
+            mass = accelerate()
+            forces = [_dot([mass[max(i, j), min(i, j)] for j in range(size)], accelerations) for i in range(size)]
+            damped = mass | {(i, i): mass[i, i] + dt * own["damping"] for i, own in enumerate(robot.coordinates)}
+            for position, velocity, change in zip(positions, velocities, _solve(damped, forces), strict=True):
+                velocity.set(velocity + dt * change)
+                position.set(position + dt * velocity)
 
 
-@part
-def _follow(robot: Robot, work: Scratch, point: complex, link: int, against: int) -> None:
-    """Fill `columns` for a point of one link, as seen from another link or, if that is negative, from the floor."""
-    work.columns[0], work.columns[1] = (1 + 0j, 1j) if against < 0 else (0j, 0j)
-    for k in range(len(robot.links)):
-        turns = robot.turns[link, k] - (0.0 if against < 0 else robot.turns[against, k])
-        arm = point - work.links[k].hinge
-        work.columns[SLIDES + k] = complex(turns * arm.imag, -turns * arm.real)
+def _dot(a: Vector, b: Vector) -> Number:
+    return sum((x * y for x, y in zip(a, b, strict=True)), 0.0)
 
 
-@part
-def _forces(robot: Robot, work: Scratch, torques: Array, row: int) -> None:
-    """The mass matrix's lower triangle, and all forces but the constraints'."""
-    size, state, columns = len(work.force), work.stage, work.columns
-    for i in range(size):
-        own = robot.coordinates[i]
-        work.force[i] = torques[row, i] - own.damping * state[size + i] - own.stiffness * (state[i] - own.rest)
-        for j in range(i + 1):
-            work.mass[i, j] = own.armature if i == j else 0
-    for k in range(len(robot.links)):
-        link, pose = robot.links[k], work.links[k]
-        arm = pose.turn * link.centre
-        pull = 1j * robot.gravity - pose.whirl + pose.spin * pose.spin * arm
-        _follow(robot, work, pose.hinge + arm, k, -1)
-        for i in range(SLIDES + k + 1):
-            if i < SLIDES or robot.turns[k, i - SLIDES]:
-                work.force[i] += link.mass * _dot(columns[i], pull)
-                for j in range(i + 1):
-                    turning = robot.turns[k, i - SLIDES] * robot.turns[k, j - SLIDES] if j >= SLIDES else 0.0
-                    work.mass[i, j] += link.mass * _dot(columns[i], columns[j]) + link.inertia * turning
+def _poses(robot: Robot, positions: Vector, velocities: Vector) -> list[Pose]:
+    """The floor is the same everywhere, so x is left out, and costs no precision however far the robot has run."""
+    poses: list[Pose] = []
+    ground = Pose(0.0, 0.0, Point(0.0, positions[1] - robot.coordinates[1]["first"]), Point(0.0, 0.0), 1.0, 0.0)
+    for k, link in enumerate(robot.links):
+        parent, sign = poses[link["parent"]] if k else ground, robot.turns[k, k]
+        angle = parent.angle + sign * (positions[SLIDES + k] - robot.coordinates[SLIDES + k]["first"])
+        spin, arm = parent.spin + sign * velocities[SLIDES + k], parent.turned(link["hinge"])
+        whirl = parent.whirl - arm * (parent.spin * parent.spin)
+        poses.append(Pose(angle, spin, parent.hinge + arm, whirl, *cos_sin(angle)))
+    return poses
 
 
-@part
-def _constraints(robot: Robot, work: Scratch) -> int:
-    """Write a row for each limit that is passed and for each edge of a contact's friction, and return how many."""
-    count = 0
-    for k in range(len(robot.limits)):
-        limit = robot.limits[k]
-        gap = limit.side * (work.stage[limit.coordinate] - limit.bound)
-        if gap < 0:
-            for i in range(len(work.force)):
-                work.columns[i] = limit.side if i == limit.coordinate else 0.0
-            _row(work, count, 1 + 0j, gap, limit, 1)
-            count += 1
-    for k in range(len(robot.pairs)):
-        pair = robot.pairs[k]
-        capsule = robot.capsules[pair.capsule]
-        middle, half = _axis(work, capsule)
-        for end in range(2 if pair.other < 0 else 1):  # the floor can touch both ends
-            centre, normal, against = middle + (2 * end - 1) * half, 1j, -1
-            distance = centre.imag - capsule.radius
-            if pair.other >= 0:
-                other = robot.capsules[pair.other]
-                other_middle, other_half = _axis(work, other)
-                centre, apart = _nearest(middle, half, other_middle, other_half)
-                length = math.sqrt(_dot(apart, apart)) + 1e-30
-                normal, against, distance = apart * (1 / length), other.link, length - capsule.radius - other.radius
-            if distance < pair.margin:
-                _follow(robot, work, centre - (capsule.radius + distance / 2) * normal, capsule.link, against)
-                # Of a pyramid's four edges, the two that leave the plane act as the normal does.
-                for edge in range(-1, 2) if pair.friction else range(1):
-                    copies = 2 if pair.friction and not edge else 1
-                    _row(work, count, normal * complex(1, edge * pair.friction), distance - pair.margin, pair, copies)
-                    count += 1
-    return count
+def _jacobian(robot: Robot, poses: list[Pose], point: Point, link: int, against: int = -1) -> list[Point]:
+    """How fast a link's point moves for each coordinate's unit speed, as seen from another link or from the floor."""
+    slides = float(against < 0)
+    turns = robot.turns[link] - (0 if against < 0 else robot.turns[against])
+    arms = [(point - pose.hinge) * turn for pose, turn in zip(poses, turns, strict=True)]
+    return [Point(slides, 0.0), Point(0.0, slides), *(Point(arm.z, -arm.x) for arm in arms)]
 
 
-@part
-def _axis(work: Scratch, capsule: Any) -> tuple[complex, complex]:
-    pose = work.links[capsule.link]
-    return pose.hinge + pose.turn * capsule.middle, pose.turn * capsule.half
-
-
-@part
-def _nearest(middle: complex, half: complex, other_middle: complex, other_half: complex) -> tuple[complex, complex]:
-    """The point of one segment that is nearest to another, and the way to it from that other."""
-    between, own, mixed = middle - other_middle, _dot(half, half), _dot(half, other_half)
-    theirs, u, v = _dot(other_half, other_half), _dot(half, between), _dot(other_half, between)
-    s = min(1.0, max(-1.0, (mixed * v - theirs * u) / max(own * theirs - mixed * mixed, 1e-15)))
-    t = min(1.0, max(-1.0, (v + mixed * s) / theirs))
-    s = min(1.0, max(-1.0, (mixed * t - u) / own))
-    return middle + s * half, between + s * half - t * other_half
-
-
-@part
-def _row(work: Scratch, index: int, direction: complex, gap: float, soft: Any, copies: int) -> None:
-    size, speed = len(work.force), 0.0
-    for i in range(size):
-        work.rows[index, i] = _dot(direction, work.columns[i])
-        speed += work.rows[index, i] * work.stage[size + i]
-    depth = min(1.0, -gap / soft.width)
-    rise = 2 * depth * depth if depth < 0.5 else 1 - 2 * (1 - depth) * (1 - depth)
-    impedance, term = soft.least + rise * (soft.most - soft.least), work.terms[index]
-    term.weight = copies * impedance / ((1 - impedance) * soft.lightness)
-    term.reference = -soft.damping * speed - soft.stiffness * impedance * gap
-
-
-@part
-def _accelerate(work: Scratch, count: int) -> None:
-    """Newton's method, from the last acceleration. It has the answer once the same rows push twice in a row."""
-    size = len(work.force)
-    for iteration in range(MAX_ITERATIONS):
-        changed = iteration == 0
-        for k in range(count):
-            term, along = work.terms[k], 0.0
-            for i in range(size):
-                along += work.rows[k, i] * work.solution[i]
-            changed |= term.active != (along < term.reference)
-        if iteration:  # shorter steps break a cycle
-            share = min(1.0, FULL_STEPS / iteration) if changed else 1.0
-            for i in range(size):
-                work.acceleration[i] += share * (work.solution[i] - work.acceleration[i])
-        if not changed:
-            break
-        for i in range(size):
-            work.solution[i] = work.force[i]
+def _smooth(
+    robot: Robot, poses: list[Pose], positions: Vector, velocities: Vector, torques: Vector
+) -> tuple[Matrix, list[Number]]:
+    """The mass matrix, and all forces but the constraints'."""
+    mass: Matrix = {(i, j): own["armature"] * (i == j) for i, own in enumerate(robot.coordinates) for j in range(i + 1)}
+    forces = [
+        torque - own["damping"] * velocity - own["stiffness"] * (position - own["rest"])
+        for own, position, velocity, torque in zip(robot.coordinates, positions, velocities, torques, strict=True)
+    ]
+    for k, (link, pose) in enumerate(zip(robot.links, poses, strict=True)):
+        arm, turns = pose.turned(link["centre"]), [0.0] * SLIDES + list(robot.turns[k])
+        pull = Point(0.0, robot.gravity) - pose.whirl + arm * (pose.spin * pose.spin)
+        columns = _jacobian(robot, poses, pose.hinge + arm, k)
+        for i, column in enumerate(columns):
+            momentum = column * link["mass"]
+            forces[i] += momentum @ pull
             for j in range(i + 1):
-                work.system[i, j] = work.mass[i, j]
-        for k in range(count):
-            term, along = work.terms[k], 0.0
-            for i in range(size):
-                along += work.rows[k, i] * work.acceleration[i]
-            term.active = along < term.reference
-            for i in range(size if term.active else 0):
-                weighted = term.weight * work.rows[k, i]
-                work.solution[i] += weighted * term.reference
-                for j in range(i + 1):
-                    work.system[i, j] += weighted * work.rows[k, j]
-        _solve(work)
+                mass[i, j] += momentum @ columns[j] + link["inertia"] * turns[i] * turns[j]
+    return mass, forces
 
 
-@part
-def _euler(robot: Robot, work: Scratch) -> None:
-    """Velocities first, with implicit damping, and then positions."""
-    size, dt = len(work.force), robot.timestep
-    for i in range(size):
-        work.solution[i] = 0
-        for j in range(size):
-            work.system[i, j] = work.mass[max(i, j), min(i, j)]
-            work.solution[i] += work.system[i, j] * work.acceleration[j]
-        work.system[i, i] += dt * robot.coordinates[i].damping
-    _solve(work)
-    for i in range(size):
-        work.total[size + i] += dt * work.solution[i]
-        work.total[i] += dt * work.total[size + i]
+class Constraint:
+    """A limit or a contact. It is made, and used, only under the condition that it is `violated`.
+
+    With friction, its rows are the normal plus the tangent, the normal minus the tangent, and the normal twice: of a
+    pyramid's four edges, the two that leave the plane act as the normal does.
+    """
+
+    def __init__(
+        self, program: Program, gap: Number, soft: Any, normal: Vector, tangent: Vector, speeds: Vector, guess: Vector
+    ) -> None:
+        self.violated, self._normal, self._tangent = Less(gap, 0.0), normal, tangent
+        self._rubs = not all(map(is_zero, tangent))
+        self.coordinates = [
+            i for i, pair in enumerate(zip(normal, tangent, strict=True)) if not all(map(is_zero, pair))
+        ]
+        depth = clip(gap * (-1 / soft["width"]), 0, 1)
+        rise = where(Less(depth, 0.5), 2 * depth * depth, 1 - 2 * (1 - depth) * (1 - depth))
+        impedance = soft["least"] + rise * (soft["most"] - soft["least"])
+        self._weight = where(self.violated, impedance * (1 / soft["lightness"] / (1 - impedance)), 0.0)
+        self._push = -soft["damping"] * _dot(normal, speeds) - soft["stiffness"] * impedance * gap
+        self._slide = -soft["damping"] * _dot(tangent, speeds)
+        # Each row's Ja − r: at the point that Newton's method has reached, and at its latest solution.
+        excess = self._excess(guess)
+        self._reached, self._latest = ([program.variable(each) for each in excess] for _ in range(2))
+
+    def _excess(self, accelerations: Vector) -> list[Number]:
+        normal, tangent = (
+            _dot(self._normal, accelerations) - self._push,
+            _dot(self._tangent, accelerations) - self._slide,
+        )
+        return [normal + tangent, normal - tangent, normal] if self._rubs else [normal]
+
+    def add_to(self, system: dict[tuple[int, int], Value], forces: list[Value], share: Number) -> None:
+        """Go a share of the way to the latest solution, and add the rows that push there."""
+        for reached, latest in zip(self._reached, self._latest, strict=True):
+            reached.set(reached + share * (latest - reached))
+        weights = [where(reached < 0, self._weight, 0.0) for reached in self._reached]
+        along, mixed = (weights[0] + weights[1], weights[0] - weights[1]) if self._rubs else (0.0, 0.0)
+        across = along + weights[-1] * (2 if self._rubs else 1)
+        for i in self.coordinates:
+            normal = across * self._normal[i] + mixed * self._tangent[i]
+            tangent = mixed * self._normal[i] + along * self._tangent[i]
+            forces[i].set(forces[i] + normal * self._push + tangent * self._slide)
+            for j in self.coordinates:
+                if j <= i:
+                    system[i, j].set(system[i, j] + normal * self._normal[j] + tangent * self._tangent[j])
+
+    def error(self, solution: Vector) -> Number:
+        """The largest force with which a row pulls at this solution, or with which one that was left out would push."""
+        wrong: Number = 0.0
+        for reached, latest, excess in zip(self._reached, self._latest, self._excess(solution), strict=True):
+            latest.set(excess)
+            wrong = larger(wrong, where(reached < 0, excess, -excess))
+        return wrong * self._weight
 
 
-@part
-def _solve(work: Scratch) -> None:
-    """Gaussian elimination on the lower triangle of `system`. The right-hand side, in `solution`, is replaced."""
-    a, x, size = work.system, work.solution, len(work.solution)
-    for k in range(size - 1, -1, -1):
-        a[k, k] = 1 / a[k, k]
-        for i in range(k):
-            factor = a[k, i] * a[k, k]
+def _limits(program: Program, robot: Robot, positions: Vector, speeds: Vector, guess: Vector) -> Iterator[Constraint]:
+    for limit in robot.limits:
+        position = positions[limit["coordinate"]]
+        above, below = position - limit["low"], limit["high"] - position
+        gap = smaller(above, below)
+        with program.when(Less(gap, 0.0)):
+            normal: list[Number] = [0.0] * len(positions)
+            normal[limit["coordinate"]] = where(Less(above, below), 1.0, -1.0)
+            yield Constraint(program, gap, limit, normal, [0.0] * len(positions), speeds, guess)
+
+
+def _contacts(program: Program, robot: Robot, poses: list[Pose], speeds: Vector, guess: Vector) -> Iterator[Constraint]:
+    for pair in robot.pairs:
+        capsule = robot.capsules[pair["capsule"]]
+        for centre, normal, clearance, against in _approaches(robot, poses, capsule, pair["other"]):
+            gap = clearance - (capsule["radius"] + pair["margin"])
+            with program.when(Less(gap, 0.0)):
+                midway = centre - normal * (0.5 * (clearance + capsule["radius"]))
+                columns = _jacobian(robot, poses, midway, capsule["link"], against)
+                tangent = Point(normal.z, -normal.x) * pair["friction"]
+                normals, tangents = ([way @ column for column in columns] for way in (normal, tangent))
+                yield Constraint(program, gap, pair, normals, tangents, speeds, guess)
+
+
+def _approaches(
+    robot: Robot, poses: list[Pose], capsule: Any, other: int
+) -> Iterator[tuple[Point, Point, Number, int]]:
+    """Each point of a capsule's axis that can touch: the way out of the other, how far off that is, and its link."""
+    pose = poses[capsule["link"]]
+    if other < 0:
+        for end in (capsule["middle"] - capsule["half"], capsule["middle"] + capsule["half"]):
+            centre = pose.hinge + pose.turned(end)
+            yield centre, Point(0.0, 1.0), centre.z, -1
+        return
+    second = robot.capsules[other]
+    second_pose = poses[second["link"]]
+    middle, half = pose.hinge + pose.turned(capsule["middle"]), pose.turned(capsule["half"])
+    between = middle - second_pose.hinge - second_pose.turned(second["middle"])
+    second_half, own, theirs = second_pose.turned(second["half"]), abs(capsule["half"]) ** 2, abs(second["half"]) ** 2
+    # The nearest points of the two axes lie `s` and `t` of the way from their middles to their ends.
+    mixed, u, v = half @ second_half, half @ between, second_half @ between
+    s = clip((mixed * v - theirs * u) * (1 / larger(own * theirs - mixed * mixed, 1e-10)), -1, 1)
+    t = clip((v + mixed * s) * (1 / theirs), -1, 1)
+    s = clip((mixed * t - u) * (1 / own), -1, 1)
+    apart = between + half * s - second_half * t
+    length = larger(sqrt(apart @ apart), 1e-10)
+    yield middle + half * s, apart * (1 / length), length - second["radius"], second["link"]
+
+
+def _newton(
+    program: Program, mass: Matrix, forces: Vector, constraints: list[Constraint], accelerations: list[Value]
+) -> None:
+    """It has the answer once the rows that push at a solution are those that it was solved with.
+
+    A lane that has its answer stays where it is, and so finds the same answer again while it waits for the others.
+    """
+    coupled = sorted({(i, j) for each in constraints for i in each.coordinates for j in each.coordinates if j <= i})
+    share = program.variable(0)
+    with program.repeat(MAX_ITERATIONS) as iteration:
+        system, pushes = {key: program.variable(mass[key]) for key in coupled}, [*map(program.variable, forces)]
+        for constraint in constraints:
+            with program.when(constraint.violated):
+                constraint.add_to(system, pushes, share)
+        for acceleration, solved in zip(accelerations, _solve({**mass, **system}, pushes), strict=True):
+            acceleration.set(solved)
+        error = program.variable(0)
+        for constraint in constraints:
+            with program.when(constraint.violated):
+                error.set(larger(error, constraint.error(accelerations)))
+        program.continue_if(Less(TOLERANCE, error))
+        share.set(where(Less(TOLERANCE, error), smaller(FULL_STEPS / iteration, 1.0), 0.0))  # short steps break a cycle
+
+
+def _solve(matrix: Matrix, target: Vector) -> list[Number]:
+    """Gaussian elimination from the last coordinate to the first, which keeps the zeros between a tree's branches."""
+    a, x = dict(matrix), list(target)
+    for k in reversed(range(len(x))):
+        inverse = 1 / a[k, k]
+        for i in reversed(range(k)):
+            factor = a[k, i] * inverse
             x[i] -= factor * x[k]
             for j in range(i + 1):
                 a[i, j] -= factor * a[k, j]
-    for k in range(size):
+            a[k, i] = factor
+        x[k] *= inverse
+    for k in range(len(x)):
         for i in range(k):
             x[k] -= a[k, i] * x[i]
-        x[k] *= a[k, k]
+    return x

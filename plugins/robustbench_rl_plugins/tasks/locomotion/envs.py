@@ -27,7 +27,7 @@ def template(env_id: str) -> Any:
     return gymnasium.make(env_id).unwrapped
 
 
-def _healthy_limits(env: Any) -> Array:
+def healthy_limits(env: Any) -> Array:
     """The lower and upper limits of each position and velocity. A robot that reaches one has fallen."""
     limits = np.tile([-np.inf, np.inf], (env.model.nq + env.model.nv, 1))
     limits[2:] = getattr(env, "_healthy_state_range", limits[0])
@@ -88,7 +88,7 @@ class Walkers:
         self._falls, self._alike = hasattr(env, "_healthy_z_range"), partial(Walkers, env_id, physics=physics)
         self._physics, self._x = physics(env, count), np.zeros(count)
         if self._falls:
-            self._low, self._high = _healthy_limits(env)
+            self._low, self._high = healthy_limits(env)
 
     def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
         env, scale = self._env, self._env._reset_noise_scale

@@ -1,4 +1,4 @@
-"""A MuJoCo robot that moves in one upright plane, as the arrays that `dynamics` steps.
+"""A MuJoCo robot that moves in one upright plane, as the constants of `dynamics`.
 
 A point of the plane is the complex number x + iz. The robot is a tree of links with one hinge each, and its root also
 slides along x and z. So coordinates 0 and 1 are those slides, and coordinate 2 + k is the hinge of link k.
@@ -20,7 +20,7 @@ LINK = np.dtype([("parent", "i8"), ("hinge", "c16"), ("centre", "c16"), ("mass",
 COORDINATE = np.dtype([(name, "f8") for name in ("first", "armature", "damping", "stiffness", "rest")])
 # How a constraint gives way. Its impedance rises from `least` to `most` as it is violated by up to `width`.
 SOFTNESS = [(name, "f8") for name in ("least", "most", "width", "stiffness", "damping", "lightness")]
-LIMIT = np.dtype([("coordinate", "i8"), ("side", "f8"), ("bound", "f8"), *SOFTNESS])
+LIMIT = np.dtype([("coordinate", "i8"), ("low", "f8"), ("high", "f8"), *SOFTNESS])
 CAPSULE = np.dtype([("link", "i8"), ("middle", "c16"), ("half", "c16"), ("radius", "f8")])
 # A capsule that can touch another, or the floor where `other` is negative.
 PAIR = np.dtype([("capsule", "i8"), ("other", "i8"), ("margin", "f8"), ("friction", "f8"), *SOFTNESS])
@@ -56,9 +56,7 @@ def robot_of(model: Any) -> Robot:
         coordinates=_table(
             COORDINATE, model.qpos0, model.dof_armature, model.dof_damping, model.jnt_stiffness, model.qpos_spring
         ),
-        limits=np.array(
-            [_limit(model, int(j), end) for j in np.flatnonzero(model.jnt_limited) for end in (0, 1)], LIMIT
-        ),
+        limits=np.array([_limit(model, int(joint)) for joint in np.flatnonzero(model.jnt_limited)], LIMIT),
         capsules=_table(CAPSULE, owners, _planar(data.geom_xpos[1:]) - hinges[owners], axes * lengths, radii),
         pairs=np.array([_pair(model, *g) for g in combinations(range(model.ngeom), 2) if _collide(model, *g)], PAIR),
         gravity=float(model.opt.gravity[2]),
@@ -81,9 +79,9 @@ def _softness(model: Any, solimp: Array, solref: Array, lightness: float) -> tup
     return least, most, solimp[2], (most * time * solref[1]) ** -2, 2 / (most * time), lightness
 
 
-def _limit(model: Any, joint: int, end: int) -> tuple[float, ...]:
+def _limit(model: Any, joint: int) -> tuple[float, ...]:
     softness = _softness(model, model.jnt_solimp[joint], model.jnt_solref[joint], model.dof_invweight0[joint])
-    return joint, 1 - 2 * end, model.jnt_range[joint, end], *softness
+    return joint, *model.jnt_range[joint], *softness
 
 
 def _collide(model: Any, first: int, second: int) -> bool:

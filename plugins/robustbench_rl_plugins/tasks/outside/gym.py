@@ -4,7 +4,6 @@ import importlib
 import sys
 from collections.abc import Mapping
 from contextlib import closing
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -56,7 +55,7 @@ def from_id(
         hashes = {name: file_sha256(Path(file)) for name, file in files.items() if Path(file).is_file()}
         fields["hashes"] = hashes | fields.get("hashes", {})
         if batched.serves(env_id, spec, arguments):
-            fields["make_envs"] = partial(batched.TimedWalkers, spec.id, adapting.time_limit(env))
+            fields |= batched.task_fields(spec.id, adapting.time_limit(env))
         return adapting.task_of(env, make, config, env_id=spec.id, env_options=arguments, **fields), env.action_space
 
 
