@@ -116,6 +116,11 @@ class Masked:
 class Attack:
     """One instance serves one batch of episodes. An attack that has a trainer extends `torch.nn.Module` too."""
 
+    probes: bool = True
+    """False promises that it never uses `context.victim` or torch's global generator, which makes each step cheaper."""
+    reads_unattacked: bool = True
+    """False promises that it never calls `victim.undefended` or `victim.q`, which spares a recurrent policy a step."""
+
     def perturb(self, observation: Tensor, context: AttackContext) -> Tensor | Masked:
         """What to deliver in place of the true frames. The runner checks it against the declared threat."""
         raise NotImplementedError

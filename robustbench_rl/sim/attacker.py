@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from robustbench_rl.kit import Attack, RecurrentPolicy, State
+from robustbench_rl.errors import ComponentError
+from robustbench_rl.kit import Attack, Probe, RecurrentPolicy, State
 from robustbench_rl.kit.policy import map_rows
 from robustbench_rl.kit.proposal import propose, remember
 from robustbench_rl.kit.rng import Streams
@@ -32,6 +34,19 @@ class Adversary:
     """Whether the victim is told the threat."""
     spares_first: bool = False
     """Whether each episode's first frame arrives as it is."""
+    measured: bool = True
+    """False in a search whose attack chooses its own radius. Its size is then neither measured nor checked."""
+
+
+class _NoProbe:
+    """In place of the victim, for an attack that has promised not to probe it."""
+
+    random = False
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise ComponentError("the attack probed the victim, although it sets probes = False")
+
+    undefended = q = __call__
 
 
 class Attacker:
@@ -45,7 +60,7 @@ class Attacker:
         self._player, self._streams, self._random_victim = player, streams, False
         scale = torch.ones(()) if adversary.scale is None else adversary.scale
         self.acts_on = adversary.threat.perturbation.acts_on
-        self.budget = Budget(player.victim.task, adversary.threat, scale.to(device), episodes)
+        self.budget = Budget(player.victim.task, adversary.threat, scale.to(device), episodes, adversary.measured)
         self.flags: set[str] = set()
 
     def apply(self, delivery: Delivery, state: State, batch: Batch) -> tuple[Delivery, State]:
@@ -53,17 +68,20 @@ class Attacker:
         clock, rows, first = batch.clock, batch.rows, batch.first
         own, unattacked = state or (None, None)
         own, following = remember(own, true, victim.task, first), None
-        remembered, context = self._player.situation(batch, streams.open("probe", clock, rows))
-        if isinstance(victim.policy, RecurrentPolicy):
-            streams.seed_global("unattacked", clock, true.device)
-            beside = replace(context, rng=streams.open("unattacked", clock, rows))
-            following = victim.decide(own.true_input, map_rows(torch.clone, unattacked), beside)[1]
+        rng = streams.open("probe", clock, rows)
+        probe: Probe = _NoProbe()
+        if self._attack.probes:
+            remembered, context = self._player.situation(batch, rng)
+            if self._attack.reads_unattacked and isinstance(victim.policy, RecurrentPolicy):
+                streams.seed_global("unattacked", clock, true.device)
+                beside = replace(context, rng=streams.open("unattacked", clock, rows))
+                following = victim.decide(own.true_input, map_rows(torch.clone, unattacked), beside)[1]
+            probe = VictimProbe(victim, remembered, context, self._random_victim, unattacked)
+            streams.seed_global("attack", clock, true.device)
         if clock == 0 and self._spares_first:
             return delivery, (own, following)
         if first is not None:
             self.budget.renew(rows, first)
-        probe = VictimProbe(victim, remembered, context, self._random_victim, unattacked)
-        streams.seed_global("attack", clock, true.device)
         proposal = propose(
             self._attack,
             victim.task,
@@ -75,7 +93,7 @@ class Attacker:
             probe=probe,
             ball=self.budget.ball(true, rows),
             flag=self.flags.add,
-            fork=Episodes(self._player, batch, context.rng).fork,
+            fork=Episodes(self._player, batch, rng).fork,
         )
         self._random_victim, spared = probe.random, first if self._spares_first else None
         delivery = self.budget.deliver(true, proposal, rows, spared)

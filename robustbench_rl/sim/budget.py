@@ -20,7 +20,9 @@ WAITING_VALUES = 20_000
 class Budget:
     """What one batch's episodes may be given, and have been. It is kept on the device, and `settle` reads it."""
 
-    def __init__(self, task: Task, threat: Threat, scale: Tensor, episodes: int) -> None:
+    def __init__(self, task: Task, threat: Threat, scale: Tensor, episodes: int, measured: bool = True) -> None:
+        self._measured = measured or threat.per == "episode"  # what is left of an episode's budget is its radius
+        self._checked = measured
         self._attackable = None if task.attackable is None else torch.as_tensor(task.attackable, device=scale.device)
         self._range, self._threat, self._perturbation = task.observation_range, threat, threat.perturbation
         self._scale = scale if self._attackable is None else scale * self._attackable
@@ -57,6 +59,8 @@ class Budget:
         else:
             delivered = proposal.detach().to(true, copy=True)
             delivered = delivered if allowed is None else delivered.where(allowed, true)
+        if not self._measured:
+            return Delivery(delivered, mask)
         given = (true, delivered) if mask is None else (true, delivered, mask)
         self._waiting_values += true.numel()
         if self._threat.per == "episode" or self._waiting_values > WAITING_VALUES:
@@ -75,7 +79,7 @@ class Budget:
     def settle(self) -> float:
         """The largest size so far. This raises if any observation has broken the threat model."""
         self._measure_waiting()
-        if not (peaks := self._account.peaks):
+        if not (self._checked and (peaks := self._account.peaks)):
             return 0.0
         values = torch.stack([peak.double() for peak in peaks.values()]).cpu().tolist()
         peak = defaultdict(float, zip(peaks, values, strict=True))
