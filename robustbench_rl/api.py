@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from robustbench_rl.board import comparison
 from robustbench_rl.board.boards import boards
 from robustbench_rl.board.breaking import BreakingPoint
 from robustbench_rl.board.ranking import ranking
@@ -305,6 +306,20 @@ def report(
     file = None if output is None else _path(output)
     request = ReportRequest(format, file, _several(task), protocol, _several(view), _several(attack), track)
     return request.fulfil([*map(_path, places)], published, Reporter().warn)
+
+
+def compare(old: Location, new: Location, *, allow: float = 0.005) -> comparison.Comparison:
+    """Pair the cells of two folders by task and attack, and say whether the new ones are significantly `worse`.
+
+    A victim may lose the share `allow` of its return. Cells that could not be compared are in `failed` and `lacking`,
+    and if there are no others, this raises `InputError`.
+    """
+    if not 0 <= allow < 1:
+        raise InputError(f"allow is a share of the return, from 0 to below 1, not {allow}")
+    outer, inner = sorted(_path(each).resolve() for each in (old, new))
+    if outer in inner.parents:
+        raise InputError(f"{inner} is inside {outer}, so its results would be on both sides. Keep the two apart")
+    return comparison.compare(load_results(old), load_results(new), allow)
 
 
 def submit(

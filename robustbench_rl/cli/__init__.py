@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from robustbench_rl.cli import authoring, listing, making, publishing, scoring
+from robustbench_rl.cli import authoring, listing, making, publishing, scoring, shipping
 from robustbench_rl.jobs.isolation import always_in_workers
 from robustbench_rl.version import __version__
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(scoring.run)
 app.command()(scoring.certify)
+app.command()(shipping.compare)
 app.command()(making.train)
 app.command()(making.collect)
 app.command("list")(listing.show)

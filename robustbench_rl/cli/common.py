@@ -32,7 +32,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
 
 
 @contextmanager
-def working() -> Iterator[None]:
+def working(otherwise: int = FAILED) -> Iterator[None]:
     """Turn errors into one line and an exit status, and keep what plugins print off stdout."""
     try:
         with redirect_stdout(sys.stderr):
@@ -42,7 +42,7 @@ def working() -> Iterator[None]:
         raise typer.Exit(INTERRUPTED) from None
     except Exception as error:
         typer.echo("\n".join(map(printable, f"Error: {describe(error)}".split("\n"))), err=True)
-        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
+        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else otherwise) from None
 
 
 def keywords(flags: Mapping[str, Any], **renamed: str) -> dict[str, Any]:
