@@ -308,7 +308,7 @@ def report(
     return request.fulfil([*map(_path, places)], published, Reporter().warn)
 
 
-def compare(old: Location, new: Location, *, allow: float = 0.005) -> comparison.Comparison:
+def compare(old: Location, new: Location, *, allow: float = 0.005) -> comparison.FolderChange:
     """Pair the cells of two folders by task and attack, and say whether the new ones are significantly `worse`.
 
     A victim may lose the share `allow` of its return. Cells that could not be compared are in `failed` and `lacking`,

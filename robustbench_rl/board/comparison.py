@@ -20,7 +20,7 @@ Episodes = tuple[list[float], list[float]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class CellChange:
     """One cell, or the mean of all of a victim's. Every number is in raw returns."""
 
     attack: str
@@ -38,12 +38,12 @@ class VictimChange:
     new: str
     stake: float
     """The old victim's best mean return, above the task's lowest. Losses are given as shares of it."""
-    cells: list[Change]
+    cells: list[CellChange]
     """With several, the last is their mean."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class FolderChange:
     worse: bool
     """Whether any cell, or any victim's mean over its cells, is significantly worse."""
     victims: list[VictimChange]
@@ -54,7 +54,7 @@ class Comparison:
     notes: list[str]
 
 
-def compare(old: Sequence[Result], new: Sequence[Result], allow: float) -> Comparison:
+def compare(old: Sequence[Result], new: Sequence[Result], allow: float) -> FolderChange:
     """`allow` is the share of its stake that a victim may lose."""
     before, after = versions(old), versions(new)
     pairs = predecessors(before, after)
@@ -75,7 +75,7 @@ def compare(old: Sequence[Result], new: Sequence[Result], allow: float) -> Compa
         if each.stale
     ]
     worse = any(cell.worse for victim in victims for cell in victim.cells)
-    return Comparison(worse=worse, victims=victims, failed=failed, lacking=lacking, notes=notes)
+    return FolderChange(worse=worse, victims=victims, failed=failed, lacking=lacking, notes=notes)
 
 
 def _paired(old: Version, new: Version) -> dict[str, Episodes]:
@@ -129,12 +129,12 @@ def _change(old: Version, new: Version, cells: dict[str, Episodes], allow: float
     return VictimChange(old=old.label, new=new.label, stake=at_stake, cells=changes)
 
 
-def _tested(attack: str, episodes: Episodes, margin: float, level: float) -> Change:
+def _tested(attack: str, episodes: Episodes, margin: float, level: float) -> CellChange:
     """A one-sided t-test on the differences, which is sound whether or not the episodes share their starts."""
     old, new = map(Estimate, episodes)
     excess = Estimate([loss - margin for loss in old.minus(new).values])
     reach = critical(excess.freedom, 2 * level) + critical(excess.freedom, 2 * (1 - POWER))
-    return Change(
+    return CellChange(
         attack=attack,
         episodes=len(excess.values),
         old=old.mean,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from robustbench_rl.board import formats
-from robustbench_rl.board.comparison import Comparison, VictimChange
+from robustbench_rl.board.comparison import FolderChange, VictimChange
 from robustbench_rl.board.tables import Item, Table
 from robustbench_rl.errors import printable
 from robustbench_rl.store.rounding import decimals
@@ -14,7 +14,7 @@ CAPTION = (
 )
 
 
-def lines(found: Comparison) -> Iterator[str]:
+def lines(found: FolderChange) -> Iterator[str]:
     yield formats.write([*map(_table, found.victims)], "table")
     gaps = [*(f"Not compared: {each}" for each in (*found.failed, *found.lacking)), *found.notes]
     yield from map(printable, gaps)
