@@ -17,23 +17,25 @@ from stable_baselines3.common.vec_env import VecNormalize
 from robustbench_rl.building.assets import Assets
 from robustbench_rl.progress import Reporter
 
-ITERATIONS = 2
+STEPS = 8_192  # at least, in each turn
+WIDE = "ppo:envs=512,gather=32,batch=2048"
 
 
 def rate(iterate, config):
     iterate()  # this compiles whatever needs it
+    iterations = max(1, STEPS // (config.envs * config.gather))
 
     def measure():
         start = time.process_time()
-        for _ in range(ITERATIONS):
+        for _ in range(iterations):
             iterate()
-        return ITERATIONS * config.envs * config.gather / (time.process_time() - start)
+        return iterations * config.envs * config.gather / (time.process_time() - start)
 
     return measure
 
 
-def ours(task):
-    (training,), steps = entry(task, "ppo").trainings, itertools.count()
+def ours(task, agent="ppo"):
+    (training,), steps = entry(task, agent).trainings, itertools.count()
     learner = Assets(reporter=Reporter(quiet=True), device=CPU).learner(training, None, Counter())
     return rate(lambda: learner.update(next(steps)), training.schedule)
 
@@ -49,10 +51,9 @@ def theirs(task, config):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     spec = entry("hopper", "ppo")
-    sb3, plain = (
-        theirs(spec.task.built, spec.agent.config),
-        dataclasses.replace(spec.task.built, make_practice_envs=None),
-    )
+    task = spec.task.built
+    sb3, plain = theirs(task, spec.agent.config), dataclasses.replace(task, make_practice_envs=None)
     print("| Work | Rates | Ratio |\n|---|---|---|")
     compare("`ppo`, against SB3", ours("hopper"), sb3, "steps/s")
+    compare(f"`{WIDE}`, against SB3", ours("hopper", WIDE), theirs(task, entry("hopper", WIDE).agent.config), "steps/s")
     compare("`ppo` in MuJoCo itself, against SB3", ours(plain), sb3, "steps/s")

@@ -11,7 +11,7 @@ from robustbench_rl.kit.experience import Experience
 from robustbench_rl.kit.graphs import Graphed
 from robustbench_rl.kit.intervals import interval_bounds
 from robustbench_rl.kit.learner import Coach, Learner, TrainContext
-from robustbench_rl.kit.networks import ActionRange, Standardizer, mlp, polyak
+from robustbench_rl.kit.networks import ActionRange, Standardizer, TanhNetwork, mlp, polyak
 from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, RecurrentPolicy, State, StepContext, has_critic
 from robustbench_rl.kit.policy_check import try_policy
 from robustbench_rl.kit.ppo import Ppo, PpoActor, PpoSettings, advantages, generalised_advantages
@@ -55,6 +55,7 @@ __all__ = [
     "Standardizer",
     "State",
     "StepContext",
+    "TanhNetwork",
     "TrainContext",
     "Trajectories",
     "Transitions",

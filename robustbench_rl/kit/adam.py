@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 
 class Adam:
@@ -17,7 +16,7 @@ class Adam:
         self._initial, self._final_share = lr, final_share
         device = self._parameters[0].device
         self._lr: Any = lr if device.type == "cpu" else torch.tensor(lr, device=device)
-        self._counts = [torch.zeros((), device=device) for _ in self._parameters]
+        self._count = torch.zeros((), device=device)
         self._means, self._squares = ([torch.zeros_like(each) for each in self._parameters] for _ in range(2))
 
     def decay(self, progress: float) -> None:
@@ -29,17 +28,16 @@ class Adam:
         """One step down the loss's gradient, clipped to `max_norm`. No other tensor's gradient is worked out."""
         gradients = [each.contiguous() for each in torch.autograd.grad(loss, self._parameters, materialize_grads=True)]
         if max_norm is not None:
-            norm = torch.stack(torch._foreach_norm(gradients)).norm()
-            gradients = list(torch._foreach_mul(gradients, (max_norm / (norm + 1e-6)).clamp_max(1)))
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+            gradients = list(torch._foreach_div(gradients, norm.add_(1e-6).div_(max_norm).clamp_min_(1)))
         with torch.no_grad():
-            adam(
+            torch._fused_adam_(
                 self._parameters,
                 gradients,
                 self._means,
                 self._squares,
                 [],
-                self._counts,
-                fused=True,
+                [self._count.add_(1)] * len(gradients),
                 lr=self._lr,
                 beta1=0.9,
                 beta2=0.999,
@@ -50,10 +48,8 @@ class Adam:
             )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"tensors": [self._counts[0], *self._means, *self._squares]}
+        return {"tensors": [self._count, *self._means, *self._squares]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for own, saved in zip(self.state_dict()["tensors"], state["tensors"], strict=True):
             own.copy_(saved)
-        for count in self._counts[1:]:
-            count.copy_(self._counts[0])

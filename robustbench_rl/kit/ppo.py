@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from robustbench_rl.kit.adam import Adam
-from robustbench_rl.kit.networks import mlp
+from robustbench_rl.kit.networks import TanhNetwork
 from robustbench_rl.kit.rng import Rng
 
 MAX_GRADIENT_NORM = 1.0
@@ -25,7 +25,7 @@ def _linear(layers: nn.Sequential) -> list[nn.Linear]:
 
 
 def _network(sizes: Sequence[int], last_gain: float) -> nn.Sequential:
-    layers = mlp(sizes, nn.Tanh)
+    layers = TanhNetwork.through(sizes)
     for layer in _linear(layers):
         nn.init.orthogonal_(layer.weight, last_gain if layer is layers[-1] else math.sqrt(2))
         nn.init.zeros_(layer.bias)
@@ -168,8 +168,10 @@ class Ppo:
         self.decay(progress)
         for _ in range(settings.epochs):
             for rows in torch.randperm(len(gains), device=gains.device).chunk(settings.minibatches):
-                batch, surrogate = features[rows], self.surrogate(before[rows], gains[rows])
-                losses = self.descend(self.actor(batch), choices[rows], surrogate, batch, targets[rows])
+                batch, chosen, target, *rest = (
+                    x.index_select(0, rows) for x in (features, choices, targets, before, gains)
+                )
+                losses = self.descend(self.actor(batch), chosen, self.surrogate(*rest), batch, target)
         return losses
 
     @staticmethod

@@ -1,7 +1,6 @@
 """Environments for learners that train on what they have just played."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -89,7 +88,7 @@ class Practice(TrainingBatch):
     """True where the newest frame is an episode's first."""
 
     def __init__(self, context: TrainContext[Any], envs: int) -> None:
-        super().__init__(context, replace(context.task, make_envs=context.task.practice_envs), envs, context.coach)
+        super().__init__(context, context.task.for_practice, envs, context.coach)
 
     @torch.no_grad()
     def observe(self, scene: Callable[[Tensor], Scene]) -> Tensor:

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from robustbench_rl.kit import (
@@ -22,9 +22,9 @@ from robustbench_rl.kit import (
     PpoSettings,
     Practice,
     Segment,
+    TanhNetwork,
     TrainContext,
     generalised_advantages,
-    mlp,
 )
 from robustbench_rl_plugins.agents.ppo import PpoAgentConfig
 from robustbench_rl_plugins.agents.ppo.moments import RunningMoments
@@ -75,7 +75,7 @@ class PpoLearner(Learner):
         self.observed = RunningMoments(*context.task.input_shape).to(self.device)
         self.earned = RunningMoments().to(self.device)
         inputs = sum(part.shape[1] for part in self._situation())
-        value = mlp([inputs, *[config.hidden] * config.layers, 1], nn.Tanh).to(self.device)
+        value = TanhNetwork.through([inputs, *[config.hidden] * config.layers, 1]).to(self.device)
         lr = config.lr if self._fresh else CARRYING_ON * config.lr
         settings = PpoSettings(lr=lr, critic_lr=config.lr, **config.model_dump(include={"final_lr", "clip", "entropy"}))
         self.ppo = Ppo(model.actor, settings, critic=value, memory=model.memory.parameters())

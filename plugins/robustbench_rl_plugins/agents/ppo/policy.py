@@ -3,7 +3,7 @@
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from robustbench_rl.kit import (
@@ -16,8 +16,8 @@ from robustbench_rl.kit import (
     Standardizer,
     State,
     StepContext,
+    TanhNetwork,
     interval_bounds,
-    mlp,
 )
 from robustbench_rl.plugin import BuildContext, Task
 from robustbench_rl_plugins.agents.ppo import PpoAgentConfig
@@ -41,7 +41,7 @@ class PpoPolicy(Policy):
         self.actor = PpoActor(
             inputs + self.memory.shown, task.action_size, discrete=task.discrete, hidden=hidden, std=config.std
         )
-        self.critic = mlp([inputs + task.action_size, *hidden, 1], nn.Tanh)
+        self.critic = TanhNetwork.through([inputs + task.action_size, *hidden, 1])
         self.register_buffer("reward_unit", torch.ones(()))
 
     @property
