@@ -25,6 +25,7 @@ from robustbench_rl_plugins.tasks.locomotion.tracing import (
 
 MAX_ITERATIONS, FULL_STEPS = 50, 4
 TOLERANCE = 1e-3  # the force, in newtons, that Newton's method may leave wrong
+CROSSED = 1e-5  # axes that are this close cross, and MuJoCo then pushes them only out of the plane
 
 Vector = Sequence[Number]
 Matrix = dict[tuple[int, int], Number]  # the lower triangle of a symmetric one
@@ -66,30 +67,28 @@ def advance(program: Program, robot: Robot, state: Sequence[Value], torques: Vec
     """Move the state, which is positions and then velocities, on by some timesteps."""
     size, dt = len(torques), robot.timestep
     positions, velocities = state[:size], state[size:]
-    accelerations = [program.variable(0) for _ in torques]
 
-    def accelerate() -> Matrix:
+    def accelerate() -> tuple[Matrix, Vector]:
         poses = _poses(robot, positions, velocities)
         mass, forces = _smooth(robot, poses, positions, velocities, torques)
         constraints = [
-            *_limits(program, robot, positions, velocities, accelerations),
-            *_contacts(program, robot, poses, velocities, accelerations),
+            *_limits(program, robot, positions, velocities),
+            *_contacts(program, robot, poses, velocities),
         ]
-        _newton(program, mass, forces, constraints, accelerations)
-        return mass
+        return mass, _newton(program, mass, forces, constraints)
 
     with program.repeat(steps):
         if robot.runge_kutta:
             starts, totals = ([program.variable(each) for each in state] for _ in range(2))
             with program.repeat(4) as stage:
-                accelerate()
+                _, accelerations = accelerate()
                 share = where(stage < 2, dt / 6, where(stage < 4, dt / 3, dt / 6))
                 reach, slopes = where(stage < 3, dt / 2, dt), [*velocities, *accelerations]
                 for value, start, total, slope in zip(state, starts, totals, slopes, strict=True):
                     total.set(total + share * slope)
                     value.set(where(stage < 4, start + reach * slope, total))
         else:  # Euler's method: velocities first, with implicit damping, and then positions
-            mass = accelerate()
+            mass, accelerations = accelerate()
             forces = [_dot([mass[max(i, j), min(i, j)] for j in range(size)], accelerations) for i in range(size)]
             damped = mass | {(i, i): mass[i, i] + dt * own["damping"] for i, own in enumerate(robot.coordinates)}
             for position, velocity, change in zip(positions, velocities, _solve(damped, forces), strict=True):
@@ -150,9 +149,7 @@ class Constraint:
     pyramid's four edges, the two that leave the plane act as the normal does.
     """
 
-    def __init__(
-        self, program: Program, gap: Number, soft: Any, normal: Vector, tangent: Vector, speeds: Vector, guess: Vector
-    ) -> None:
+    def __init__(self, program: Program, gap: Number, soft: Any, normal: Vector, tangent: Vector, speeds: Vector) -> None:
         self.violated, self._normal, self._tangent = Less(gap, 0.0), normal, tangent
         self._rubs = not all(map(is_zero, tangent))
         self.coordinates = [
@@ -165,8 +162,8 @@ class Constraint:
         self._push = -soft["damping"] * _dot(normal, speeds) - soft["stiffness"] * impedance * gap
         self._slide = -soft["damping"] * _dot(tangent, speeds)
         # Each row's Ja − r: at the point that Newton's method has reached, and at its latest solution.
-        excess = self._excess(guess)
-        self._reached, self._latest = ([program.variable(each) for each in excess] for _ in range(2))
+        # It starts with the rows that pushed when this lane last violated the constraint, or else with all of them.
+        self._reached, self._latest = ([program.memory(-1) for _ in range(3 if self._rubs else 1)] for _ in range(2))
 
     def _excess(self, accelerations: Vector) -> list[Number]:
         normal, tangent = (
@@ -177,6 +174,7 @@ class Constraint:
 
     def add_to(self, system: dict[tuple[int, int], Value], forces: list[Value], share: Number) -> None:
         """Go a share of the way to the latest solution, and add the rows that push there."""
+        share = where(self.violated, share, 0.0)
         for reached, latest in zip(self._reached, self._latest, strict=True):
             reached.set(reached + share * (latest - reached))
         weights = [where(reached < 0, self._weight, 0.0) for reached in self._reached]
@@ -199,7 +197,7 @@ class Constraint:
         return wrong * self._weight
 
 
-def _limits(program: Program, robot: Robot, positions: Vector, speeds: Vector, guess: Vector) -> Iterator[Constraint]:
+def _limits(program: Program, robot: Robot, positions: Vector, speeds: Vector) -> Iterator[Constraint]:
     for limit in robot.limits:
         position = positions[limit["coordinate"]]
         above, below = position - limit["low"], limit["high"] - position
@@ -207,10 +205,10 @@ def _limits(program: Program, robot: Robot, positions: Vector, speeds: Vector, g
         with program.when(Less(gap, 0.0)):
             normal: list[Number] = [0.0] * len(positions)
             normal[limit["coordinate"]] = where(Less(above, below), 1.0, -1.0)
-            yield Constraint(program, gap, limit, normal, [0.0] * len(positions), speeds, guess)
+            yield Constraint(program, gap, limit, normal, [0.0] * len(positions), speeds)
 
 
-def _contacts(program: Program, robot: Robot, poses: list[Pose], speeds: Vector, guess: Vector) -> Iterator[Constraint]:
+def _contacts(program: Program, robot: Robot, poses: list[Pose], speeds: Vector) -> Iterator[Constraint]:
     for pair in robot.pairs:
         capsule = robot.capsules[pair["capsule"]]
         for centre, normal, clearance, against in _approaches(robot, poses, capsule, pair["other"]):
@@ -220,7 +218,7 @@ def _contacts(program: Program, robot: Robot, poses: list[Pose], speeds: Vector,
                 columns = _jacobian(robot, poses, midway, capsule["link"], against)
                 tangent = Point(normal.z, -normal.x) * pair["friction"]
                 normals, tangents = ([way @ column for column in columns] for way in (normal, tangent))
-                yield Constraint(program, gap, pair, normals, tangents, speeds, guess)
+                yield Constraint(program, gap, pair, normals, tangents, speeds)
 
 
 def _approaches(
@@ -244,13 +242,12 @@ def _approaches(
     t = clip((v + mixed * s) * (1 / theirs), -1, 1)
     s = clip((mixed * t - u) * (1 / own), -1, 1)
     apart = between + half * s - second_half * t
-    length = larger(sqrt(apart @ apart), 1e-10)
-    yield middle + half * s, apart * (1 / length), length - second["radius"], second["link"]
+    length = sqrt(apart @ apart)
+    normal = apart * where(Less(length, CROSSED), 0.0, 1 / larger(length, CROSSED))
+    yield middle + half * s, normal, length - second["radius"], second["link"]
 
 
-def _newton(
-    program: Program, mass: Matrix, forces: Vector, constraints: list[Constraint], accelerations: list[Value]
-) -> None:
+def _newton(program: Program, mass: Matrix, forces: Vector, constraints: list[Constraint]) -> Vector:
     """It has the answer once the rows that push at a solution are those that it was solved with.
 
     A lane that has its answer stays where it is, and so finds the same answer again while it waits for the others.
@@ -262,14 +259,13 @@ def _newton(
         for constraint in constraints:
             with program.when(constraint.violated):
                 constraint.add_to(system, pushes, share)
-        for acceleration, solved in zip(accelerations, _solve({**mass, **system}, pushes), strict=True):
-            acceleration.set(solved)
-        error = program.variable(0)
+        accelerations, error = _solve({**mass, **system}, pushes), program.variable(0)
         for constraint in constraints:
             with program.when(constraint.violated):
                 error.set(larger(error, constraint.error(accelerations)))
         program.continue_if(Less(TOLERANCE, error))
         share.set(where(Less(TOLERANCE, error), smaller(FULL_STEPS / iteration, 1.0), 0.0))  # short steps break a cycle
+    return accelerations
 
 
 def _solve(matrix: Matrix, target: Vector) -> list[Number]:

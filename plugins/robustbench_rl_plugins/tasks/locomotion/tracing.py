@@ -49,6 +49,12 @@ class Program:
         """A copy, which may be `set` later."""
         return self.emit("copy", number)
 
+    def memory(self, first: float) -> "Value":
+        """A variable that is set once, as the program starts, so that it carries over between the turns of a loop."""
+        value = self.variable(first)
+        self.instructions.insert(0, self.instructions.pop())
+        return value
+
     @contextmanager
     def when(self, condition: Less) -> Iterator[None]:
         """Lanes that run together skip this only if none meets the condition, so it must not harm those that do not.
@@ -144,4 +150,4 @@ def cos_sin(angle: Number) -> tuple[Number, Number]:
     for power in range(12, -1, -1):
         series[power % 2] = series[power % 2] * square + (-1) ** (power // 2) / math.factorial(power)
     cos, sin = series[0], series[1] * half
-    return cos * cos - sin * sin, 2 * sin * cos
+    return 1 - 2 * sin * sin, 2 * sin * cos
