@@ -17,11 +17,11 @@ import torch
 from robustbench_rl.version import versions
 
 ROOT = Path(__file__).resolve().parents[1]
-TESTS = "tests/evaluation/test_cuda.py"  # alone, since the other tests import packages that these do not need
+TESTS = "tests/sim/test_cuda.py"  # alone, since the other tests import packages that these do not need
 SECONDS = 570
 # Each step's title, its arguments to Python, and its share of the time that is left.
 STEPS = (
-    ("Tests", ["-m", "pytest", TESTS, "-n0", "-v", "--tb=short", "-p", "no:cacheprovider"], 0.6),
+    ("Tests", ["-m", "pytest", TESTS, "-n0", "-v", "--tb=short", "-p", "no:cacheprovider"], 0.5),
     ("Benchmarks", ["benchmarks/speed.py", "cuda"], 1.0),
 )
 KEPT_CHARACTERS = 25_000  # of each step's output: an issue holds 65,536
@@ -33,7 +33,7 @@ def machine():
         "GPU": f"{gpu.name}, {gpu.total_memory / 1e9:.0f} GB, capability {gpu.major}.{gpu.minor}",
         "CUDA": f"{torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}",
         "System": f"{platform.platform()}, {os.cpu_count()} cores",
-        "Versions": ", ".join(f"{name} {version}" for name, version in versions(["mujoco"]).items()),
+        "Versions": ", ".join(f"{name} {version}" for name, version in versions(["mujoco", "numba"]).items()),
     }
     return "\n".join(f"- {name}: {fact}" for name, fact in facts.items())
 

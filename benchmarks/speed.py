@@ -14,11 +14,12 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import gymnasium
 import mujoco
+import numpy as np
 import torch
 
 import robustbench_rl
@@ -27,11 +28,12 @@ from robustbench_rl.building import build
 from robustbench_rl.building.assets import Assets
 from robustbench_rl.errors import describe
 from robustbench_rl.kit.graphs import SWITCH
+from robustbench_rl.kit.simulators import DeviceSimulators, Simulators
 from robustbench_rl.progress import Reporter
 from robustbench_rl.spec.catalog import Catalog
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
-HOPPER = "hopper-medium-replay"
+HOPPER, ROBOTS = "hopper-medium-replay", ("hopper", "walker2d", "halfcheetah")
 MAIN_JOB = "run --agent cql --defense dmbp --device cpu"
 HEADER = "| Work | Rates | Ratio |\n|---|---|---|"
 
@@ -117,6 +119,41 @@ def locomotion(_):
 
         bare = partial(physics, entry(task, "sac").task.built.env_id, batches)
         compare(f"Three cells of `sac` on `{task}`, against bare `mj_step`", ours, bare, "steps/s")
+
+
+def practice(task, device=CPU, steps=100):
+    """A function that gives the practice environments' rate, with their restarts, and without the policy's time.
+
+    `ppo` plays them under noise. Episodes are cut at random, so that neighbours are out of step as in a search.
+    """
+    agent, rng = victim(task, "ppo"), np.random.default_rng(0)
+    count, policy = agent.task.practice_width, agent.policy.to(device)
+    envs = (Simulators if device == CPU else DeviceSimulators)(agent.task.for_practice, count, device)
+    slots, rows = np.arange(count), torch.arange(count, device=device)
+    frames, context = envs.reset(slots, range(count)), kit.StepContext(step=0, last_action=None, rng=None)
+
+    def rate():
+        nonlocal frames
+        spent = 0.0
+        for _ in range(steps):
+            with torch.no_grad():
+                actions = policy.act(frames + 0.01 * torch.randn_like(frames), context)
+            start = clock()
+            frames, _, fallen, _ = envs.step(slots, rows, actions)
+            ended = np.flatnonzero(fallen | (rng.random(count) < 1 / 300))
+            frames[ended] = envs.reset(ended, rng.integers(10**9, 10**12, len(ended)).tolist())
+            spent += clock() - start
+        return steps * count / spent
+
+    rate(), rate()
+    return rate
+
+
+def lanes(_):
+    for task in ROBOTS:
+        episodes = robustbench_rl.load_victim(task=task, agent="ppo").rollout("none", episodes=5)
+        bare = partial(physics, entry(task, "ppo").task.built.env_id, [episodes])
+        compare(f"The practice environments of `{task}`, against bare `mj_step`", practice(task), bare, "steps/s")
 
 
 def as_sb3(agent):
@@ -280,6 +317,8 @@ def cuda(_, device=CUDA, updates=200):
     rows = {"CartPole episodes, against one CPU core": (partial(certifying, device), partial(certifying, CPU))}
     for name, measure in graphed.items():
         rows[f"{name}, graphs against eager"] = partial(switched, False, measure), partial(switched, True, measure)
+    sides = [cache(partial(practice, "hopper", on)) for on in (device, CPU)]
+    rows["Hopper's practice steps, against one CPU core"] = [lambda side=side: side()() for side in sides]
     failed = False
     for name, sides in rows.items():
         try:
@@ -292,7 +331,8 @@ def cuda(_, device=CUDA, updates=200):
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (locomotion, sb3, certificate, denoising, updates, grid, members, release, cuda)}
+    every = lanes, locomotion, sb3, certificate, denoising, updates, grid, members, release, cuda
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--d3rlpy", metavar="PYTHON")
     parser.add_argument("--release", metavar="FOLDER", type=Path, help="a checkout of another release")

@@ -3,11 +3,14 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 LOG_INTERVAL = 30.0  # seconds between copies of a bar where stderr is not a terminal
+
+_quiet = ContextVar("quiet", default=False)
 
 
 class Reporter:
@@ -66,6 +69,20 @@ class Reporter:
 
         with progress:
             yield advance
+
+
+def note(text: str) -> None:
+    """Tell the user something on stderr, from code that has no `Reporter`. A run that is quiet leaves it out."""
+    Reporter(_quiet.get()).note(text)
+
+
+@contextmanager
+def quiet_notes(quiet: bool) -> Iterator[None]:
+    token = _quiet.set(quiet)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
 
 
 def roughly(seconds: float) -> str:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from robustbench_rl.jobs.job import Job
-from robustbench_rl.progress import Reporter
+from robustbench_rl.jobs.job import Done, Job
+from robustbench_rl.progress import Reporter, quiet_notes
 from robustbench_rl.registry.component import Component
 from robustbench_rl.spec.choices import TaskChoice
 from robustbench_rl.spec.trainable import Trainable
@@ -24,6 +24,10 @@ class MakingJob(Job[T]):
     quiet: bool = False
     alone: bool = False
     """Whether nothing else shares the terminal, so that its bar may move."""
+
+    def run(self) -> Done[T]:
+        with quiet_notes(self.quiet):
+            return super().run()
 
     def _assets(self) -> "Assets":
         from robustbench_rl.building.assets import Assets

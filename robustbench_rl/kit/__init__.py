@@ -5,7 +5,7 @@ from robustbench_rl.kit.attack import Attack, AttackContext, Fork, Masked, Probe
 from robustbench_rl.kit.attack_training import AttackTrainContext, FrozenVictim, Trajectories
 from robustbench_rl.kit.ball import Ball
 from robustbench_rl.kit.choices import action_of, bit_scores, by_part, output_of
-from robustbench_rl.kit.compiled import compile_once, note
+from robustbench_rl.kit.compiled import compile_once
 from robustbench_rl.kit.dataset import Dataset
 from robustbench_rl.kit.experience import Experience
 from robustbench_rl.kit.graphs import Graphed
@@ -20,6 +20,7 @@ from robustbench_rl.kit.replay import ReplayBuffer, Transitions, Windows
 from robustbench_rl.kit.rival import Rival
 from robustbench_rl.kit.rng import Rng
 from robustbench_rl.kit.scene import Lesson, Scene, Segment
+from robustbench_rl.progress import note
 
 __all__ = [
     "ActionRange",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from robustbench_rl.files import atomic, digest, home
-from robustbench_rl.progress import Reporter
+from robustbench_rl.progress import note
 
 HASH_BYTES = 32
 
@@ -25,8 +25,3 @@ def compile_once(what: str, key: object, make: Callable[[], bytes]) -> bytes:
     with suppress(OSError), atomic(path) as draft:
         draft.write_bytes(hashlib.sha256(code).digest() + code)
     return code
-
-
-def note(text: str) -> None:
-    """Tell the user, on stderr."""
-    Reporter().note(text)

@@ -95,9 +95,11 @@ class DeviceSimulators(_Boundary):
 def _bounds(task: Task) -> list[Array]:
     """The lowest and highest actions, if the task clips to them."""
     space: Any = task.action_space
-    return (
+    ends = (
         [end.astype(np.float32) for end in (space.low, space.high)] if task.clips_actions and not task.choices else []
     )
+    # One bound for all dimensions clips a wide batch several times as quickly as a row of them.
+    return [end[:1] for end in ends] if all((end == end[0]).all() for end in ends) else ends
 
 
 def _all(values: Array) -> bool:

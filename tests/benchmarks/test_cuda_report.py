@@ -25,6 +25,11 @@ def test_with_no_device_it_says_so_and_writes_nothing(report, monkeypatch, capsy
     assert "There is no CUDA device" in capsys.readouterr().err and not list(Path().iterdir())
 
 
+def test_the_files_that_it_runs_are_there(report):
+    files = [word for _, words, _ in report.STEPS for word in words if word.endswith(".py")]
+    assert len(files) == len(report.STEPS) and all((ROOT / name).is_file() for name in files)
+
+
 def test_each_step_is_reported_however_it_ends(report, monkeypatch):
     steps = [
         ("Hanging", ["-c", "import time; time.sleep(600)"], 0.001),

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import robustbench_rl
-from helpers import CPU, run, score
+from helpers import CPU, run, score, task_of
+from practice_checks import assert_steps_as_the_cpu_does
 from robustbench_rl import kit
 from robustbench_rl.building import build
 from robustbench_rl.building.assets import Assets
@@ -16,6 +17,7 @@ from robustbench_rl.building.gpu_trial import gpu_fault
 from robustbench_rl.kit import graphs
 from robustbench_rl.progress import Reporter
 from robustbench_rl.spec.catalog import Catalog
+from robustbench_rl_plugins.tasks.locomotion.device import DeviceLanes
 
 pytestmark = pytest.mark.cuda
 CUDA = torch.device("cuda")
@@ -80,6 +82,11 @@ def test_a_short_training_learns_as_on_the_cpu():
     on_cpu = score(task="point", agent=agent, episodes=20)
     on_gpu = score(task="point", agent=f"{agent},seed=1", episodes=20, device="cuda")
     assert on_gpu.mean == pytest.approx(on_cpu.mean, abs=1)
+
+
+@pytest.mark.parametrize("name", ["hopper", "walker2d", "halfcheetah"])
+def test_the_physics_kernel_is_built_and_steps_as_the_cpu_does(name):
+    assert_steps_as_the_cpu_does(task_of(name), CUDA, DeviceLanes, count=1000, steps=10)
 
 
 def test_what_cannot_be_captured_runs_eagerly():

@@ -1,11 +1,59 @@
+import os
+import subprocess
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
 from scipy import stats
 
-from helpers import task_of
+import robustbench_rl
+from helpers import CPU, ROOT, score, task_of
+from practice_checks import assert_steps_as_the_cpu_does
+from robustbench_rl_plugins.tasks.locomotion import device, envs, lanes, planar
 
 ROBOTS = ["hopper", "walker2d", "halfcheetah"]
+
+
+def played(name):
+    """Gymnasium's steps, far down the track, of a robot that walks, is sent wild, falls, and thrashes on the floor."""
+    victim, env = robustbench_rl.load_victim(task=name, agent="ppo"), gymnasium.make(task_of(name).env_id).unwrapped
+    rng, steps, touched = np.random.default_rng(0), [], set()
+    for episode in range(12):
+        frame, _ = env.reset(seed=episode)
+        env.data.qpos[0] = 1e4
+        for step in range(350):
+            if step < 100:
+                action = victim.step(frame)[0].action.numpy()
+            elif step % (1 + 2 * episode) == 0:
+                action = rng.uniform(-1.3, 1.3, env.model.nu)
+            before = env.state_vector()[1:]
+            frame, reward, fallen, *_ = env.step(action)
+            steps.append((before, action, env.state_vector()[1:], frame, reward, fallen))
+            touched |= {tuple(pair) for pair in env.data.contact.geom.tolist()}
+    return touched, *map(np.array, zip(*steps, strict=True))
+
+
+@pytest.mark.parametrize("name", ROBOTS)
+def test_steps_agree_with_mujoco_for_walking_falling_and_fallen_robots(name):
+    touched, before, actions, after, *expected = played(name)
+    practice = task_of(name).practice_envs(len(before))
+    practice.states[:] = before
+    frames, rewards, fallen, cut = practice.step(np.arange(len(before)), actions)
+    errors = abs(np.column_stack([practice.states - after, frames - expected[0], rewards - expected[1]])).max(1)
+    assert np.median(errors) < 1e-5 and np.mean(errors < 1e-3) >= 0.999
+    assert np.array_equal(fallen, expected[2]) and not cut.any() and fallen.any() == (name != "halfcheetah")
+    geoms = envs.template(task_of(name).env_id).model.ngeom
+    assert {second for first, second in touched if first == planar.FLOOR} == set(range(1, geoms))
+    assert any(first != planar.FLOOR for first, _ in touched) == (name == "hopper")  # only its links collide
+
+
+def test_links_whose_axes_cross_pass_through_each_other_as_in_mujoco():
+    env, practice = gymnasium.make("Hopper-v5").unwrapped, task_of("hopper").practice_envs(1)
+    env.set_state(np.array([0, 2, 0, -2.2, -2.5, 0.3]), np.zeros(6))
+    assert any(abs(contact.frame[1]) > 0.99 for contact in env.data.contact)  # its normal leaves the plane
+    practice.states[:] = env.state_vector()[1:]
+    np.testing.assert_allclose(practice.step(np.arange(1), np.ones((1, 3)))[0][0], env.step(np.ones(3))[0], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ROBOTS)
@@ -31,3 +79,87 @@ def test_an_episode_does_not_depend_on_the_others_nor_on_its_copies(name):
         parts = [(part, alone.step(part, actions[part])) for part in np.split(rng.permutation(19), [0, 1, 4])]
         for part, got in [(picked, copied), *parts]:
             assert all(np.array_equal(each, whole[part]) for each, whole in zip(got, outcome, strict=True))
+
+
+@pytest.mark.parametrize("name", ROBOTS)
+def test_a_lane_that_diverges_stays_finite_and_spoils_no_other(name):
+    task, slots = task_of(name), np.arange(5)
+    sound, spoiled, actions = task.practice_envs(5), task.practice_envs(5), np.zeros((5, task.action_size))
+    sound.reset(slots, range(5)), spoiled.reset(slots, range(5))
+    expected = sound.step(slots, actions)
+    spoiled.states[:3, -1], actions[3] = (1e20, np.inf, np.nan), 1e30
+    outcome = spoiled.step(slots, actions)
+    assert all(np.isfinite(each).all() for each in (*outcome, spoiled.states))
+    assert (outcome[2][:4] == (name != "halfcheetah")).all()
+    assert all(np.array_equal(got[4], each[4]) for got, each in zip(outcome, expected, strict=True))
+
+
+def test_a_gym_id_has_them_only_with_default_options():
+    plain, altered = task_of("gym:id=Walker2d-v5"), task_of("gym:id=Walker2d-v5,options=ctrl_cost_weight=1")
+    assert (
+        isinstance(plain.practice_envs(1), lanes.Lanes) and plain.practice_width == task_of("walker2d").practice_width
+    )
+    assert not altered.make_practice_envs and not altered.make_device_practice_envs
+
+
+def test_it_compiles_once_and_again_if_the_file_is_damaged(tmp_path, capsys):
+    def compiles():
+        assert lanes.checked_kernel.__wrapped__("Hopper-v5")
+        return "Compiling the physics of Hopper-v5" in capsys.readouterr().err
+
+    assert compiles() and not compiles()
+    (path,) = (tmp_path / "home" / "compiled").iterdir()
+    path.write_bytes(path.read_bytes()[:-100])
+    assert compiles() and not compiles()
+    path.unlink(), path.parent.rmdir(), path.parent.touch()  # now nothing can be stored
+    assert compiles() and compiles()
+
+
+def test_training_uses_mujoco_and_says_why_if_the_two_disagree(monkeypatch, capsys):
+    monkeypatch.setattr(lanes, "checked_kernel", lanes.checked_kernel.__wrapped__)
+    assert isinstance(task_of("hopper").practice_envs(2), lanes.Lanes)  # this one is now in the cache
+    monkeypatch.setattr(lanes, "robot_of", lambda model: planar.robot_of(model)._replace(gravity=-9.5))
+    assert isinstance(task_of("hopper").practice_envs(2), envs.Walkers)
+    assert "away from MuJoCo's" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("quiet", [False, True])
+def test_a_quiet_run_leaves_out_the_note(quiet, monkeypatch, capsys):
+    monkeypatch.setattr(lanes, "checked_kernel", lanes.checked_kernel.__wrapped__)
+    score(task="hopper", agent="ppo:steps=1,validations=1,validation_episodes=1", episodes=2, quiet=quiet)
+    assert ("Compiling" in capsys.readouterr().err) != quiet
+
+
+def test_with_no_cuda_a_device_gets_the_cpus_lanes_and_the_reason(monkeypatch, capsys):
+    monkeypatch.setattr("numba.cuda.is_available", lambda: False)
+    monkeypatch.setattr(device, "checked_kernel", device.checked_kernel.__wrapped__)
+    assert_steps_as_the_cpu_does(task_of("hopper"), CPU, device.Transferred, count=9, steps=3)
+    assert "pip install 'numba-cuda[cu" in capsys.readouterr().err
+
+
+SIMULATED = """
+import sys, numpy as np, torch
+from helpers import CPU, task_of
+from practice_checks import assert_steps_as_the_cpu_does
+
+task_of("hopper").make_envs(1), task_of("gym:id=Hopper-v5").make_envs(1)
+assert not {"numba", "llvmlite"} & set(sys.modules), "scoring must not wait for a compiler"
+from robustbench_rl_plugins.tasks.locomotion import device, envs, lanes
+
+for task in map(task_of, sys.argv[1:]):
+    lanes.TRIAL_STEPS = 3  # the simulator is slow
+    assert_steps_as_the_cpu_does(task, CPU, device.DeviceLanes, count=3, steps=2)
+    lanes.TRIAL_STEPS = 170
+    before, actions, after = (torch.tensor(each[::5]) for each in lanes.trial(envs.template(task.env_id)))
+    practice = task.make_device_practice_envs(len(before), CPU)  # more than a block of threads
+    practice.states[:] = before
+    practice.step(torch.arange(len(before)), actions)
+    np.testing.assert_allclose(practice.states, after, atol=1e-3)
+"""
+
+
+def test_the_cuda_kernel_agrees_with_mujoco_in_numbas_simulator(monkeypatch):
+    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+    done = subprocess.run([sys.executable, "-c", SIMULATED, *ROBOTS], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

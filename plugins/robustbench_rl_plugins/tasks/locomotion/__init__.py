@@ -4,6 +4,7 @@ The datasets are rolled out from this project's own SAC snapshots. They are not 
 """
 
 from functools import partial
+from typing import Any
 
 from robustbench_rl.plugin import Config, Envs, Recipe, References, Rollouts, Task, TaskPlugin, hookimpl
 from robustbench_rl_plugins.tasks import quiet_mujoco
@@ -14,8 +15,6 @@ FAMILIES = {
     "walker2d": ("Walker2d-v5", 1.629008, 4592.3),
     "halfcheetah": ("HalfCheetah-v5", -280.178953, 12135.0),
 }
-
-PRACTICE_WIDTH = 1024
 
 STEPS = 200_000
 # The validation returns that mark a family's medium policy, and the end of its medium replay.
@@ -33,11 +32,20 @@ def grades(family: str) -> dict[str, tuple[Rollouts, ...]]:
     }
 
 
-def practice_envs(env_id: str, count: int) -> Envs:
-    """Only training imports the compiler."""
-    from robustbench_rl_plugins.tasks.locomotion.lanes import practice_walkers
+def practice_fields(env_id: str) -> dict[str, Any]:
+    """A task's environments to train in. The compilers are imported only once one is made, so scoring never waits."""
 
-    return practice_walkers(env_id, count)
+    def on_cpu(count: int) -> Envs:
+        from robustbench_rl_plugins.tasks.locomotion.lanes import practice_walkers
+
+        return practice_walkers(env_id, count)
+
+    def on_device(count: int, device: Any) -> Any:
+        from robustbench_rl_plugins.tasks.locomotion.device import device_walkers
+
+        return device_walkers(env_id, count, device)
+
+    return {"make_practice_envs": on_cpu, "make_device_practice_envs": on_device, "practice_width": 1024}
 
 
 def build(family: str, grade: str | None, config: Config) -> Task:
@@ -58,8 +66,6 @@ def build(family: str, grade: str | None, config: Config) -> Task:
         env_id,
         make_envs=partial(Walkers, env_id),
         clips_actions=False,  # as in Gymnasium, control is paid for as it is asked
-        make_practice_envs=partial(practice_envs, env_id),
-        practice_width=PRACTICE_WIDTH,
         copyable=True,
         joined_shards=3,
         dataset=recipe,
@@ -67,6 +73,7 @@ def build(family: str, grade: str | None, config: Config) -> Task:
         family=family,
         defaults={"grade": grade} if grade else {},
         libraries=("mujoco",),
+        **practice_fields(env_id),
     )
 
 

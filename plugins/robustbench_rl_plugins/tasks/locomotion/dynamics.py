@@ -32,20 +32,22 @@ Matrix = dict[tuple[int, int], Number]  # the lower triangle of a symmetric one
 
 
 @dataclass(frozen=True)
-class Point:
+class Planar:
+    """A point or a direction in the robot's plane. `@` is the dot product."""
+
     x: Number
     z: Number
 
-    def __add__(self, other: "Point") -> "Point":
-        return Point(self.x + other.x, self.z + other.z)
+    def __add__(self, other: "Planar") -> "Planar":
+        return Planar(self.x + other.x, self.z + other.z)
 
-    def __sub__(self, other: "Point") -> "Point":
-        return Point(self.x - other.x, self.z - other.z)
+    def __sub__(self, other: "Planar") -> "Planar":
+        return Planar(self.x - other.x, self.z - other.z)
 
-    def __mul__(self, factor: Number) -> "Point":
-        return Point(self.x * factor, self.z * factor)
+    def __mul__(self, factor: Number) -> "Planar":
+        return Planar(self.x * factor, self.z * factor)
 
-    def __matmul__(self, other: "Point") -> Number:
+    def __matmul__(self, other: "Planar") -> Number:
         return self.x * other.x + self.z * other.z
 
 
@@ -54,13 +56,13 @@ class Pose(NamedTuple):
 
     angle: Number
     spin: Number
-    hinge: Point
-    whirl: Point
+    hinge: Planar
+    whirl: Planar
     cos: Number
     sin: Number
 
-    def turned(self, arm: complex) -> Point:
-        return Point(self.cos * arm.real + self.sin * arm.imag, self.cos * arm.imag - self.sin * arm.real)
+    def turned(self, arm: complex) -> Planar:
+        return Planar(self.cos * arm.real + self.sin * arm.imag, self.cos * arm.imag - self.sin * arm.real)
 
 
 def advance(program: Program, robot: Robot, state: Sequence[Value], torques: Vector, steps: int) -> None:
@@ -103,7 +105,7 @@ def _dot(a: Vector, b: Vector) -> Number:
 def _poses(robot: Robot, positions: Vector, velocities: Vector) -> list[Pose]:
     """The floor is the same everywhere, so x is left out, and costs no precision however far the robot has run."""
     poses: list[Pose] = []
-    ground = Pose(0.0, 0.0, Point(0.0, positions[1] - robot.coordinates[1]["first"]), Point(0.0, 0.0), 1.0, 0.0)
+    ground = Pose(0.0, 0.0, Planar(0.0, positions[1] - robot.coordinates[1]["first"]), Planar(0.0, 0.0), 1.0, 0.0)
     for k, link in enumerate(robot.links):
         parent, sign = poses[link["parent"]] if k else ground, robot.turns[k, k]
         angle = parent.angle + sign * (positions[SLIDES + k] - robot.coordinates[SLIDES + k]["first"])
@@ -113,12 +115,12 @@ def _poses(robot: Robot, positions: Vector, velocities: Vector) -> list[Pose]:
     return poses
 
 
-def _jacobian(robot: Robot, poses: list[Pose], point: Point, link: int, against: int = -1) -> list[Point]:
+def _jacobian(robot: Robot, poses: list[Pose], point: Planar, link: int, against: int = -1) -> list[Planar]:
     """How fast a link's point moves for each coordinate's unit speed, as seen from another link or from the floor."""
     slides = float(against < 0)
     turns = robot.turns[link] - (0 if against < 0 else robot.turns[against])
     arms = [(point - pose.hinge) * turn for pose, turn in zip(poses, turns, strict=True)]
-    return [Point(slides, 0.0), Point(0.0, slides), *(Point(arm.z, -arm.x) for arm in arms)]
+    return [Planar(slides, 0.0), Planar(0.0, slides), *(Planar(arm.z, -arm.x) for arm in arms)]
 
 
 def _smooth(
@@ -132,7 +134,7 @@ def _smooth(
     ]
     for k, (link, pose) in enumerate(zip(robot.links, poses, strict=True)):
         arm, turns = pose.turned(link["centre"]), [0.0] * SLIDES + list(robot.turns[k])
-        pull = Point(0.0, robot.gravity) - pose.whirl + arm * (pose.spin * pose.spin)
+        pull = Planar(0.0, robot.gravity) - pose.whirl + arm * (pose.spin * pose.spin)
         columns = _jacobian(robot, poses, pose.hinge + arm, k)
         for i, column in enumerate(columns):
             momentum = column * link["mass"]
@@ -149,7 +151,9 @@ class Constraint:
     pyramid's four edges, the two that leave the plane act as the normal does.
     """
 
-    def __init__(self, program: Program, gap: Number, soft: Any, normal: Vector, tangent: Vector, speeds: Vector) -> None:
+    def __init__(
+        self, program: Program, gap: Number, soft: Any, normal: Vector, tangent: Vector, speeds: Vector
+    ) -> None:
         self.violated, self._normal, self._tangent = Less(gap, 0.0), normal, tangent
         self._rubs = not all(map(is_zero, tangent))
         self.coordinates = [
@@ -216,20 +220,20 @@ def _contacts(program: Program, robot: Robot, poses: list[Pose], speeds: Vector)
             with program.when(Less(gap, 0.0)):
                 midway = centre - normal * (0.5 * (clearance + capsule["radius"]))
                 columns = _jacobian(robot, poses, midway, capsule["link"], against)
-                tangent = Point(normal.z, -normal.x) * pair["friction"]
+                tangent = Planar(normal.z, -normal.x) * pair["friction"]
                 normals, tangents = ([way @ column for column in columns] for way in (normal, tangent))
                 yield Constraint(program, gap, pair, normals, tangents, speeds)
 
 
 def _approaches(
     robot: Robot, poses: list[Pose], capsule: Any, other: int
-) -> Iterator[tuple[Point, Point, Number, int]]:
+) -> Iterator[tuple[Planar, Planar, Number, int]]:
     """Each point of a capsule's axis that can touch: the way out of the other, how far off that is, and its link."""
     pose = poses[capsule["link"]]
     if other < 0:
         for end in (capsule["middle"] - capsule["half"], capsule["middle"] + capsule["half"]):
             centre = pose.hinge + pose.turned(end)
-            yield centre, Point(0.0, 1.0), centre.z, -1
+            yield centre, Planar(0.0, 1.0), centre.z, -1
         return
     second = robot.capsules[other]
     second_pose = poses[second["link"]]

@@ -43,7 +43,7 @@ def trace_step(env: Any) -> Program:
         reward += env._healthy_reward * (1 - fallen)
     # Like MuJoCo, put a robot that has diverged back in its first pose.
     sound = Less(sum(each * each for each in (*state, reward)), DIVERGED)
-    for row, first in enumerate(_rest(env)):
+    for row, first in enumerate(first_state(env)):
         kept = where(sound, state[1 + row], first)
         program.write(row, kept)
         program.write(size + row, clip(kept, -MAX_SPEED, MAX_SPEED) if falls and row >= model.nq - 1 else kept)
@@ -52,13 +52,13 @@ def trace_step(env: Any) -> Program:
     return program
 
 
-def _rest(env: Any) -> Array:
+def first_state(env: Any) -> Array:
     return np.concatenate([env.init_qpos[1:], env.init_qvel])
 
 
 def starts(env: Any, seeds: Sequence[int]) -> Array:
-    """A column for each seed, drawn as Gymnasium draws its starts. SplitMix64 is the generator, as it needs no loop."""
-    rest, speeds = _rest(env), slice(env.model.nq - 1, None)
+    """A state for each seed, drawn as Gymnasium draws its starts. SplitMix64 is the generator, as it needs no loop."""
+    rest, speeds = first_state(env), slice(env.model.nq - 1, None)
     steps = np.arange(1, len(rest) + 1, dtype=np.uint64)[:, None] * 0x9E3779B97F4A7C15
     bits = steps + np.asarray(seeds, np.uint64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -67,7 +67,7 @@ def starts(env: Any, seeds: Sequence[int]) -> Array:
     noise = 2 * high - 1
     if not hasattr(env, "_healthy_z_range"):  # HalfCheetah's speeds are normal, here by Box and Muller's method
         noise[speeds] = np.sqrt(-2 * np.log1p(-high[speeds])) * np.cos(low.astype(np.float32) * (2 * np.pi / 2**32))
-    return (rest[:, None] + env._reset_noise_scale * noise).astype(np.float32)
+    return (rest[:, None] + env._reset_noise_scale * noise).T.astype(np.float32, order="C")
 
 
 class Lanes:
@@ -75,10 +75,10 @@ class Lanes:
 
     def __init__(self, env: Any, kernel: Callable[[Array], None], count: int) -> None:
         self._env, self._kernel = env, kernel
-        self.states = np.tile(_rest(env).astype(np.float32), (count, 1))
+        self.states = np.tile(first_state(env).astype(np.float32), (count, 1))
 
     def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
-        frames = self.states[slots] = starts(self._env, seeds).T
+        frames = self.states[slots] = starts(self._env, seeds)
         return frames
 
     def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
@@ -117,7 +117,7 @@ def checked_kernel(env_id: str) -> vectors.Kernel | None:
     lanes.states[:] = before
     lanes.step(np.arange(TRIAL_STEPS), actions)
     if cause := disagreement(lanes.states, after):
-        note(f"Training on {env_id} is slower than usual, because it uses MuJoCo itself: {cause}.")
+        note(f"Training on {env_id} uses MuJoCo itself, which is far slower, because {cause}.")
         return None
     return kernel
 
@@ -126,7 +126,7 @@ def trial(env: Any) -> tuple[Array, Array, Array]:
     """A fall in MuJoCo: the state before each step, the action, and the state after it."""
     real, slot = MujocoPhysics(env, 1), np.arange(1)
     real.place(0, env.init_qpos, env.init_qvel)
-    actions, states = np.random.default_rng(0).uniform(-1, 1, (TRIAL_STEPS, env.model.nu)), [_rest(env)]
+    actions, states = np.random.default_rng(0).uniform(-1, 1, (TRIAL_STEPS, env.model.nu)), [first_state(env)]
     for action in actions:
         real.advance(slot, action[None])
         states.append(real.read(slot)[0, 1:])
@@ -136,5 +136,5 @@ def trial(env: Any) -> tuple[Array, Array, Array]:
 
 def disagreement(ours: Array, theirs: Array) -> str:
     """A step or two may differ, since rounding can decide the instant at which a contact begins."""
-    wrong = np.count_nonzero(abs(ours - theirs).max(1) > TOLERANCE)
-    return f"the compiled physics was off by over {TOLERANCE} in {wrong} of {len(ours)} steps" if wrong > 2 else ""
+    wrong = np.count_nonzero(~(abs(ours - theirs).max(1) <= TOLERANCE))
+    return f"{wrong} of {len(ours)} compiled steps were over {TOLERANCE} away from MuJoCo's" if wrong > 2 else ""

@@ -1,15 +1,11 @@
 """The Gymnasium environments that the bundled tasks step as batches, with the same episodes, bit for bit."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
-
-from robustbench_rl.plugin import Envs
-from robustbench_rl_plugins.tasks import locomotion
 
 Array = NDArray[Any]
 
@@ -26,21 +22,13 @@ def serves(asked: str, spec: EnvSpec, arguments: Mapping[str, Any]) -> bool:
     return asked in ENTRY_POINTS and spec.entry_point == ENTRY_POINTS[asked] and not altered
 
 
-def task_fields(env_id: str, limit: int | None) -> dict[str, Any]:
-    from robustbench_rl_plugins.tasks.locomotion.envs import Walkers
-
-    return {
-        "make_envs": partial(Timed, partial(Walkers, env_id), limit),
-        "make_practice_envs": partial(Timed, partial(locomotion.practice_envs, env_id), limit),
-        "practice_width": locomotion.PRACTICE_WIDTH,
-    }
-
-
-class Timed:
+class TimedWalkers:
     """With the truncations of Gymnasium's `TimeLimit`."""
 
-    def __init__(self, make: Callable[[int], Envs], limit: int | None, count: int) -> None:
-        self._walkers, self._limit, self._steps = make(count), limit or np.inf, np.zeros(count, int)
+    def __init__(self, env_id: str, limit: int | None, count: int) -> None:
+        from robustbench_rl_plugins.tasks.locomotion.envs import Walkers
+
+        self._walkers, self._limit, self._steps = Walkers(env_id, count), limit or np.inf, np.zeros(count, int)
 
     def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
         self._steps[slots] = 0

@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from robustbench_rl.plugin import BuildContext, InputError, Task, file_sha256
 from robustbench_rl_plugins.local_imports import import_module
-from robustbench_rl_plugins.tasks import quiet_mujoco, too_new_mujoco
+from robustbench_rl_plugins.tasks import locomotion, quiet_mujoco, too_new_mujoco
 from robustbench_rl_plugins.tasks.outside import EnvConfig, GymConfig, adapting, batched, options
 from robustbench_rl_plugins.tasks.outside.wrappers import Env
 
@@ -55,7 +56,8 @@ def from_id(
         hashes = {name: file_sha256(Path(file)) for name, file in files.items() if Path(file).is_file()}
         fields["hashes"] = hashes | fields.get("hashes", {})
         if batched.serves(env_id, spec, arguments):
-            fields |= batched.task_fields(spec.id, adapting.time_limit(env))
+            fields["make_envs"] = partial(batched.TimedWalkers, spec.id, adapting.time_limit(env))
+            fields |= locomotion.practice_fields(spec.id)
         return adapting.task_of(env, make, config, env_id=spec.id, env_options=arguments, **fields), env.action_space
 
 
