@@ -26,26 +26,33 @@ class Adam:
 
     def descend(self, loss: Tensor, max_norm: float | None = None) -> None:
         """One step down the loss's gradient, clipped to `max_norm`. No other tensor's gradient is worked out."""
-        gradients = [each.contiguous() for each in torch.autograd.grad(loss, self._parameters, materialize_grads=True)]
+        self.step(torch.autograd.grad(loss, self._parameters, materialize_grads=True), max_norm)
+
+    @torch.no_grad()
+    def step(self, gradients: Iterable[Tensor], max_norm: float | None = None) -> None:
+        """The same, from a gradient for each parameter, in their order."""
+        gradients = [each.contiguous() for each in gradients]
         if max_norm is not None:
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-            gradients = list(torch._foreach_div(gradients, norm.add_(1e-6).div_(max_norm).clamp_min_(1)))
-        with torch.no_grad():
-            torch._fused_adam_(
-                self._parameters,
-                gradients,
-                self._means,
-                self._squares,
-                [],
-                [self._count.add_(1)] * len(gradients),
-                lr=self._lr,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=0.0,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
-            )
+            if not norm.is_cpu:  # reading it would make a GPU wait
+                gradients = torch._foreach_mul(gradients, (max_norm / (norm + 1e-6)).clamp_max(1))
+            elif (share := max_norm / (float(norm) + 1e-6)) < 1:
+                gradients = torch._foreach_mul(gradients, share)
+        torch._fused_adam_(
+            self._parameters,
+            gradients,
+            self._means,
+            self._squares,
+            [],
+            [self._count.add_(1)] * len(gradients),
+            lr=self._lr,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"tensors": [self._count, *self._means, *self._squares]}

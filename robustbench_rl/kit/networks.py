@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from robustbench_rl.kit.adam import Adam
 from robustbench_rl.plugin import Task, Unsupported
 
 
@@ -30,11 +31,39 @@ class TanhNetwork(nn.Sequential):
         return cls(*mlp(sizes, nn.Tanh))
 
     def forward(self, x: Tensor) -> Tensor:
+        if not len(self) % 2:  # it has been cut short or extended, and ends in an activation
+            return super().forward(x)
+        if x.ndim == 2:
+            return self.activations(x)[-1]
+        output = self.activations(x.reshape(-1, x.shape[-1]))[-1]
+        return output.view(*x.shape[:-1], output.shape[1])
+
+    def activations(self, rows: Tensor) -> list[Tensor]:
+        """The inputs of each linear layer, and then the output."""
         *hidden, last = list(self)[::2]
-        rows, less = x.reshape(-1, x.shape[-1]), x.new_full((), -1)
+        found, less = [rows], rows.new_full((), -1)
         for layer in hidden:
-            rows = less.add(torch.addmm(layer.bias, rows, layer.weight.T, beta=2, alpha=2).sigmoid_(), alpha=2)
-        return last(rows).view(*x.shape[:-1], -1)
+            half = torch.addmm(layer.bias, found[-1], layer.weight.t(), beta=2, alpha=2).sigmoid_()
+            found.append(torch.add(less, half, alpha=2, out=half if torch.is_inference_mode_enabled() else None))
+        return [*found, nn.functional.linear(found[-1], last.weight, last.bias)]
+
+    def gradients(self, activations: list[Tensor], slope: Tensor) -> list[Tensor]:
+        """A loss's gradient in each parameter, from its `slope` in the output. Autograd takes twice as long."""
+        found: list[Tensor] = []
+        for layer, x in zip(list(self)[::-2], activations[-2::-1], strict=True):
+            narrow = x.shape[1] < slope.shape[1]  # a product with few columns is slow
+            found += [slope.sum(0), x.t().mm(slope).t() if narrow else slope.t().mm(x)]
+            if x is not activations[0]:
+                slope = torch.ops.aten.tanh_backward.default(slope.mm(layer.weight), x)
+        return found[::-1]
+
+    @torch.inference_mode()
+    def regress(self, optimizer: Adam, rows: Tensor, targets: Tensor, max_norm: float | None = None) -> Tensor:
+        """Take one step down the mean squared error of a network with one output, and return that error."""
+        activations = self.activations(rows)
+        errors = activations[-1] - targets[:, None]
+        optimizer.step(self.gradients(activations, errors * (2 / len(rows))), max_norm)
+        return errors.square_().mean()
 
 
 @torch.no_grad()

@@ -24,7 +24,7 @@ def _linear(layers: nn.Sequential) -> list[nn.Linear]:
     return [layer for layer in layers if isinstance(layer, nn.Linear)]
 
 
-def _network(sizes: Sequence[int], last_gain: float) -> nn.Sequential:
+def _network(sizes: Sequence[int], last_gain: float) -> TanhNetwork:
     layers = TanhNetwork.through(sizes)
     for layer in _linear(layers):
         nn.init.orthogonal_(layer.weight, last_gain if layer is layers[-1] else math.sqrt(2))
@@ -51,11 +51,14 @@ class PpoActor(nn.Module):
 
     def sample(self, features: Tensor, rng: Rng | None = None) -> Tensor:
         """Indices if discrete, and otherwise vectors, which are not clipped. The default is torch's own generator."""
-        output = self(features)
+        return self.sample_output(self(features), rng)
+
+    def sample_output(self, output: Tensor, rng: Rng | None = None) -> Tensor:
+        """The same, from what the network has already given."""
         if self.log_std is None:
             uniform = rng.uniform(output.shape) if rng else torch.rand_like(output)
             return (output - (-uniform.log()).log()).argmax(-1)
-        return output + self.log_std.exp() * (rng.normal(output.shape) if rng else torch.randn_like(output))
+        return output.addcmul(self.log_std.exp(), rng.normal(output.shape) if rng else torch.randn_like(output))
 
     def judge(self, features: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         """The log density of each choice, and the mean entropy."""
@@ -118,11 +121,17 @@ class PpoSettings:
 class Ppo:
     """Improves an actor and a critic. Keep it as an attribute of a learner, and checkpoints hold it.
 
-    `update` learns from whole episodes. A learner that makes its own batches calls `descend` on each.
+    `update` learns from whole episodes. A learner that makes its own batches calls `learn` on each, or
+    `descend` if it adds to the actor's loss or trains a memory.
     """
 
     def __init__(
-        self, actor: PpoActor, settings: PpoSettings, *, critic: nn.Module | None = None, memory: Iterable[Tensor] = ()
+        self,
+        actor: PpoActor,
+        settings: PpoSettings,
+        *,
+        critic: nn.Module | None = None,
+        memory: Iterable[Tensor] = (),
     ) -> None:
         """Move the networks to their device first. `memory` is more parameters, which train along with the actor."""
         self.actor, self.settings = actor, settings
@@ -168,10 +177,8 @@ class Ppo:
         self.decay(progress)
         for _ in range(settings.epochs):
             for rows in torch.randperm(len(gains), device=gains.device).chunk(settings.minibatches):
-                batch, chosen, target, *rest = (
-                    x.index_select(0, rows) for x in (features, choices, targets, before, gains)
-                )
-                losses = self.descend(self.actor(batch), chosen, self.surrogate(*rest), batch, target)
+                batch = [x.index_select(0, rows) for x in (features, choices, before, gains, features, targets)]
+                losses = self.learn(*batch)
         return losses
 
     @staticmethod
@@ -185,6 +192,14 @@ class Ppo:
     def surrogate(self, before: Tensor, gains: Tensor) -> Callable[[Tensor], Tensor]:
         """The actor's loss as a function of the log densities of choices, which were `before` when they were drawn."""
         return partial(clipped_surrogate, before=before, gains=gains, clip=self.settings.clip)
+
+    def learn(
+        self, features: Tensor, choices: Tensor, before: Tensor, gains: Tensor, situations: Tensor, targets: Tensor
+    ) -> dict[str, Tensor]:
+        """What `descend` does with the actor's output at `features` and the usual surrogate, in half of the time."""
+        if type(self.actor) is not PpoActor:  # a subclass may compute anything
+            return self.descend(self.actor(features), choices, self.surrogate(before, gains), situations, targets)
+        return {"actor": self._improve(features, choices, before, gains), "critic": self._fit(situations, targets)}
 
     def descend(
         self,
@@ -200,10 +215,38 @@ class Ppo:
         loss = surrogate(log_density)
         if self.settings.entropy:
             loss = loss - self.settings.entropy * entropy
-        losses = {"actor": loss + penalty, "critic": nn.functional.mse_loss(self.critic(situations)[:, 0], targets)}
-        for optimizer, loss in zip(self._optimizers, losses.values(), strict=True):
-            optimizer.descend(loss, MAX_GRADIENT_NORM)
-        return losses
+        loss = loss + penalty
+        self._optimizers[0].descend(loss, MAX_GRADIENT_NORM)
+        return {"actor": loss, "critic": self._fit(situations, targets)}
+
+    @torch.inference_mode()
+    def _improve(self, features: Tensor, choices: Tensor, before: Tensor, gains: Tensor) -> Tensor:
+        """The actor's step, with its gradient in closed form."""
+        actor, clip, bonus = self.actor, self.settings.clip, self.settings.entropy
+        activations = actor.layers.activations(features)
+        log_density, entropy = actor.judge_output(output := activations[-1], choices)
+        ratio, shares = log_density.sub_(before).exp_(), gains / -len(gains)
+        free = ratio * shares
+        losses = ratio.clamp_(1 - clip, 1 + clip).mul_(shares).maximum(free)
+        pulls = free.masked_fill_(free < losses, 0)[:, None]  # the loss's slope in each log density
+        if actor.log_std is None:
+            logs = output.log_softmax(1)
+            chances = logs.exp()
+            spread = bonus / len(gains) * (logs - (chances * logs).sum(1, keepdim=True))
+            slope, own = (chances * (spread - pulls)).scatter_add_(1, choices[:, None], pulls), []
+        else:
+            noise = choices - output
+            slope = (noise * (-2 * actor.log_std).exp_()).mul_(pulls)
+            own = [noise.mul_(slope).sub_(pulls).sum(0).sub_(bonus)]
+        self._optimizers[0].step([*own, *actor.layers.gradients(activations, slope)], MAX_GRADIENT_NORM)
+        return losses.sum().sub_(entropy, alpha=bonus)
+
+    def _fit(self, situations: Tensor, targets: Tensor) -> Tensor:
+        if isinstance(self.critic, TanhNetwork):
+            return self.critic.regress(self._optimizers[1], situations, targets, MAX_GRADIENT_NORM)
+        loss = nn.functional.mse_loss(self.critic(situations)[:, 0], targets)
+        self._optimizers[1].descend(loss, MAX_GRADIENT_NORM)
+        return loss
 
     def state_dict(self) -> dict[str, Any]:
         optimizers = [optimizer.state_dict() for optimizer in self._optimizers]

@@ -90,10 +90,12 @@ class Practice(TrainingBatch):
     def __init__(self, context: TrainContext[Any], envs: int) -> None:
         super().__init__(context, context.task.for_practice, envs, context.coach)
 
-    @torch.no_grad()
     def observe(self, scene: Callable[[Tensor], Scene]) -> Tensor:
         """The frame stacks that the policy sees now. `scene` describes the policy at any such stacks."""
-        self._stacks = self._seen(self._batch.frames, scene) if self._coach else self.true
+        self._stacks = self.true
+        if self._coach:
+            with torch.no_grad():
+                self._stacks = self._seen(self._batch.frames, scene)
         return self._stacks
 
     def step(self, action: Tensor) -> tuple[Array, Array, Array]:

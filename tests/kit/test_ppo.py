@@ -68,3 +68,32 @@ def test_it_learns_a_choice_that_is_paid_only_later(discrete):
         rewards = torch.stack([-0.3 * matched, 0 * matched, matched])
         ppo.update(features, choices, rewards, torch.full((128,), 3), torch.ones(128, dtype=torch.bool))
     assert matched.mean() > 0.9
+
+
+def test_a_tanh_network_gives_what_its_layers_do():
+    torch.manual_seed(0)
+    network, x = kit.TanhNetwork.through([3, 8, 8, 2]), 3 * torch.randn(4, 5, 3)
+    assert torch.allclose(network(x), torch.nn.Sequential(*network)(x), atol=1e-6)
+    assert torch.allclose(network[:-1](x), torch.nn.Sequential(*network)[:-1](x), atol=1e-6)
+
+
+@pytest.mark.parametrize("discrete", [True, False])
+def test_the_closed_form_gradients_are_autograds(discrete, monkeypatch):
+    """Some of the ratios are clipped, on each side."""
+    torch.manual_seed(0)
+    actor, (features, situations) = kit.PpoActor(2, 3, discrete=discrete, hidden=[8, 4]), torch.randn(2, 200, 2)
+    torch.nn.init.normal_(actor.layers[-1].weight)
+    ppo, taken = kit.Ppo(actor, kit.PpoSettings(entropy=0.3)), []
+    monkeypatch.setattr(kit.Adam, "step", lambda _, gradients, max_norm: taken.extend(gradients))
+    choices, (noise, gains, targets) = actor.sample(features).detach(), torch.randn(3, 200)
+    log_density, entropy = actor.judge(features, choices)
+    before = log_density.detach() + 0.3 * noise
+    losses = ppo.learn(features, choices, before, gains, situations, targets)
+
+    expected = {
+        "actor": clipped_surrogate(log_density, before, gains, 0.2) - 0.3 * entropy,
+        "critic": (torch.nn.Sequential(*ppo.critic)(situations)[:, 0] - targets).square().mean(),
+    }
+    torch.testing.assert_close(losses, expected)
+    parameters = [*actor.parameters(), *ppo.critic.parameters()]
+    torch.testing.assert_close(taken, list(torch.autograd.grad(sum(expected.values()), parameters)))

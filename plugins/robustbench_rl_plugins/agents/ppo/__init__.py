@@ -59,9 +59,9 @@ class PpoAgentConfig(TrainConfig):
 
 def seconds(context: BuildContext[PpoAgentConfig]) -> float:
     config = context.config
-    played, simulator = config.envs * config.gather, 1e-5 if context.task.make_practice_envs else 1e-4
+    played, simulator = config.envs * config.gather, 3e-6 if context.task.make_practice_envs else 1e-4
     update = (1e-3 + 1e-6 * config.batch * (config.hidden / 64) ** 2) * (4 if config.memory == "lstm" else 1)
-    return config.steps * (played * simulator + 2e-4 * config.gather + config.epochs * played / config.batch * update)
+    return config.steps * (played * simulator + 3e-4 * config.gather + config.epochs * played / config.batch * update)
 
 
 @hookimpl

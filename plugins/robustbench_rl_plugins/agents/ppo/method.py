@@ -4,14 +4,13 @@ The loss is `kit.Ppo`'s, whose critic here reads the true state. A second critic
 returns. It has no part in training, and is there for attacks to use.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from robustbench_rl.kit import (
     Adam,
@@ -36,12 +35,14 @@ PENALTY_RISES = (0.2, 0.6)  # shares of training. An agent that fears a fall fro
 
 @dataclass(frozen=True, kw_only=True)
 class PlayedSteps:
-    """Tensors that lead with the axes (steps, environments), or (steps, runs of consecutive steps)."""
+    """Tensors that lead with the axes (steps, environments), or (runs of consecutive steps, steps)."""
 
     seen: Tensor
     first: Tensor
     state: Tensor
     """The policy's memory before each step."""
+    features: Tensor
+    """What the actor read."""
     choice: Tensor
     log_density: Tensor
     advantage: Tensor
@@ -52,10 +53,12 @@ class PlayedSteps:
     def runs(self, length: int) -> "PlayedSteps":
         """Steps that are left over at the start of each environment are dropped."""
         whole = {name: x[len(x) % length :].unflatten(0, (-1, length)) for name, x in vars(self).items()}
-        return PlayedSteps(**{name: x.transpose(0, 1).flatten(1, 2) for name, x in whole.items()})
+        return PlayedSteps(**{name: x.movedim(2, 1).flatten(0, 1).contiguous() for name, x in whole.items()})
 
-    def select(self, columns: Tensor) -> "PlayedSteps":
-        return PlayedSteps(**{name: x.index_select(1, columns) for name, x in vars(self).items()})
+    def shuffled(self, batches: int) -> Iterator["PlayedSteps"]:
+        order = torch.randperm(len(self.first), device=self.first.device)
+        for parts in zip(*(x.index_select(0, order).tensor_split(batches) for x in vars(self).values()), strict=True):
+            yield PlayedSteps(**dict(zip(vars(self), parts, strict=True)))
 
 
 class PpoLearner(Learner):
@@ -93,22 +96,21 @@ class PpoLearner(Learner):
         risen = float(np.interp(step / config.steps, PENALTY_RISES, (0, 1))) if self._fresh else 1
         runs = self.play(risen * config.end_penalty).runs(length)
         for epoch in range(config.epochs):
-            order = torch.randperm(runs.first.shape[1], device=self.device)
-            for columns in order.tensor_split(max(1, len(order) // max(1, config.batch // length))):
-                losses = self._descend(runs.select(columns), epoch == config.epochs - 1)
+            for batch in runs.shuffled(max(1, len(runs.first) // max(1, config.batch // length))):
+                losses = self._descend(batch, epoch == config.epochs - 1)
         return losses
 
     def play(self, end_penalty: float = 0.0) -> PlayedSteps:
         config, model = self.config, self.model
         with torch.no_grad():
-            (true, memory, privileged), (seen, first, state, features, choice), outcomes = self._gather()
+            (true, memory, privileged), (seen, first, state, features, output, choice), outcomes = self._gather()
             reward, terminated, ended = outcomes
             self.observed.add(true[:-1].flatten(0, 1))
             reward = self._scaled(reward - end_penalty * terminated, first)
             situation = torch.cat([model.inputs(true), memory, privileged], 2)
             values = self.ppo.critic(situation)[..., 0]
             advantage = generalised_advantages(reward, values, terminated, ended, config.gamma, config.lam)
-            target, log_density = advantage + values[:-1], model.actor.judge(features, choice)[0]
+            target, log_density = advantage + values[:-1], model.actor.judge_output(output, choice)[0]
         if self.coach:
             segment = Segment(
                 observation=true[:-1],
@@ -125,6 +127,7 @@ class PpoLearner(Learner):
             seen=seen,
             first=first,
             state=state,
+            features=features,
             choice=choice,
             log_density=log_density,
             advantage=self.ppo.standardised(advantage),
@@ -133,31 +136,41 @@ class PpoLearner(Learner):
         )
 
     def descend(self, runs: PlayedSteps, with_q: bool) -> dict[str, Tensor]:
-        model, actor = self.model, self.model.actor
-        x, states, following = model.inputs(runs.seen), [runs.state[0]], []
-        for step in range(len(x)):
-            following.append(model.memory(x[step], states[-1]))
-            if step + 1 < len(x):
-                states.append(following[-1] * ~runs.first[step + 1, :, None])
-        output = actor(model.features(x.flatten(0, 1), torch.cat(following)))
-        choice, advantage, target = runs.choice.flatten(0, 1), runs.advantage.flatten(), runs.target.flatten()
-        surrogate, situation = self.ppo.surrogate(runs.log_density.flatten(), advantage), runs.situation.flatten(0, 1)
-        penalty: Tensor | float = 0.0
-        if self.coach:
-            lesson = Lesson(
-                **vars(model.scene(runs.seen.flatten(0, 1), torch.cat(states))),
-                output=output,
-                action=choice,
-                std=None if actor.log_std is None else actor.log_std.exp(),
-                advantage=advantage,
-                surrogate=surrogate,
-            )
-            penalty = self.coach.penalty(lesson)
-        losses = self.ppo.descend(output, choice, surrogate, situation, target, penalty)
+        model, ppo = self.model, self.ppo
+        columns = runs.features, runs.choice, runs.log_density, runs.advantage, runs.situation, runs.target
+        features, choice, before, advantage, situation, target = (x.flatten(0, 1) for x in columns)
+        if not self.coach and model.memory.unroll == 1:
+            losses = ppo.learn(features, choice, before, advantage, situation, target)
+        else:
+            output, states = self._unrolled(runs)
+            surrogate = ppo.surrogate(before, advantage)
+            penalty: Tensor | float = 0.0
+            if self.coach:
+                lesson = Lesson(
+                    **vars(model.scene(runs.seen.flatten(0, 1), states)),
+                    output=output,
+                    action=choice,
+                    std=None if model.actor.log_std is None else model.actor.log_std.exp(),
+                    advantage=advantage,
+                    surrogate=surrogate,
+                )
+                penalty = self.coach.penalty(lesson)
+            losses = ppo.descend(output, choice, surrogate, situation, target, penalty)
         if with_q:
-            losses["q"] = F.mse_loss(model.worth(situation[:, : x.shape[2]], choice)[:, 0], target)
-            self.q_optimizer.descend(losses["q"], max_norm=1.0)
+            inputs = model.with_action(situation[:, : runs.seen.shape[2]], choice)
+            losses["q"] = model.critic.regress(self.q_optimizer, inputs, target, max_norm=1.0)
         return losses
+
+    def _unrolled(self, runs: PlayedSteps) -> tuple[Tensor, Tensor]:
+        """The actor's output at each step, with gradients through the memory, and that memory before each step."""
+        model = self.model
+        x, states, following = model.inputs(runs.seen), [runs.state[:, 0]], []
+        for step in range(x.shape[1]):
+            following.append(model.memory(x[:, step], states[-1]))
+            if step + 1 < x.shape[1]:
+                states.append(following[-1] * ~runs.first[:, step + 1, None])
+        features = model.features(x, torch.stack(following, 1))
+        return model.actor(features.flatten(0, 1)), torch.stack(states, 1).flatten(0, 1)
 
     def budget(self) -> Mapping[str, int]:
         return {"env_steps": self.practice.steps}
@@ -165,16 +178,17 @@ class PpoLearner(Learner):
     def _gather(self) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
         """The situations, including the one that follows the last step; what the policy did; and what came of it."""
         model, practice = self.model, self.practice
+        actor, memory, bounded = model.actor, model.memory, model.range
         situations, decisions, outcomes = [self._situation()], [], []
         for _ in range(self.config.gather):
             state = self.state
             seen = practice.observe(partial(model.scene, state=state))
             x = model.inputs(seen)
-            self.state = model.memory(x, state)
+            self.state = memory.forward(x, state)
             features = model.features(x, self.state)
-            choice = model.actor.sample(features)
-            decisions.append((seen, practice.first, state, features, choice))
-            outcomes.append(practice.step(model.range.to_task(choice.clamp(-1, 1)) if model.range else choice))
+            choice = actor.sample_output(output := actor.forward(features))
+            decisions.append((seen, practice.first, state, features, output, choice))
+            outcomes.append(practice.step(bounded.to_task(choice.clamp(-1, 1)) if bounded else choice))
             situations.append(self._situation())
         return (
             [torch.stack(column) for column in zip(*situations, strict=True)],

@@ -84,14 +84,13 @@ class PpoPolicy(Policy):
     def act(self, observation: Tensor, context: StepContext) -> Tensor:
         return self.step(observation, None, context)[0]
 
-    def worth(self, x: Tensor, choice: Tensor) -> Tensor:
-        """Q of standardised inputs, in the learner's units of reward."""
-        action = choice.clamp(-1, 1) if self.range else F.one_hot(choice, self._actions).float()
-        return self.critic(torch.cat([x, action], 1))
+    def with_action(self, x: Tensor, choice: Tensor) -> Tensor:
+        """What the critic reads, from standardised inputs. It answers in the learner's units of reward."""
+        return torch.cat([x, choice.clamp(-1, 1) if self.range else F.one_hot(choice, self._actions).float()], 1)
 
     def q(self, observation: Tensor, action: Tensor) -> Tensor:
         choice = self.range.to_unit(action) if self.range else action
-        return self.reward_unit * self.worth(self.inputs(observation), choice)
+        return self.reward_unit * self.critic(self.with_action(self.inputs(observation), choice))
 
 
 class RecurrentPpoPolicy(PpoPolicy, RecurrentPolicy):
