@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -32,7 +32,7 @@ class TanhNetwork(nn.Sequential):
 
     def forward(self, x: Tensor) -> Tensor:
         if not len(self) % 2:  # it has been cut short or extended, and ends in an activation
-            return super().forward(x)
+            return super().forward(x)  # type: ignore[no-untyped-call]
         if x.ndim == 2:
             return self.activations(x)[-1]
         output = self.activations(x.reshape(-1, x.shape[-1]))[-1]
@@ -40,7 +40,7 @@ class TanhNetwork(nn.Sequential):
 
     def activations(self, rows: Tensor) -> list[Tensor]:
         """The inputs of each linear layer, and then the output."""
-        *hidden, last = list(self)[::2]
+        *hidden, last = self._linear()
         found, less = [rows], rows.new_full((), -1)
         for layer in hidden:
             half = torch.addmm(layer.bias, found[-1], layer.weight.t(), beta=2, alpha=2).sigmoid_()
@@ -50,7 +50,7 @@ class TanhNetwork(nn.Sequential):
     def gradients(self, activations: list[Tensor], slope: Tensor) -> list[Tensor]:
         """A loss's gradient in each parameter, from its `slope` in the output. Autograd takes twice as long."""
         found: list[Tensor] = []
-        for layer, x in zip(list(self)[::-2], activations[-2::-1], strict=True):
+        for layer, x in zip(self._linear()[::-1], activations[-2::-1], strict=True):
             narrow = x.shape[1] < slope.shape[1]  # a product with few columns is slow
             found += [slope.sum(0), x.t().mm(slope).t() if narrow else slope.t().mm(x)]
             if x is not activations[0]:
@@ -64,6 +64,9 @@ class TanhNetwork(nn.Sequential):
         errors = activations[-1] - targets[:, None]
         optimizer.step(self.gradients(activations, errors * (2 / len(rows))), max_norm)
         return errors.square_().mean()
+
+    def _linear(self) -> list[Any]:
+        return list(self)[::2]
 
 
 @torch.no_grad()

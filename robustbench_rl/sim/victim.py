@@ -204,10 +204,10 @@ class VictimProbe:
         before = None if self.random else self._generator_states()
         with torch.set_grad_enabled(tried.requires_grad):
             response = respond(tried.flatten(0, len(leading) - 1).clone(), index, context)
-            self.random = before is None or not torch.equal(before, self._generator_states())
+            self.random = before is None or not all(map(torch.equal, before, self._generator_states()))
             return Response(**{name: value.unflatten(0, leading) for name, value in vars(response).items()})
 
-    def _generator_states(self) -> Tensor:
+    def _generator_states(self) -> list[Tensor]:
         device = self._context.last_action.device
         on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
-        return torch.cat([self._context.rng._generators[0].get_state(), torch.get_rng_state(), *on_gpu])
+        return [self._context.rng._generators[0].get_state(), torch.get_rng_state(), *on_gpu]

@@ -217,8 +217,8 @@ class Dmbp(Filter):
             return start, start
         if not _readable(start):
             return 0, self.config.highest_k
-        lowest, highest = start.aminmax()
-        return int(lowest), int(highest)
+        starts = start.tolist() or [0]
+        return min(starts), max(starts)
 
     def _alone(self, state: Tensor) -> Tensor:
         return state[:, None].expand(-1, self.config.history, -1)

@@ -18,6 +18,7 @@ from robustbench_rl.kit import Standardizer, mlp
 from robustbench_rl_plugins.defenses.dmbp import DmbpConfig
 
 GROUPS = 8
+WIDE = 16  # outputs
 ACTIVATIONS: dict[str, tuple[Callable[[], nn.Module], Callable[[Tensor], Tensor]]] = {
     "silu": (nn.SiLU, F.silu),
     "mish": (nn.Mish, F.mish),
@@ -49,8 +50,10 @@ class Affine(NamedTuple):
     bias: Tensor
 
     @classmethod
-    def of(cls, layer: Any) -> "Affine":
-        return cls(layer.weight.T.contiguous(), layer.bias)
+    def layers(cls, network: nn.Sequential) -> list["Affine"]:
+        """The linear layers of an `mlp`, each in the layout whose product is quicker."""
+        linear = [layer for layer in network if isinstance(layer, nn.Linear)]
+        return [cls(x.weight.T.contiguous() if x.out_features >= WIDE else x.weight.T, x.bias) for x in linear]
 
     def __call__(self, x: Tensor) -> Tensor:
         return torch.addmm(self.bias, x, self.matrix)
@@ -159,9 +162,6 @@ class UNet(nn.Module):
     At each position, half of the channels hold the code of a past estimate, and half that of the noisy state.
     """
 
-    layout: Tensor
-    """From the past codes, oldest first, and then the noisy state's, to the channels and positions."""
-
     def __init__(self, config: DmbpConfig) -> None:
         super().__init__()
         narrow, wide, length, half = 2 * config.unet, 4 * config.unet, config.history, -(-config.history // 2)
@@ -173,16 +173,15 @@ class UNet(nn.Module):
         self.stretch = Conv(narrow, narrow, 4, half, to=length)
         self.last = ConvBlock(narrow, narrow, 5, length, config)
         self.project = Conv(narrow, config.width // 4, 1, length)
-        codes = torch.eye((length + 1) * config.width // 2).unflatten(1, (length + 1, -1)).mT
-        layout = torch.cat([codes[..., :-1], codes[..., -1:].expand(-1, -1, length)], 1).flatten(1)
-        self.register_buffer("layout", layout, persistent=False)
+        self.length = length
 
     def bind(self, embeddings: Tensor) -> Callable[[Tensor], Predictor]:
         """From the past codes to a function of the noisy state's code. It leaves `project` to the caller."""
         (entry, *top), down, middle, up = (x.bind(embeddings) for x in (self.top, self.down, self.middle, self.up))
         halve, last, finish = self.halve.bind(), self.stretch.bind().then(self.last.conv.bind()), self.last.finish()
-        layout = Affine(self.layout, torch.zeros_like(self.layout[0]))
-        first, shortcut = layout.then(entry.first), layout.then(entry.shortcut) if entry.shortcut else layout
+        bias = entry.first.bias
+        shortcut = entry.shortcut or Affine(torch.ones_like(bias).diag(), torch.zeros_like(bias))
+        first, shortcut = self._on_codes(entry.first), self._on_codes(shortcut)
 
         def given(past: Tensor) -> Predictor:
             blocks = [Block(first.given(past), shortcut.given(past), entry.rest), *top]
@@ -194,6 +193,11 @@ class UNet(nn.Module):
             return forward
 
         return given
+
+    def _on_codes(self, layer: Affine) -> Affine:
+        """A layer that reads the channels and positions, made to read the past codes and then the noisy state's."""
+        past, now = layer.matrix.unflatten(0, (2, -1, self.length))
+        return Affine(torch.cat([past.transpose(0, 1).flatten(0, 1), now.sum(1)]), layer.bias)
 
 
 class LeastSquares(nn.Module):
@@ -254,14 +258,14 @@ class NoisePredictor(nn.Module):
         self.register_buffer("sinusoids", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
 
     def bind(self) -> Conditioner:
+        """The head reads the step's embedding, the features, and the least-squares guess, which it corrects."""
         embeddings, linear = self.step_encoder(self.sinusoids), self.linear
-        entry, *hidden, last = (Affine.of(layer) for layer in self.head[::2])
+        entry, *hidden, last = Affine.layers(self.head)
         on_step, rest = entry.matrix.tensor_split([embeddings.shape[1]])
         on_features, on_guess = rest.tensor_split([len(rest) - bool(linear) * len(last.bias)])
         by_step, activation = _table(embeddings @ on_step), self.activation
-        encode, entry = (self._bind_unet if self.unet else self._bind_plain)(
-            embeddings, Affine(on_features, entry.bias)
-        )
+        entry = Affine(on_features, entry.bias)
+        encode, entry = self._bind_unet(self.unet, embeddings, entry) if self.unet else self._bind_plain(entry)
         entry = entry._replace(matrix=torch.cat([entry.matrix, on_guess]))
 
         def given(history: Tensor, action: Tensor) -> Predictor:
@@ -279,7 +283,7 @@ class NoisePredictor(nn.Module):
 
         return given
 
-    def _bind_plain(self, embeddings: Tensor, head: Affine) -> tuple[Encoder, Affine]:
+    def _bind_plain(self, head: Affine) -> tuple[Encoder, Affine]:
         """The head's inputs, and its first layer with those that do not depend on the noisy state first."""
         size = len(self.standardize.mean)
         on_past, on_now, on_action = head.matrix.tensor_split([self.history * size, (self.history + 1) * size])
@@ -290,15 +294,13 @@ class NoisePredictor(nn.Module):
 
         return encode, Affine(torch.cat([on_past, on_action, on_now]), head.bias)
 
-    def _bind_unet(self, embeddings: Tensor, head: Affine) -> tuple[Encoder, Affine]:
-        assert self.unet
-        unet, project, activation = self.unet.bind(embeddings), self.unet.project.bind(), self.activation
-        (widen, narrow), (widen_action, narrow_action) = (
-            [Affine.of(layer) for layer in each[::2]] for each in (self.state_encoder, self.action_encoder)
-        )
-        widen = Affine(self.standardize.std.reciprocal().diag(), -self.standardize.mean / self.standardize.std).then(
-            widen
-        )
+    def _bind_unet(self, module: UNet, embeddings: Tensor, head: Affine) -> tuple[Encoder, Affine]:
+        """The same. The standardiser joins the encoder's first layer, and the U-net's last joins the head's first."""
+        unet, project, activation = module.bind(embeddings), module.project.bind(), self.activation
+        widen, narrow = Affine.layers(self.state_encoder)
+        widen_action, narrow_action = Affine.layers(self.action_encoder)
+        mean, std = self.standardize.mean, self.standardize.std
+        widen = Affine(std.reciprocal().diag(), -mean / std).then(widen)
         size, count = len(narrow.bias), len(project.bias)
         on_unet, on_now, on_fixed = head.matrix.tensor_split([count, count + size])
         project = project.then(Affine(on_unet, head.bias))
