@@ -55,11 +55,11 @@ def function(program: Program) -> Callable[[Any], None]:
         lines.append(" " * depth + STATEMENTS[operation].format(*words, target=target))
         depth += (operation in ("if", "loop")) - (operation in ("end", "again"))
     names: dict[str, Any] = {name: np.float32(value) for value, name in constants.items()}
-    names |= {"__name__": __name__, "cuda": cuda, "float32": np.float32, "sqrt": math.sqrt, "where": _where}
+    names |= {"__name__": __name__, "cuda": cuda, "float32": np.float32, "sqrt": math.sqrt}
+    names["where"] = cuda.jit(_where, device=True)
     exec("\n".join(lines), names)
     return names["run"]
 
 
-@cuda.jit(device=True)
 def _where(low: float, high: float, then: float, otherwise: float) -> float:
     return then if low < high else otherwise
