@@ -48,7 +48,7 @@ class TanhNetwork(nn.Sequential):
         return [*found, nn.functional.linear(found[-1], last.weight, last.bias)]
 
     def gradients(self, activations: list[Tensor], slope: Tensor) -> list[Tensor]:
-        """A loss's gradient in each parameter, from its `slope` in the output. Autograd takes twice as long."""
+        """A loss's gradient in each parameter, from its `slope` in the output. It is quicker than autograd."""
         found: list[Tensor] = []
         for layer, x in zip(self._linear()[::-1], activations[-2::-1], strict=True):
             narrow = x.shape[1] < slope.shape[1]  # a product with few columns is slow

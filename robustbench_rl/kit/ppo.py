@@ -121,17 +121,12 @@ class PpoSettings:
 class Ppo:
     """Improves an actor and a critic. Keep it as an attribute of a learner, and checkpoints hold it.
 
-    `update` learns from whole episodes. A learner that makes its own batches calls `learn` on each, or
-    `descend` if it adds to the actor's loss or trains a memory.
+    `update` learns from whole episodes. A learner that makes its own batches calls `learn` on each, or `descend`
+    if it adds to the actor's loss or trains a memory.
     """
 
     def __init__(
-        self,
-        actor: PpoActor,
-        settings: PpoSettings,
-        *,
-        critic: nn.Module | None = None,
-        memory: Iterable[Tensor] = (),
+        self, actor: PpoActor, settings: PpoSettings, *, critic: nn.Module | None = None, memory: Iterable[Tensor] = ()
     ) -> None:
         """Move the networks to their device first. `memory` is more parameters, which train along with the actor."""
         self.actor, self.settings = actor, settings
@@ -196,7 +191,7 @@ class Ppo:
     def learn(
         self, features: Tensor, choices: Tensor, before: Tensor, gains: Tensor, situations: Tensor, targets: Tensor
     ) -> dict[str, Tensor]:
-        """What `descend` does with the actor's output at `features` and the usual surrogate, in half of the time."""
+        """What `descend` does with the actor's output at `features` and the usual surrogate, but more quickly."""
         if type(self.actor) is not PpoActor:  # a subclass may compute anything
             return self.descend(self.actor(features), choices, self.surrogate(before, gains), situations, targets)
         return {"actor": self._improve(features, choices, before, gains), "critic": self._fit(situations, targets)}
