@@ -6,7 +6,7 @@ import robustbench_rl
 from helpers import score
 
 
-@pytest.mark.parametrize("attack", ["none", "gaussian:eps=0.1,units=std", "pgd:eps=0.1", "bias"])
+@pytest.mark.parametrize("attack", ["none", "gaussian:eps=0.1,units=std", "pgd:eps=0.1", "bump"])
 def test_a_rollout_gives_the_episodes_that_run_scores(attack):
     victim = {"task": "point:frames=2", "agent": "homing", "defense": "smoothing:sigma=0.1+ema"}
     episodes = robustbench_rl.load_victim(**victim, quiet=True).rollout(attack, episodes=6, seed=2)

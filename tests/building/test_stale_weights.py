@@ -158,7 +158,7 @@ def test_an_attack_is_trained_again_after_any_edit(name):
 
 @pytest.mark.parametrize(
     ("attack", "role", "key"),
-    [("bias", "defense 1", "alpha"), ("bias", "agent", "shown"), ("best", "member 2", "steps")],
+    [("bump", "defense 1", "alpha"), ("bump", "agent", "shown"), ("best", "member 2", "steps")],
 )
 def test_an_attack_is_trained_again_under_other_defaults(attack, role, key):
     first = trained(defense="ema", attack=attack)

@@ -17,11 +17,11 @@ DRIFT = "drift:steps=2,validations=1,validation_episodes=1"
 
 
 def attacker(**options):
-    return score(**{"agent": "homing", "attack": "bias", "episodes": 4} | options).provenance.attacker
+    return score(**{"agent": "homing", "attack": "bump", "episodes": 4} | options).provenance.attacker
 
 
 def test_it_learns_the_worst_corner_and_is_recorded_apart_from_the_victims_weights():
-    clean, attacked = run(agent="homing", attack=["none", "bias:eps=0.5,steps=12"])
+    clean, attacked = run(agent="homing", attack=["none", "bump:eps=0.5,steps=12"])
     # The point settles at minus the offset, so the worst offset costs 2 × 0.5 at nearly every one of 20 steps.
     assert attacked.mean < -17 < -5 < clean.mean
     assert attacked.provenance.weights == [] and attacked.victim_identity == clean.victim_identity
@@ -46,7 +46,7 @@ def test_any_change_to_the_victim_or_the_threat_retrains_it_and_nothing_else_doe
         {"defense": "smoothing:sigma=0.1"},
         {"defense": "smoothing:sigma=0.2"},
         {"protocol": "paper"},
-        {"attack": "bias:eps=0.2"},
+        {"attack": "bump:eps=0.2"},
     ]
     keys = [attacker(**change).key for change in changes]
     Path("notes.txt").write_text("two")
@@ -56,12 +56,12 @@ def test_any_change_to_the_victim_or_the_threat_retrains_it_and_nothing_else_doe
 
 
 def test_dry_run_and_no_train_name_it_even_before_its_victim_exists():
-    line = f"run --agent {DRIFT} --attack bias --jobs 1"
+    line = f"run --agent {DRIFT} --attack bump --jobs 1"
     (cell,) = cli_json(f"{line} --dry-run")
-    assert cell["action"] == "train" and "bias against drift" in cell["reason"]
+    assert cell["action"] == "train" and "bump against drift" in cell["reason"]
     cli_json(f"train --agent {DRIFT}")
-    assert "--attack bias" in refusal(f"{line} --no-train")
-    assert "Training bias against" in cli(line).stderr
+    assert "--attack bump" in refusal(f"{line} --no-train")
+    assert "Training bump against" in cli(line).stderr
     assert "Reusing 1" in cli(f"{line} --no-train").stderr
     assert "nothing to train" in refusal("train --agent homing --attack pgd:eps=0.1")
 
@@ -94,19 +94,19 @@ def test_an_interrupted_training_ends_with_the_same_weights(monkeypatch):
 
 
 def test_an_ensemble_scores_its_strongest_member_and_says_how_each_did():
-    best, bias = run(agent="homing", attack=["best:eps=0.3", "bias:eps=0.3"])
+    best, bump = run(agent="homing", attack=["best:eps=0.3", "bump:eps=0.3"])
     used = best.provenance.attacker
-    assert used.winner == "bias:eps=0.3" and best.returns == bias.returns
+    assert used.winner == "bump:eps=0.3" and best.returns == bump.returns
     uniform, trained, minq = used.members
     assert trained.validation_return < uniform.validation_return and trained.episodes >= 8
     assert minq.validation_return is None and "needs 'critic'" in minq.reason
-    assert "strongest member: bias:eps=0.3" in cli("run --agent homing --attack best:eps=0.3").stdout
+    assert "strongest member: bump:eps=0.3" in cli("run --agent homing --attack best:eps=0.3").stdout
 
 
 def test_a_larger_budget_starts_from_the_smaller_ones_winner_whatever_the_order_and_stops_at_the_floor():
     large, small = (each.provenance.attacker for each in run(agent="homing", attack="best:eps=0.9,eps=0.3"))
     assert small.members[0].learned_at is None
-    assert (large.winner, large.members[0].learned_at, large.sha256) == ("bias:eps=0.9", 0.3, small.sha256)
+    assert (large.winner, large.members[0].learned_at, large.sha256) == ("bump:eps=0.9", 0.3, small.sha256)
     assert {member.reason for member in large.members[1:]} == {"the victim was at the floor already"}
 
 
@@ -120,7 +120,7 @@ def test_a_member_that_breaks_fails_the_cell_and_one_that_does_not_suit_is_passe
 
 def test_a_members_revision_is_part_of_the_ensembles_key(monkeypatch):
     before, registry = attacker(attack="best").key, installed()
-    old = registry.find(plugin.AttackPlugin, "bias")
+    old = registry.find(plugin.AttackPlugin, "bump")
     packages = {dataclasses.replace(p, revision=2) if p is old else p: name for p, name in registry.packages.items()}
     monkeypatch.setattr(registry, "packages", packages)
     assert attacker(attack="best").key != before
@@ -139,7 +139,7 @@ def test_no_evaluation_seed_is_played_before_the_attack_is_fixed(monkeypatch):
 
 
 def test_check_trains_it_briefly():
-    testing.assert_conforms("bias", kind="attack")
+    testing.assert_conforms("bump", kind="attack")
 
 
 @pytest.mark.parametrize(
@@ -190,8 +190,8 @@ def test_training_learns_afterwards_the_noise_that_the_victim_really_drew():
 
     recorder, starts = Recorder(), []
     noisy = plugin.DefensePlugin(name="noisy", smoothing=lambda _: 0.5, factory=lambda _: recorder)
-    bias = dataclasses.replace(installed().find(plugin.AttackPlugin, "bias"), trainer=plugin.Trainer(learner=Peeking))
-    score(task=dataclasses.replace(task_of("point"), make_envs=Logged), agent="homing", defense=noisy, attack=bias)
+    bump = dataclasses.replace(installed().find(plugin.AttackPlugin, "bump"), trainer=plugin.Trainer(learner=Peeking))
+    score(task=dataclasses.replace(task_of("point"), make_envs=Logged), agent="homing", defense=noisy, attack=bump)
 
 
 @pytest.mark.slow

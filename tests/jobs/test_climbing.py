@@ -35,7 +35,7 @@ def test_with_no_attack_and_no_track_run_gives_the_whole_verdict_cheap_rows_firs
     printed, task = cli(f"run {ASKED}"), task_of("steep")
     order = re.findall(r"under (\S+) on steep: \S+ \[", printed.stderr)
     assert order[:6] == ["none", *(spec.removesuffix(",norm=linf") for spec in task.noise_attacks)]
-    assert sorted(order[6:]) == ["best:eps=0.01,members=bias", "best:eps=5,members=bias", "pgd:eps=0.1", "pgd:eps=0.2"]
+    assert sorted(order[6:]) == ["best:eps=0.01,members=bump", "best:eps=5,members=bump", "pgd:eps=0.1", "pgd:eps=0.2"]
     assert {each.episodes for each in robustbench_rl.load_results()} == {task.episodes}
     assert "noise track score" in printed.stdout and "adversary track score" in printed.stdout
 

@@ -65,7 +65,7 @@ def test_a_cluster_gives_local_returns_though_a_worker_is_killed(cluster, tmp_pa
         killer.join()
         assert killed[0].wait() == -signal.SIGKILL
         assert any(tmp_path.glob("[ot]*/home/weights/point/drift*")), "a worker should have done the training"
-        assert any(tmp_path.glob("[ot]*/home/weights/point/bias*")), "and the attack's"
+        assert any(tmp_path.glob("[ot]*/home/weights/point/bump*")), "and the attack's"
 
         worker("bare", PYTHONPATH="")
         client.wait_for_workers(2, timeout=90)

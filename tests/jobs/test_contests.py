@@ -45,7 +45,7 @@ def both_ways(monkeypatch, **grid):
 
 
 def test_rising_budgets_end_as_on_one_core_though_members_are_played_past_the_floor(shuffled, monkeypatch):
-    *_, large = both_ways(monkeypatch, attack="best:eps=0.1,eps=0.3,eps=0.9,members=uniform bias minq mad pgd")
+    *_, large = both_ways(monkeypatch, attack="best:eps=0.1,eps=0.3,eps=0.9,members=uniform bump minq mad pgd")
     members = large.provenance.attacker.members
     assert members[0].learned_at == 0.3 and members[-1].reason == "the victim was at the floor already"
     assert any(("uniform:eps=0.9", 0) in bouts(running) for running in shuffled) and max(map(len, shuffled)) == 4
@@ -60,8 +60,8 @@ def test_finalists_play_side_by_side(shuffled, monkeypatch):
 @pytest.mark.parametrize(
     ("attack", "status"),
     [
-        ("best:members=uniform shift bias", "failed"),
-        ("best:eps=2,members=bias shift", "ok"),
+        ("best:members=uniform shift bump", "failed"),
+        ("best:eps=2,members=bump shift", "ok"),
         ("best:members=minq", "skipped"),
     ],
 )
@@ -87,7 +87,7 @@ def test_an_interrupted_contest_keeps_its_bouts(shuffled, monkeypatch):
     def interrupt(self, step):
         raise KeyboardInterrupt
 
-    grid = {"agent": "homing", "attack": "best:members=uniform mad pgd apgd bias", "episodes": 4, "jobs": 4}
+    grid = {"agent": "homing", "attack": "best:members=uniform mad pgd apgd bump", "episodes": 4, "jobs": 4}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(toy_plugins.BiasLearner, "update", interrupt)
         run(**grid)

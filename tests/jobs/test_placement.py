@@ -40,7 +40,7 @@ def jobs(monkeypatch):
 
 
 def test_auto_tries_each_victim_once_and_says_which_must_use_the_cpu(jobs, capsys):
-    results = run(agent=AGENTS, attack=["none", "bias"], episodes=4, device="auto", jobs=2)
+    results = run(agent=AGENTS, attack=["none", "bump"], episodes=4, device="auto", jobs=2)
     assert [each.status for each in results] == ["ok"] * 4
     assert sum(isinstance(job, placement.GpuTrial) for job in jobs) == 2
     owners = [(getattr(job, "cell", None) or getattr(job, "training", None), job.device) for job in jobs]
@@ -77,7 +77,7 @@ def test_cheap_rows_come_first_then_the_slowest_cells_and_results_keep_their_ord
 @pytest.mark.parametrize(
     "call",
     [
-        lambda **given: robustbench_rl.train(attack="bias", **given),
+        lambda **given: robustbench_rl.train(attack="bump", **given),
         lambda **given: robustbench_rl.collect(steps=20, id="mine/some-v0", **given),
         robustbench_rl.load_victim,
     ],

@@ -114,7 +114,7 @@ def test_weights_attackers_and_files_may_live_elsewhere():
     Path("notes.txt").write_text("mine")
     run(agent=["homing:notes=notes.txt", "homing"], track="standard")
     robustbench_rl.certify(agent="drift:steps=2,validations=1", defense="smoothing:sigma=0.1", episodes=500, jobs=1)
-    run(agent="homing", attack="bias")
+    run(agent="homing", attack="bump")
     robustbench_rl.submit()
     shutil.rmtree("home")
     Path("notes.txt").unlink()
@@ -123,9 +123,9 @@ def test_weights_attackers_and_files_may_live_elsewhere():
     assert {need.partition(":")[0] for need in needs} == {
         "the weights of drift",
         "the files of homing",
-        "the weights of bias",
+        "the weights of bump",
     }
-    assert "self-reported: " in cli("report leaderboards --attack bias").stdout
+    assert "self-reported: " in cli("report leaderboards --attack bump").stdout
     assert len(sources.read([Path("results")], Path("leaderboards")).boards[0].results) == 12
 
 

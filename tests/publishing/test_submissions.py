@@ -142,7 +142,7 @@ def test_false_claims_about_weights_are_refused(claim, reason):
 
 @pytest.mark.parametrize(("claim", "reason"), [({"sha256": "0" * 64}, "not those"), (None, "no attacker")])
 def test_false_claims_about_an_attacker_are_refused(claim, reason):
-    run(agent="homing", attack="bias")
+    run(agent="homing", attack="bump")
     assert "attacker" not in rejected()
     rewrite(lambda each: provenance(attacker=claim and each.provenance.attacker.model_copy(update=claim))(each))
     assert reason in rejected()

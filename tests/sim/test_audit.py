@@ -193,7 +193,7 @@ def test_a_trial_leaves_a_counter_as_one_call_does(policies):
 
 def test_no_attack_is_trained_against_an_impure_victim(monkeypatch):
     monkeypatch.setattr("robustbench_rl.building.attack_training.fit", pytest.fail)
-    for attack in ("bias", "best"):
+    for attack in ("bump", "best"):
         assert "the filter Own" in failure(agent="homing", defense=Own(average), attack=attack)
 
 

@@ -111,7 +111,7 @@ def point(config):
 
 def steep(config):
     """Homing all but ignores the first budget, and is lost at the second."""
-    return replace(point(config), ladder=(0.01, 5, 50), adversary="best:members=bias")
+    return replace(point(config), ladder=(0.01, 5, 50), adversary="best:members=bump")
 
 
 def sign(config):
@@ -265,7 +265,7 @@ class BiasLearner(kit.Learner):
 
 class BestConfig(plugin.Config):
     eps: float = 0.1
-    members: str = "uniform bias minq"
+    members: str = "uniform bump minq"
 
 
 def within(config):
@@ -301,6 +301,6 @@ def register_attacks():
 
     return [
         plugin.AttackPlugin(name="shift", factory=Shift, config=ShiftConfig, threat=lambda config: threat),
-        plugin.AttackPlugin(name="bias", factory=Bias, config=BiasConfig, threat=within, trainer=trainer),
+        plugin.AttackPlugin(name="bump", factory=Bias, config=BiasConfig, threat=within, trainer=trainer),
         plugin.AttackPlugin(name="best", config=BestConfig, threat=within, ensemble=ensemble),
     ]

@@ -164,7 +164,7 @@ def test_a_file_that_only_c_code_reads_is_found_by_the_replay():
     first = score(**CELL)
     restart()
     assert first.provenance.opened == {} and score(**CELL) == first
-    victim = {key: CELL[key] for key in ("task", "agent", "defense")} | {"attack": "bias:steps=2", "quiet": True}
+    victim = {key: CELL[key] for key in ("task", "agent", "defense")} | {"attack": "bump:steps=2", "quiet": True}
     attacker = robustbench_rl.train(**victim)
     save(4)
     restart()

@@ -24,7 +24,7 @@ class Keys(toys.DriftConfig):
 def register_agents():
     return [AgentPlugin(name="pupil", factory=toys.Drift, config=Keys, trainer=Trainer(learner=toys.DriftLearner))]
 """
-RUN = "run --task point --attack none --attack bias --episodes 2 --jobs 1 --agent"
+RUN = "run --task point --attack none --attack bump --episodes 2 --jobs 1 --agent"
 
 
 @pytest.fixture

@@ -181,9 +181,9 @@ def test_tilt_finds_the_harm_of_a_steady_push_against_a_smoothed_threshold():
 
 
 def test_auto_needs_no_critic_or_gradient_and_takes_a_plugins_attack_as_a_member():
-    result = score(agent="homing:fault=numpy", attack="auto:eps=0.3,effort=low,also=bias")
+    result = score(agent="homing:fault=numpy", attack="auto:eps=0.3,effort=low,also=bump")
     members = {member.attack.partition(":")[0]: member for member in result.provenance.attacker.members}
-    assert all(members[name].validation_return < -5 for name in ("pgd", "offset", "pa-ad", "bias"))
+    assert all(members[name].validation_return < -5 for name in ("pgd", "offset", "pa-ad", "bump"))
     assert result.provenance.attacker.winner.partition(":")[0] in members and result.mean < -10
     assert "unknown attack 'nosuch'" in refusal("run --agent homing --attack auto:eps=0.1,also=nosuch")
     assert "is an ensemble" in refusal("run --agent homing --attack auto:eps=0.1,also=auto")
