@@ -55,8 +55,10 @@ def write_all(records: Mapping[Path, Record]) -> None:
             draft.write_bytes(gzip.compress(content, mtime=0) if path.suffix == PACKED else content)
 
 
-_RETURNS = re.compile(rb'"returns"\s*:\s*\[[-+.,\deE\s]*+\]')
-_NUMBERS = re.compile(r"\[\n[-+.,\de \n]+\]")  # a line break cannot be inside a string
+_BY_EPISODE = {
+    name: re.compile(rb'"%b"\s*:\s*\[[-+.,\w\s]*+\]' % name.encode()) for name in ("returns", "lengths", "terminated")
+}
+_NUMBERS = re.compile(r"\[\n(?:[-+.,\de \n]+|[truefals, \n]+)\]")  # a line break cannot be inside a string
 
 
 def _one_line(numbers: re.Match[str]) -> str:
@@ -73,11 +75,13 @@ def stored_bytes(path: Path) -> bytes:
     if len(content) > MOST_UNPACKED:
         raise InputError(f"it holds more than the limit of {MOST_UNPACKED:,} bytes")
     if len(content) > MOST_VALUES:  # parsing takes far more memory than the text, so its size is checked first
-        rest = _RETURNS.sub(b"", content, count=1)
+        rest = content
+        for name, pattern in _BY_EPISODE.items():
+            commas, rest = rest.count(b","), pattern.sub(b"", rest, count=1)
+            if commas - rest.count(b",") >= MAX_EPISODES:
+                raise InputError(f"it has more than the limit of {MAX_EPISODES:,} {name}")
         if len(rest) > MOST_BYTES or rest.count(b",") + rest.count(b"[") > MOST_VALUES:
             raise InputError(f"besides its returns, it has over {MOST_VALUES:,} values or {MOST_BYTES:,} bytes")
-        if content.count(b",") - rest.count(b",") >= MAX_EPISODES:
-            raise InputError(f"it has more than the limit of {MAX_EPISODES:,} returns")
     return content
 
 

@@ -6,7 +6,7 @@ from typing import get_args
 from generators.markdown import code, paragraph, table
 from robustbench_rl.errors import InputError
 from robustbench_rl.grouping import grouped
-from robustbench_rl.plugin import TEST_TIME, AgentPlugin
+from robustbench_rl.plugin import TEST_TIME, AgentPlugin, SensorConfig
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.spec.catalog import Catalog
@@ -70,7 +70,8 @@ def works_with(plugin):
 
 def keys(plugin):
     fields, (first, *others) = plugin.config.model_fields, suitable(plugin)
-    if not fields:
+    shared = SensorConfig.model_fields if getattr(plugin, "takes_sensors", False) else {}
+    if not (fields := {key: field for key, field in fields.items() if key not in shared}):
         yield "It takes no keys."
         return
     settings = _settings(plugin, [first, *others])
@@ -80,6 +81,7 @@ def keys(plugin):
     text += " An empty cell keeps the default." if variants else ""
     if any(TEST_TIME in field.metadata for field in fields.values()):
         text += " A key marked † acts only at test time, so changing it trains nothing again."
+    text += " It also takes [`sensors` and `scale`](../faults.md#sensors)." if shared else ""
     yield paragraph(text)
     rows = [
         [

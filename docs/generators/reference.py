@@ -1,12 +1,14 @@
 """Tables that list what the code declares. Each function gives a header and rows."""
 
 from functools import partial
+from itertools import groupby
 
 from generators import keys
 from generators.markdown import code
 from robustbench_rl.board.flags import DOUBTS
 from robustbench_rl.grouping import grouped
 from robustbench_rl.registry.discovery import OURS, installed
+from robustbench_rl_plugins.attacks.faults import FAULTS
 
 ELSEWHERE = {
     "none": "../glossary.md#components",
@@ -15,6 +17,7 @@ ELSEWHERE = {
     "cleanrl": "../own-policies.md#cleanrl",
     "onnx": "../own-policies.md#onnx",
     "python": "../own-policies.md#any-python-policy",
+    **{fault.name: "../faults.md#the-faults" for fault in FAULTS},
 }
 """The components that are no methods, and so have no page in docs/methods: where each is described."""
 
@@ -56,9 +59,22 @@ def task_keys():
     yield from sorted(rows, key=lambda row: row[0])
 
 
+def sensors():
+    yield ["Task", "Its sensors in order, with their units"]
+    for name in ("hopper", "walker2d", "halfcheetah", "ant", "cartpole-1", "highway"):
+        groups = grouped(keys.built(name).sensors.items(), lambda pair: pair[0].partition(".")[0])
+        words = {
+            f"{group}.*" if len(pairs) > 1 else group: pairs[0][1] if len({unit for _, unit in pairs}) == 1 else ""
+            for group, pairs in groups.items()
+        }
+        runs = ((code(*names), unit) for unit, names in groupby(words, words.get))
+        yield [code(name), "; ".join(f"{names} ({unit})" if unit else names for names, unit in runs)]
+
+
 TABLES = {
     **{f"{kind}_index": partial(index, kind) for kind in ("agent", "defense", "attack")},
     "flag_meanings": flag_meanings,
+    "sensors": sensors,
     "task_rules": task_rules,
     "task_keys": task_keys,
 }

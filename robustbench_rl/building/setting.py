@@ -37,4 +37,5 @@ class Setting:
 
     def held(self, attack: Attack | None, threat: Threat) -> Adversary:
         paper = self.protocol == "paper"
-        return Adversary(attack=attack, threat=threat, scale=self.scale, disclosed=paper, spares_first=paper)
+        spares = paper and threat.on == "observations" and threat.amount is None  # a delay needs the first frame
+        return Adversary(attack=attack, threat=threat, scale=self.scale, disclosed=paper, spares_first=spares)

@@ -80,13 +80,13 @@ class FilmJob(Job[bytes]):
         )
 
     def _perform(self) -> bytes:
-        actions, returns = zip(*map(self._replay, self.batches), strict=True)
+        actions, physics, returns = zip(*map(self._replay, self.batches), strict=True)
         if not _same(returns[-1], self.scored):
             raise ComponentError(
                 f"its worst episode scored {self.scored:.7g}, and returns {returns[-1]:.7g} when played again. If it "
                 "was scored on another machine, add --rerun. If not, draw all randomness from the seeds that are given"
             )
-        footage = camera.record(self.cell.victim.task.built, self.seed, actions)
+        footage = camera.record(self.cell.victim.task.built, self.seed, actions, physics)
         for shots, total in zip(footage.episodes, returns, strict=True):
             if not _same(shots[-1].total, total):
                 raise ComponentError(
@@ -96,15 +96,16 @@ class FilmJob(Job[bytes]):
         titles = ["No attack" if each.cell.attack.spec == NOTHING else each.cell.attack.spec for each in self.batches]
         return editing.side_by_side(footage, titles, self.description)
 
-    def _replay(self, batch: BatchJob) -> tuple[list[Any], float]:
-        actions: list[Any] = []
+    def _replay(self, batch: BatchJob) -> tuple[list[Any], list[Any], float]:
+        actions, physics = list[Any](), list[Any]()
 
         def watch(step: Step) -> None:
             actions.extend(step.action[step.rows == self.row])
+            physics.extend(() if step.physics is None else step.physics[step.rows == self.row])
 
         if (done := replace(batch, observer=watch).run()).value is None:
             raise ComponentError(f"it cannot be played again here, so add --rerun ({done.reason})")
-        return actions, done.value.returns[self.row]
+        return actions, physics, done.value.returns[self.row]
 
 
 def _same(one: float, other: float) -> bool:

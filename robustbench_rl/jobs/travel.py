@@ -14,7 +14,7 @@ from robustbench_rl.jobs.job import Done, Job
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import KINDS, installed
 from robustbench_rl.spec.cells import Cell
-from robustbench_rl.spec.choices import TaskChoice
+from robustbench_rl.spec.choices import AttackChoice, TaskChoice, choice_of
 from robustbench_rl.spec.fingerprints import adopt, fingerprint
 from robustbench_rl.spec.trainable import Trainable
 from robustbench_rl.spec.victims import VictimSpec
@@ -48,6 +48,8 @@ def pack(job: Job[Any]) -> tuple[bytes, list[Path]]:
             return str(value) if isinstance(value, Path) else None
 
         def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, AttackChoice) and value.chain:
+                return AttackChoice.joined, (value.chain,)
             if isinstance(value, Component):
                 return _arrive, (_send(value),)
             if isinstance(value, Cell | VictimSpec | Trainable):  # without what they have worked out since
@@ -95,7 +97,7 @@ def _unpacked(sent: _Sent) -> Component[Any]:
         raise ComponentError(
             f"a worker has revision {plugin.revision} of {sent.kind} '{sent.name}', not {sent.revision}"
         )
-    kind: Any = Component if sent.task else TaskChoice
-    part = kind(plugin, plugin.config.model_validate(sent.values), sent.task and sent.task.built, pinned=sent.pinned)
+    config, task = plugin.config.model_validate(sent.values), sent.task.built if sent.task else None
+    part = choice_of(plugin)(plugin, config, task, pinned=sent.pinned)
     adopt(part, sent.files, sent.modules)
     return part

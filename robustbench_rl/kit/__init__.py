@@ -8,10 +8,12 @@ from robustbench_rl.kit.choices import action_of, bit_scores, by_part, output_of
 from robustbench_rl.kit.compiled import compile_once
 from robustbench_rl.kit.dataset import Dataset
 from robustbench_rl.kit.experience import Experience
+from robustbench_rl.kit.frames import by_row
 from robustbench_rl.kit.graphs import Graphed
 from robustbench_rl.kit.intervals import interval_bounds
 from robustbench_rl.kit.learner import Coach, Learner, TrainContext
 from robustbench_rl.kit.networks import ActionRange, Standardizer, TanhNetwork, mlp, polyak
+from robustbench_rl.kit.physics import Physics
 from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, RecurrentPolicy, State, StepContext, has_critic
 from robustbench_rl.kit.policy_check import try_policy
 from robustbench_rl.kit.ppo import Ppo, PpoActor, PpoSettings, advantages, generalised_advantages
@@ -40,6 +42,7 @@ __all__ = [
     "Learner",
     "Lesson",
     "Masked",
+    "Physics",
     "Policy",
     "Ppo",
     "PpoActor",
@@ -65,6 +68,7 @@ __all__ = [
     "advantages",
     "bit_scores",
     "by_part",
+    "by_row",
     "compile_once",
     "generalised_advantages",
     "has_critic",

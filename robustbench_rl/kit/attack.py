@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from robustbench_rl.errors import ComponentError, Unsupported
 from robustbench_rl.kit.ball import Ball
+from robustbench_rl.kit.physics import Physics
 from robustbench_rl.kit.rng import Rng
 from robustbench_rl.plugin import Task
 
@@ -87,7 +88,14 @@ class AttackContext:
     rows: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
     """Which of the episodes that began together are still in the batch, by their first places in it."""
     _ball: Ball | None
+    _elapsed: Any = None
     _fork: Callable[[Tensor, Tensor | None], Fork] | None = None
+
+    @property
+    def elapsed(self) -> Tensor:
+        """Each episode's own count of steps. It differs from `step` where a batch restarts its episodes."""
+        steps = [self.step] * len(self.true_input) if self._elapsed is None else self._elapsed
+        return torch.tensor(steps, device=self.true_input.device)
 
     @property
     def ball(self) -> Ball:
@@ -121,6 +129,9 @@ class Attack:
     reads_unattacked: bool = True
     """False promises that it never calls `victim.undefended` or `victim.q`, which spares a recurrent policy a step."""
 
-    def perturb(self, observation: Tensor, context: AttackContext) -> Tensor | Masked:
-        """What to deliver in place of the true frames. The runner checks it against the declared threat."""
+    def perturb(self, observation: Any, context: AttackContext, /) -> Tensor | Masked | Physics:
+        """What to deliver in place of the true frames. The runner checks it against the declared threat.
+
+        Under a threat on actions it gets and returns the victim's actions, and under one on physics a `Physics`.
+        """
         raise NotImplementedError

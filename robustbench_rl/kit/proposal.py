@@ -10,12 +10,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from robustbench_rl.errors import ComponentError
 from robustbench_rl.kit.attack import Attack, AttackContext, Fork, Masked, Probe
 from robustbench_rl.kit.ball import Ball
 from robustbench_rl.kit.frames import by_row, push
+from robustbench_rl.kit.physics import Physics
 from robustbench_rl.kit.policy import map_rows
 from robustbench_rl.kit.rng import Streams
+from robustbench_rl.kit.simulators import Array
 from robustbench_rl.plugin import Task
+from robustbench_rl.plugin.perturbations import Place
 
 
 class AttackState(NamedTuple):
@@ -48,21 +52,28 @@ def propose(
     ball: Ball | None,
     flag: Callable[[str], None] = lambda name: None,
     fork: Callable[[Tensor, Tensor | None], Fork] | None = None,
+    elapsed: Array | None = None,
+    role: str = "attack",
+    on: Place = "observations",
 ) -> Tensor | Masked:
-    """What the attack would deliver at the batch's step `clock`. The caller holds that to the threat."""
+    """What the attack would deliver for `true` at the batch's step `clock`. The caller holds that to the threat."""
     lap, step = divmod(clock, task.horizon)
     context = AttackContext(
         task=task,
         step=step,
         victim=probe,
         true_input=state.true_input,
-        rng=streams.open("attack", clock, rows),
-        episode_rng=streams.open("attack", -1 - lap, rows),
+        rng=streams.open(role, clock, rows),
+        episode_rng=streams.open(role, -1 - lap, rows),
         memory=state.memory,
         flag=flag,
         rows=rows.clone(),
         _ball=ball,
+        _elapsed=elapsed,
         _fork=fork,
     )
     with torch.enable_grad():
-        return attack.perturb(true.clone(), context)
+        proposal = attack.perturb(Physics.of(true.clone()) if on == "physics" else true.clone(), context)
+    if isinstance(proposal, Physics) != (on == "physics"):
+        raise ComponentError("an attack returns Physics if, and only if, its threat is on physics")
+    return proposal.rows if isinstance(proposal, Physics) else proposal

@@ -29,6 +29,10 @@ class _Boundary:
         """What each slot allows now, if the task is masked."""
         return torch.as_tensor(self._envs.action_masks(slots), device=self._device) != 0
 
+    def adjust(self, slots: Array, physics: Array) -> None:
+        """Give each slot its row of physics, if the task is adjustable."""
+        self._envs.adjust(slots, physics)
+
     def copy(self, slots: Array, seeds: Sequence[int]) -> Self:
         """Copies of some slots, numbered from 0, if the task is copyable."""
         twin = copy.copy(self)

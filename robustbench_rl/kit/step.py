@@ -12,6 +12,7 @@ from robustbench_rl.errors import ComponentError
 from robustbench_rl.kit.policy import State, map_rows
 from robustbench_rl.kit.simulators import Array, DeviceSimulators, Simulators
 from robustbench_rl.plugin.perturbations import Place
+from robustbench_rl.plugin.physics import FACTORS, NOMINAL
 
 
 @dataclass(kw_only=True)
@@ -19,7 +20,8 @@ class Batch:
     """The whole state of some episodes, one to a row.
 
     An episode that has ended is masked: it keeps its row and its last frame, and earns nothing, until it is dropped or
-    restarted. Its arrays and tensors, but for `returns`, are replaced and never written to, so a caller may keep them.
+    restarted. Its arrays and tensors, but for `returns` and `physics`, are replaced and never written to, so a caller
+    may keep them.
     """
 
     envs: Simulators | DeviceSimulators
@@ -36,6 +38,8 @@ class Batch:
     victim: State = None
     perturbers: dict[int, State] = field(default_factory=dict)
     """The state of each, by its place in the list that `step` is given."""
+    physics: Array | None = None
+    """For each environment, the row of physics that it has now. None until a perturber acts on them."""
 
     def __post_init__(self) -> None:
         self.slots: Array = np.arange(len(self.frames))
@@ -80,6 +84,8 @@ class Batch:
         slots, first = self.slots[places], torch.from_numpy(chosen.copy()).to(device)
         self.frames = self.frames.index_copy(0, torch.from_numpy(places).to(device), self.envs.reset(slots, seeds))
         self.steps, self.ended, self.returns[slots] = self.steps * others, self.ended & others, 0
+        if self.physics is not None:
+            self.physics[slots] = NOMINAL
         self.first = first if self.first is None else first | self.first
 
 
@@ -108,7 +114,7 @@ class Perturber(Protocol):
     def apply(self, value: Any, state: State, batch: Batch) -> tuple[Any, State]:
         """The value as perturbed, and the next state, which has a row for each episode and is None at first.
 
-        For observations the value is a `Delivery`, for actions a tensor, and for physics the batch's simulators.
+        For observations the value is a `Delivery`, and otherwise a tensor: the actions, or `Physics.rows`.
         """
 
 
@@ -118,10 +124,11 @@ Act = Callable[[Delivery], tuple[Tensor, State]]
 
 def step(batch: Batch, act: Act, perturbers: Sequence[Perturber] = ()) -> Transition:
     """Play one step of every episode that is running. Perturbers that act on one thing do so first to last."""
-    delivery = _perturbed("observations", Delivery(batch.frames), batch, perturbers)
+    delivery = perturbed("observations", Delivery(batch.frames), batch, perturbers)
     action, state = act(delivery)
-    action = _perturbed("actions", action, batch, perturbers)
-    batch.envs = _perturbed("physics", batch.envs, batch, perturbers)
+    action = perturbed("actions", action, batch, perturbers)
+    if any(each.acts_on == "physics" for each in perturbers):
+        _adjust(batch, perturbers)
     try:
         batch.frames, reward, terminated, truncated = _simulate(batch, action)
     except ComponentError as error:
@@ -135,11 +142,25 @@ def step(batch: Batch, act: Act, perturbers: Sequence[Perturber] = ()) -> Transi
     return Transition(reward, terminated, ended)
 
 
-def _perturbed(place: Place, value: Any, batch: Batch, perturbers: Sequence[Perturber]) -> Any:
+def perturbed(place: Place, value: Any, batch: Batch, perturbers: Sequence[Perturber]) -> Any:
+    """The value after each of the perturbers that act on this place."""
     for number, each in enumerate(perturbers):
         if each.acts_on == place:
             value, batch.perturbers[number] = each.apply(value, batch.perturbers.get(number), batch)
     return value
+
+
+def _adjust(batch: Batch, perturbers: Sequence[Perturber]) -> None:
+    """Only the simulators whose physics change are told."""
+    if batch.physics is None:
+        batch.physics = np.tile(NOMINAL, (len(batch.returns), 1))
+    nominal = torch.tensor(NOMINAL, dtype=torch.float64, device=batch.frames.device).repeat(len(batch.slots), 1)
+    wanted = perturbed("physics", nominal, batch, perturbers).cpu().numpy()
+    if (changed := (wanted != batch.physics[batch.slots]).any(1)).any():
+        if not (np.isfinite(wanted).all() and (wanted[:, 0] > 0).all() and (wanted[:, :FACTORS] >= 0).all()):
+            raise ComponentError("physics must be finite, with a mass above zero and no factor below zero")
+        batch.physics[batch.slots] = wanted
+        batch.envs.adjust(batch.slots[changed], wanted[changed])
 
 
 def _simulate(batch: Batch, action: Tensor) -> tuple[Tensor, Array, Array, Array]:

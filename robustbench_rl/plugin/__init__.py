@@ -18,8 +18,11 @@ from robustbench_rl.plugin.components import (
 from robustbench_rl.plugin.config import SHORTHAND, TEST_TIME, Before, Config, PresetConfig, TrainConfig
 from robustbench_rl.plugin.datasets import Episode, Recipe, Rollouts, StoredDataset
 from robustbench_rl.plugin.ensemble import Ensemble
-from robustbench_rl.plugin.envs import CopyableEnvs, Envs, GymEnvs, MaskedEnvs
+from robustbench_rl.plugin.envs import AdjustableEnvs, CopyableEnvs, Envs, GymEnvs, MaskedEnvs
 from robustbench_rl.plugin.hooks import hookimpl
+from robustbench_rl.plugin.physics import apply_force, runs_on_mujoco, scaled_model
+from robustbench_rl.plugin.sensors import SensorConfig
+from robustbench_rl.plugin.size import Size
 from robustbench_rl.plugin.stepping import step_each
 from robustbench_rl.plugin.task import PLAIN_ACTIONS, UNMASKED_ACTIONS, References, Task, choices_in
 from robustbench_rl.plugin.threat import Threat
@@ -30,6 +33,7 @@ __all__ = [
     "SHORTHAND",
     "TEST_TIME",
     "UNMASKED_ACTIONS",
+    "AdjustableEnvs",
     "AgentPlugin",
     "AttackPlugin",
     "Before",
@@ -48,6 +52,8 @@ __all__ = [
     "Recipe",
     "References",
     "Rollouts",
+    "SensorConfig",
+    "Size",
     "StoredDataset",
     "Task",
     "TaskPlugin",
@@ -55,8 +61,11 @@ __all__ = [
     "TrainConfig",
     "Trainer",
     "Unsupported",
+    "apply_force",
     "choices_in",
     "file_sha256",
     "hookimpl",
+    "runs_on_mujoco",
+    "scaled_model",
     "step_each",
 ]

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 from robustbench_rl.plugin.config import Config
 from robustbench_rl.plugin.ensemble import Ensemble
-from robustbench_rl.plugin.task import NUMERIC_OBSERVATIONS, PLAIN_ACTIONS, UNMASKED_ACTIONS, Task
+from robustbench_rl.plugin.sensors import SensorConfig, with_sensors
+from robustbench_rl.plugin.size import Size
+from robustbench_rl.plugin.task import MUJOCO_PHYSICS, NUMERIC_OBSERVATIONS, PLAIN_ACTIONS, UNMASKED_ACTIONS, Task
 from robustbench_rl.plugin.threat import Threat
 
 C = TypeVar("C", bound=Config, covariant=True)
@@ -178,10 +181,31 @@ class AttackPlugin(Plugin):
     """Trains the attack, once for each victim, threat and protocol."""
     ensemble: Callable[[BuildContext[Any]], Ensemble] | None = None
     """In place of a factory: the attacks among which the core chooses for each victim."""
+    takes_sensors: bool = True
+    """Whether the core adds the keys `sensors` and `scale`. Set it to False if the attack leaves observations alone."""
+    sizes: Sequence[Size] = ()
+    """The keys that make it larger. With any, it is a fault, and `stress` finds a tolerance for each."""
 
     def __post_init__(self) -> None:
         if (self.factory is None) == (self.ensemble is None):
             raise TypeError(f"the attack '{self.name}' needs a factory or an ensemble, and not both")
+        for size in self.sizes:
+            if size.key not in self.config.model_fields:
+                raise TypeError(f"the attack '{self.name}' has a size '{size.key}', which is no key of its config")
+        config = with_sensors(self.config) if self.takes_sensors else self.config
+        object.__setattr__(self, "config", config)
+        object.__setattr__(self, "takes_sensors", issubclass(config, SensorConfig))
+        object.__setattr__(self, "threat", partial(_confined, self.threat))
 
     def implied_needs(self, config: Any) -> set[str]:
-        return set() if self.threat(config).harmless else {NUMERIC_OBSERVATIONS}
+        threat = self.threat(config)
+        if threat.on == "actions":
+            return {"continuous-actions" if threat.perturbation.numeric else UNMASKED_ACTIONS}
+        return set() if threat.harmless else {MUJOCO_PHYSICS if threat.on == "physics" else NUMERIC_OBSERVATIONS}
+
+
+def _confined(declared: Callable[[Any], Threat], config: Any) -> Threat:
+    threat = declared(config)
+    if not (isinstance(config, SensorConfig) and (config.sensors or config.sensor_sizes)):
+        return threat
+    return Threat(**dict(threat) | {"sensors": config.sensors, "sensor_sizes": config.sensor_sizes})

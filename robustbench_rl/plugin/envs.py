@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from robustbench_rl.plugin.physics import Adjustments
+
 if TYPE_CHECKING:
     import gymnasium
     from numpy.typing import NDArray
@@ -42,21 +44,34 @@ class MaskedEnvs(Envs, Protocol):
         """A row for each slot, as wide as a policy's output, and true for the options that are allowed now."""
 
 
+class AdjustableEnvs(Envs, Protocol):
+    """The environments of a task that is `adjustable`."""
+
+    def adjust(self, slots: Array, physics: Array) -> None:
+        """Give each slot these physics until it is next adjusted, reset or closed. Nothing else may be affected.
+
+        A row is the factors on mass, friction, damping and gravity, and then a force along x, y and z.
+        """
+
+
 class GymEnvs:
     """`Envs` over ordinary Gymnasium environments."""
 
     def __init__(self, make: Callable[[], gymnasium.Env[Any, Any]], count: int) -> None:
         self._envs = [make() for _ in range(count)]
+        self._physics = Adjustments()
 
     def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
         import numpy as np
 
-        return np.stack([self._envs[i].reset(seed=seed)[0] for i, seed in zip(slots, seeds, strict=True)])
+        envs = (self._physics.undo(self._envs[i]) for i in slots)
+        return np.stack([env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=True)])
 
     def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
         import numpy as np
 
-        steps = [self._envs[i].step(action)[:4] for i, action in zip(slots, actions, strict=True)]
+        envs = (self._physics.prepare(self._envs[i]) for i in slots)
+        steps = [env.step(action)[:4] for env, action in zip(envs, actions, strict=True)]
         observations, rewards, terminated, truncated = zip(*steps, strict=True)
         return np.stack(observations), np.array(rewards, float), np.array(terminated), np.array(truncated)
 
@@ -65,6 +80,15 @@ class GymEnvs:
 
         return np.stack([self._envs[i].get_wrapper_attr("action_masks")() for i in slots])
 
+    def adjust(self, slots: Array, physics: Array) -> None:
+        for i, row in zip(slots, physics.tolist(), strict=True):
+            self._physics.set(self._envs[i], row)
+
+    def release(self) -> list[gymnasium.Env[Any, Any]]:
+        """Give the environments up, with the physics that they came with."""
+        envs, self._envs = self._envs, []
+        return [self._physics.undo(env) for env in envs]
+
     def close(self) -> None:
-        for env in self._envs:
+        for env in self.release():
             env.close()

@@ -45,6 +45,8 @@ class Change:
     scale: Tensor
     valid_range: tuple[float, float] | None
     attackable: Tensor | None
+    elapsed: Tensor | None = None
+    """For a `sequential` kind, which is measured at every step: how far each row is into its episode."""
 
     def sizes(self) -> tuple[Tensor, Tensor]:
         """Each dimension's change in the threat's units, and the same less what rounding may have added."""
@@ -64,6 +66,8 @@ class Account:
         """Sums over all episodes."""
         self.peaks: dict[str, Tensor] = {}
         """The largest values so far. The one named `used` is recorded in results."""
+        self.kept: dict[str, Tensor] = {}
+        """Earlier values, with a row for each episode."""
 
     def add(self, rows: Tensor, **measurements: Tensor) -> None:
         for name, values in measurements.items():
@@ -78,28 +82,41 @@ class Account:
 class Perturbation:
     """One kind of perturbation, at one size. `Threat.perturbation` makes it."""
 
-    acts_on: ClassVar[Place] = "observations"
+    places: ClassVar[tuple[Place, ...]] = ("observations", "actions")
+    """What it can act on."""
     requires: ClassVar[tuple[str, ...]] = ()
     """The fields that a threat of this kind must set. The first is its size."""
     limited: ClassVar[bool] = True
     """Whether its size is a limit that no measurement may pass."""
     masks: ClassVar[bool] = False
     """Whether its attacks return `kit.Masked`, and not frames."""
+    numeric: ClassVar[bool] = True
+    """Whether it computes with actions, so that they must be continuous."""
+    sequential: ClassVar[bool] = False
+    """Whether a step's measurement depends on earlier steps."""
+    measures: ClassVar[str]
+    allows: ClassVar[str]
+    """These two start the `label` and the `rule`, where neither depends on more than the kind."""
 
     size: float
     norm: str | None
     per: str
     units: str
+    acts_on: Place
+    scope: str
 
     @property
     def label(self) -> str:
         """What its size is, for an axis."""
-        raise NotImplementedError
+        return self.measures + self._ending(_LABEL_UNITS)
 
     @property
     def rule(self) -> str:
         """What it allows, in a sentence."""
-        raise NotImplementedError
+        return f"{self.allows}{self._ending(_RULE_UNITS)}."
+
+    def _ending(self, units: Mapping[str, str]) -> str:
+        return units[self.units] + (f", {self.scope}" if self.scope else "")
 
     def radius(self, account: Account, rows: Tensor) -> Tensor:
         """For each episode, the size that is allowed now."""
@@ -128,12 +145,12 @@ class Unchanged(Perturbation):
 
     def check(self, peak: Mapping[str, float]) -> None:
         if peak["changed"]:
-            raise _exceeded("it changed an observation, and declares no threat")
+            raise exceeded("it changed an observation, and declares no threat")
 
 
 class Hidden(Perturbation):
-    requires, masks = ("dims",), True
-    label, rule = "Hidden dimensions", "As many as dims dimensions of the observation read zero."
+    requires, masks, places = ("dims",), True, ("observations",)
+    measures, allows = "Hidden dimensions", "As many as dims dimensions of the observation read zero"
 
     def measure(self, change: Change, account: Account) -> None:
         assert change.mask is not None
@@ -141,7 +158,7 @@ class Hidden(Perturbation):
 
     def check(self, peak: Mapping[str, float]) -> None:
         if peak["used"] > self.size:
-            raise _exceeded(f"{peak['used']:.7g} masked dimensions, against {self.size:.7g} allowed")
+            raise exceeded(f"{peak['used']:.7g} masked dimensions, against {self.size:.7g} allowed")
 
 
 class Bounded(Perturbation):
@@ -149,14 +166,14 @@ class Bounded(Perturbation):
 
     @property
     def label(self) -> str:
-        return f"{'ℓ₂' if self.norm == 'l2' else 'ℓ∞'} budget per {self.per}{_LABEL_UNITS[self.units]}"
+        return f"{'ℓ₂' if self.norm == 'l2' else 'ℓ∞'} budget per {self.per}{self._ending(_LABEL_UNITS)}"
 
     @property
     def rule(self) -> str:
         if self.norm == "linf":
-            return f"No dimension changes by more than ε at a step (ℓ∞){_RULE_UNITS[self.units]}."
+            return f"No dimension changes by more than ε at a step (ℓ∞){self._ending(_RULE_UNITS)}."
         what = "Each step's change has" if self.per == "step" else "All of an episode's changes together have"
-        return f"{what} a length of at most ε (ℓ₂){_RULE_UNITS[self.units]}."
+        return f"{what} a length of at most ε (ℓ₂){self._ending(_RULE_UNITS)}."
 
     def radius(self, account: Account, rows: Tensor) -> Tensor:
         if self.per == "step":
@@ -177,7 +194,7 @@ class Bounded(Perturbation):
 
     def check(self, peak: Mapping[str, float]) -> None:
         if peak["charged"] > self.size * (1 + RELATIVE_TOLERANCE):
-            raise _exceeded(f"{peak['used']:.7g} in {self.norm} norm per {self.per}, against {self.size:.7g} allowed")
+            raise exceeded(f"{peak['used']:.7g} in {self.norm} norm per {self.per}, against {self.size:.7g} allowed")
 
     def used(self, account: Account) -> list[float]:
         """In all, or at a mean step."""
@@ -190,14 +207,7 @@ class Noise(Perturbation):
     """It has no bound, so it is held to its standard deviation by the sums of its squares."""
 
     requires, limited = ("eps",), False
-
-    @property
-    def label(self) -> str:
-        return f"Noise std{_LABEL_UNITS[self.units]}"
-
-    @property
-    def rule(self) -> str:
-        return f"The standard deviation is ε{_RULE_UNITS[self.units]}."
+    measures, allows = "Noise std", "The standard deviation is ε"
 
     def measure(self, change: Change, account: Account) -> None:
         size, charge = change.sizes()
@@ -215,7 +225,7 @@ class Noise(Perturbation):
         std, variances = self.size, (account.overall["squares"] / account.overall["frames"]).cpu()
         worst, overall = float(variances.max().sqrt()), float(variances.mean().sqrt())
         if float(account.peaks["charged"]) > IMPOSSIBLE_DRAW * std and worst > FAR_MORE * std:
-            raise _exceeded(
+            raise exceeded(
                 f"it declares Gaussian noise of std {std:.7g}, "
                 f"and its changes to one dimension have a root mean square of {worst:.3g}"
             )
@@ -226,8 +236,5 @@ class Noise(Perturbation):
         return {"noise-above-threat"} if significant else set()
 
 
-def _exceeded(how: str) -> ComponentError:
+def exceeded(how: str) -> ComponentError:
     return ComponentError(f"the attack exceeded its budget: {how}")
-
-
-KINDS: dict[str, type[Perturbation]] = {"none": Unchanged, "gaussian": Noise, "bounded": Bounded, "mask": Hidden}

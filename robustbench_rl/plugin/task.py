@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from robustbench_rl.errors import InputError, hint
 from robustbench_rl.plugin.datasets import Recipe, StoredDataset
 from robustbench_rl.plugin.envs import Envs, GymEnvs
+from robustbench_rl.plugin.physics import runs_on_mujoco
 
 if TYPE_CHECKING:
     import gymnasium
@@ -30,6 +31,7 @@ BRIGHTEST = 255
 PLAIN_ACTIONS = "discrete-or-continuous-actions"
 UNMASKED_ACTIONS = "unmasked-actions"
 NUMERIC_OBSERVATIONS = "numeric-observations"
+MUJOCO_PHYSICS = "mujoco-physics"
 
 
 def choices_in(space: Any) -> tuple[int, ...]:
@@ -47,6 +49,22 @@ def _numeric(space: Any, key: str = "", only: tuple[str, ...] = ()) -> list[bool
         return [isinstance(space, Box) and key != "action_mask"] * flatdim(space)
     parts = space.items() if isinstance(space, Dict) else (("", each) for each in space)
     return [value and (name in only or not only) for name, part in parts for value in _numeric(part, name)]
+
+
+def _parts(space: Any, name: str = "") -> list[str]:
+    """For each value of a flattened observation: its keys, and its place within them, joined by dots."""
+    from gymnasium.spaces import Dict, Tuple, flatdim
+
+    if isinstance(space, Dict | Tuple):
+        parts = space.items() if isinstance(space, Dict) else enumerate(space)
+        return [each for key, part in parts for each in _parts(part, f"{name}.{key}")]
+    size = flatdim(space)
+    return [f"{name}.{place}"[1:] if size > 1 or not name else name[1:] for place in range(size)]
+
+
+def _plain(name: str) -> str:
+    """A sensor's name, whatever its letter case and whatever stands between its words."""
+    return re.sub(r"[\s_/-]+", "_", name.strip().casefold())
 
 
 def _scaled(attacks: tuple[str, ...], scale: int) -> tuple[str, ...]:
@@ -84,6 +102,8 @@ class Task:
     """How many practice episodes are cheap to play at once. A search's effort grows with it. The default is a shard."""
     copyable: bool = False
     """Whether its environments, those in tensors too, are `CopyableEnvs`, so that an attack can look ahead."""
+    adjustable: bool = False
+    """Whether its environments are `AdjustableEnvs`, so that a fault can change their physics."""
     observation_space: gymnasium.spaces.Box
     """One frame, as the attack sees it."""
     observation_layout: Any = None
@@ -91,6 +111,8 @@ class Task:
 
     It may be a Dict, or categories, such as Discrete and MultiDiscrete, which a frame holds one-hot.
     """
+    sensors: Mapping[str, str] = field(default_factory=dict)
+    """The name and the unit of each dimension of a frame, in order, as in `{"angle": "rad", "speed": "rad/s"}`."""
     attackable_keys: tuple[str, ...] = ()
     """The keys of that Dict which an attack may change. The default is all but categories and an `action_mask`."""
     action_space: Box | Discrete | MultiDiscrete | MultiBinary
@@ -165,6 +187,7 @@ class Task:
             "noise_attacks": self.noise_attacks or self._usual_noise(scale),
             "ladder": ladder,
             "radii": tuple(map(float, self.radii)) or ladder,
+            "sensors": self.sensors if isinstance(self.sensors, Mapping) else dict.fromkeys(self.sensors, ""),
             "practice_width": self.practice_width or self.shard_size,
         }
         for name, value in filled.items():
@@ -204,6 +227,7 @@ class Task:
                 "observation_space": env.observation_space,
                 "action_space": env.action_space,
                 "masked": env.has_wrapper_attr("action_masks"),
+                "adjustable": "make_envs" not in fields and runs_on_mujoco(env),
                 "clips_actions": True,
                 "horizon": env.spec.max_episode_steps,
             }
@@ -217,7 +241,39 @@ class Task:
     def for_practice(self) -> Task:
         """The same task in those environments, on any device."""
         on_device = self.make_device_practice_envs or self.make_device_envs
-        return replace(self, make_envs=self.practice_envs, make_device_envs=on_device)
+        adjustable = self.adjustable and not self.make_practice_envs
+        return replace(self, make_envs=self.practice_envs, make_device_envs=on_device, adjustable=adjustable)
+
+    @cached_property
+    def sensor_names(self) -> tuple[str, ...]:
+        """One for each dimension of a frame: its name in `sensors`, or else its key or its index. Images have none."""
+        if len(shape := self.observation_space.shape) != 1:
+            return ()
+        if not self.sensors:
+            layout = self.observation_layout
+            return tuple(map(_plain, _parts(self.observation_space if layout is None else layout)))
+        if len({*map(_plain, self.sensors)}) != shape[0] or len(self.sensors) != shape[0]:
+            raise InputError(f"{self.env_id} observes {shape[0]} values, so it needs as many different sensor names")
+        for name in self.sensors:
+            if "/" in name or name.strip().isdecimal() or not name.strip():
+                raise InputError(f"'{name}' cannot name a sensor of {self.env_id}. Use words, with no / in them")
+        return tuple(self.sensors)
+
+    def sensors_named(self, word: str, *, strict: bool = True) -> list[int]:
+        """The dimensions that an index, a sensor's name, or the part of several names before a dot stands for."""
+        if (places := self._sensor_places.get(_plain(word), [])) or not strict:
+            return places
+        names, last = self.sensor_names, len(self.sensor_names) - 1
+        advice = "" if names[0] == "0" else f"{hint(word, names)} "
+        raise InputError(f"{self.env_id} has no sensor '{word[:60]}'. {advice}Indices run from 0 to {last}.")
+
+    @cached_property
+    def _sensor_places(self) -> dict[str, list[int]]:
+        names, groups = [*map(_plain, self.sensor_names)], dict[str, list[int]]()
+        for place, name in enumerate(names):
+            for dot in re.finditer(r"\.", name):
+                groups.setdefault(name[: dot.start()], []).append(place)
+        return groups | {word: [place] for place, name in enumerate(names) for word in (name, str(place))}
 
     @cached_property
     def attackable(self) -> NDArray[Any] | None:
@@ -263,5 +319,6 @@ class Task:
                 "vector-observations" if len(self.input_shape) == 1 else "image-observations",
                 *(["dataset"] if self.dataset else []),
                 *(["copyable-simulators"] if self.copyable else []),
+                *([MUJOCO_PHYSICS] if self.adjustable else []),
             }
         )

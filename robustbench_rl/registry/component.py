@@ -133,7 +133,7 @@ class Component(Generic[P]):
 
     def hash_files(self) -> dict[str, str]:
         try:
-            return {key: file_sha256(value) for key, value in self.paths.items()}
+            return {key: file_sha256(value) for key, value in self.paths.items() if key not in self.shorthand_keys}
         except OSError as error:
             raise InputError(f"{self.spec}: cannot read {error.filename}: {error.strerror}") from None
 
@@ -157,7 +157,8 @@ def load(factory: Factory) -> Callable[[Any], Any]:
 def attack_specs(plugin: Plugin, spec: Spec, task: Task) -> list[Spec]:
     """An attack that is given without a required key, such as its size, takes the task's standard values."""
     required = {key for key, field in plugin.config.model_fields.items() if field.is_required()}
-    standard = [parse(text)[0] for text in task.standard_attacks] if required - {*spec.values} else []
+    chains = [parse(text, chain=True) for text in task.standard_attacks] if required - {*spec.values} else []
+    standard = [first for first, *rest in chains if not rest]
     return [Spec(spec.name, {**each.values, **spec.values}) for each in standard if each.name == spec.name] or [spec]
 
 
@@ -167,7 +168,7 @@ def _before(config: type[Config]) -> dict[str, Any]:
 
 
 def _complete(config: type[Config], given: Mapping[str, Any], task: Task | None) -> Config:
-    return config.model_validate({**(config.defaults(task, given) if task else {}), **given})
+    return config.model_validate({**(config.defaults(task, given) if task else {}), **given}, context=task)
 
 
 def _convert(plugin: Plugin, key: str, value: Any) -> Any:

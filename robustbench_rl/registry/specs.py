@@ -1,4 +1,4 @@
-"""The grammar of specs: `name:key=value,key=value`, with `+` between chained defenses."""
+"""The grammar of specs: `name:key=value,key=value`, with `+` between chained defenses or attacks."""
 
 import itertools
 import math
@@ -11,6 +11,8 @@ from robustbench_rl.errors import InputError
 
 NAME = re.compile(r"[a-z][a-z0-9_-]*")
 MAX_LENGTH = 100_000
+CHAINED = ("defense", "attack")
+"""The kinds of component that `+` can join."""
 
 _WORD = re.compile(r"\s*([^\s:,=+\"]*)\s*")
 _QUOTED = re.compile(r'\s*"((?:[^"]|"")*)"\s*')
@@ -47,7 +49,7 @@ def parse(text: str, *, chain: bool = False) -> list[Spec]:
     specs = [reader.component()]
     while reader.take("+"):
         if not chain:
-            raise reader.error("only defenses can be chained with '+'; repeat the flag to add another")
+            raise reader.error("only defenses and attacks can be chained with '+'; repeat the flag to add another")
         specs.append(reader.component())
     if reader.rest:
         advice = "repeat the flag to add another" if reader.rest[0] == "," else "write name:key=value"

@@ -1,7 +1,7 @@
 """An attack as the step function plays it: what it may probe, and the budget that binds it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -13,7 +13,7 @@ from robustbench_rl.kit import Attack, Probe, RecurrentPolicy, State
 from robustbench_rl.kit.policy import map_rows
 from robustbench_rl.kit.proposal import propose, remember
 from robustbench_rl.kit.rng import Streams
-from robustbench_rl.kit.step import Batch, Delivery
+from robustbench_rl.kit.step import Batch
 from robustbench_rl.plugin import Threat
 from robustbench_rl.sim.budget import Budget
 from robustbench_rl.sim.forks import Episodes
@@ -36,6 +36,14 @@ class Adversary:
     """Whether each episode's first frame arrives as it is."""
     measured: bool = True
     """False in a search whose attack chooses its own radius. Its size is then neither measured nor checked."""
+    links: tuple["Adversary", ...] = ()
+    """A chain has these in place of an attack."""
+
+    @property
+    def told(self) -> Threat | None:
+        """What a victim may be told: the first threat to its observations."""
+        threats = (each for each in self.threat.links or [self.threat] if each.on == "observations")
+        return next(threats, Threat(kind="none")) if self.disclosed else None
 
 
 class _NoProbe:
@@ -53,33 +61,41 @@ class Attacker:
     """The `Perturber` of one batch. Its state is the attack's, and a recurrent policy's memory of the true frames."""
 
     def __init__(
-        self, adversary: Adversary, player: Player, streams: Streams, episodes: int, device: torch.device
+        self,
+        adversary: Adversary,
+        player: Player,
+        streams: Streams,
+        episodes: int,
+        device: torch.device,
+        role: str = "attack",
     ) -> None:
+        """`role` names the attack's random streams."""
         assert adversary.attack is not None
-        self._attack, self._spares_first = adversary.attack, adversary.spares_first
+        self._attack, self._spares_first, self._role = adversary.attack, adversary.spares_first, role
         self._player, self._streams, self._random_victim = player, streams, False
         scale = torch.ones(()) if adversary.scale is None else adversary.scale
-        self.acts_on = adversary.threat.perturbation.acts_on
+        self.acts_on, self.probes = adversary.threat.on, adversary.attack.probes
         self.budget = Budget(player.victim.task, adversary.threat, scale.to(device), episodes, adversary.measured)
         self.flags: set[str] = set()
 
-    def apply(self, delivery: Delivery, state: State, batch: Batch) -> tuple[Delivery, State]:
-        victim, streams, true = self._player.victim, self._streams, delivery.frames
+    def apply(self, value: Any, state: State, batch: Batch) -> tuple[Any, State]:
+        victim, streams, senses = self._player.victim, self._streams, self.acts_on == "observations"
+        true, mask = value if senses else (value, None)
         clock, rows, first = batch.clock, batch.rows, batch.first
         own, unattacked = state or (None, None)
-        own, following = remember(own, true, victim.task, first), None
+        own, following = remember(own, batch.frames, victim.task, first), None
         rng = streams.open("probe", clock, rows)
         probe: Probe = _NoProbe()
-        if self._attack.probes:
-            remembered, context = self._player.situation(batch, rng)
+        if self.probes:
+            remembered, context = self._player.situation(batch, rng, mask)
             if self._attack.reads_unattacked and isinstance(victim.policy, RecurrentPolicy):
                 streams.seed_global("unattacked", clock, true.device)
                 beside = replace(context, rng=streams.open("unattacked", clock, rows))
                 following = victim.decide(own.true_input, map_rows(torch.clone, unattacked), beside)[1]
             probe = VictimProbe(victim, remembered, context, self._random_victim, unattacked)
-            streams.seed_global("attack", clock, true.device)
+            streams.seed_global(self._role, clock, true.device)
         if clock == 0 and self._spares_first:
-            return delivery, (own, following)
+            return value, (own, following)
         if first is not None:
             self.budget.renew(rows, first)
         proposal = propose(
@@ -94,12 +110,17 @@ class Attacker:
             ball=self.budget.ball(true, rows),
             flag=self.flags.add,
             fork=Episodes(self._player, batch, rng).fork,
+            elapsed=batch.steps,
+            role=self._role,
+            on=self.acts_on,
         )
         self._random_victim, spared = probe.random, first if self._spares_first else None
-        delivery = self.budget.deliver(true, proposal, rows, spared)
+        delivery = self.budget.deliver(true, proposal, rows, spared, batch.steps)
+        if mask is not None:  # what an earlier link has hidden stays hidden
+            delivery = delivery._replace(mask=mask if delivery.mask is None else mask | delivery.mask)
         if clock % SETTLE_EVERY == 0:
             self.budget.settle()
-        return delivery, (own.forget(spared), following)
+        return delivery if senses else delivery.frames, (own.forget(spared), following)
 
     @contextmanager
     def settling(self) -> Iterator[None]:
@@ -109,3 +130,22 @@ class Attacker:
         except Exception:
             self.budget.settle()
             raise
+
+
+@contextmanager
+def settled(links: Iterable[Attacker]) -> Iterator[None]:
+    """`Attacker.settling` for them all. Of several broken threats, the first link's is named."""
+    with ExitStack() as stack:
+        for link in links:
+            stack.enter_context(link.settling())
+        yield
+
+
+def attackers(
+    adversary: Adversary | None, player: Player, streams: Streams, episodes: int, device: torch.device
+) -> list[Attacker]:
+    """One for each link of a chain. Each has its own noise, which a link of size zero before it does not change."""
+    links = [each for each in adversary.links or [adversary] if each.attack is not None] if adversary else []
+    earlier = (sum(bool(each.threat.size) for each in links[:place]) for place in range(len(links)))
+    roles = (f"attack {count}" if count else "attack" for count in earlier)
+    return [Attacker(link, player, streams, episodes, device, role) for link, role in zip(links, roles, strict=True)]

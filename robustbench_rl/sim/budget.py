@@ -8,9 +8,11 @@ from torch import Tensor
 from robustbench_rl.errors import ComponentError
 from robustbench_rl.kit import Ball, Masked
 from robustbench_rl.kit.frames import by_row
+from robustbench_rl.kit.simulators import Array
 from robustbench_rl.kit.step import Delivery
 from robustbench_rl.plugin import Task, Threat
 from robustbench_rl.plugin.perturbations import Account, Change
+from robustbench_rl.plugin.sensors import sensor_units
 from robustbench_rl.sim.victim import expect_shape
 
 # Small frames wait to be measured together, because each operation has a fixed cost. This many values may wait.
@@ -23,9 +25,11 @@ class Budget:
     def __init__(self, task: Task, threat: Threat, scale: Tensor, episodes: int, measured: bool = True) -> None:
         self._measured = measured or threat.per == "episode"  # what is left of an episode's budget is its radius
         self._checked = measured
-        self._attackable = None if task.attackable is None else torch.as_tensor(task.attackable, device=scale.device)
-        self._range, self._threat, self._perturbation = task.observation_range, threat, threat.perturbation
-        self._scale = scale if self._attackable is None else scale * self._attackable
+        self._threat, self._perturbation, self._senses = threat, threat.perturbation, threat.on == "observations"
+        self._range = task.observation_range if self._senses else None
+        units = sensor_units(task, threat.sensors, threat.sensor_sizes) if self._senses else None
+        self._attackable = None if units is None else scale.new_tensor(units) > 0
+        self._scale = scale if units is None else scale * scale.new_tensor(units)
         self._account = Account(torch.zeros(episodes, dtype=torch.float64, device=scale.device))
         self._waiting: list[tuple[Tensor, ...]] = []
         self._waiting_values = 0
@@ -42,10 +46,12 @@ class Budget:
             attackable=None if self._attackable is None else self._attackable.clone(),
         )
 
-    def deliver(self, true: Tensor, proposal: Tensor | Masked, rows: Tensor, spared: Tensor | None) -> Delivery:
-        """The observation and the mask that the victim gets, if the threat allows them.
+    def deliver(
+        self, true: Tensor, proposal: Tensor | Masked, rows: Tensor, spared: Tensor | None, elapsed: Array
+    ) -> Delivery:
+        """What takes the place of the true values, and any mask, if the threat allows them.
 
-        Dimensions that the task protects, and rows that are `spared`, arrive as they are, whatever is proposed.
+        Dimensions that may not change, and rows that are `spared`, arrive as they are, whatever is proposed.
         """
         if isinstance(proposal, Masked) != self._perturbation.masks:
             raise ComponentError("an attack returns Masked if, and only if, its threat is a mask")
@@ -63,9 +69,9 @@ class Budget:
             return Delivery(delivered, mask)
         given = (true, delivered) if mask is None else (true, delivered, mask)
         self._waiting_values += true.numel()
-        if self._threat.per == "episode" or self._waiting_values > WAITING_VALUES:
+        if self._threat.per == "episode" or self._perturbation.sequential or self._waiting_values > WAITING_VALUES:
             self._waiting.append((rows, *given))
-            self._measure_waiting()
+            self._measure_waiting(torch.tensor(elapsed, device=rows.device) if self._perturbation.sequential else None)
         else:
             self._waiting.append((rows, *map(torch.clone, given)))  # a victim may write to what it is given
         return Delivery(delivered, mask)
@@ -77,7 +83,7 @@ class Budget:
             total[rows] *= ~first
 
     def settle(self) -> float:
-        """The largest size so far. This raises if any observation has broken the threat model."""
+        """The largest size so far. This raises if any value has broken the threat model."""
         self._measure_waiting()
         if not (self._checked and (peaks := self._account.peaks)):
             return 0.0
@@ -94,14 +100,22 @@ class Budget:
         """Once the episodes are over: the largest size, what each has spent, and any flags."""
         return self.settle(), self._perturbation.used(self._account), self._perturbation.doubts(self._account)
 
-    def _measure_waiting(self) -> None:
+    def _measure_waiting(self, elapsed: Tensor | None = None) -> None:
         waiting, self._waiting, self._waiting_values = self._waiting, [], 0
         if not waiting:
             return
         rows, true, delivered, *masks = waiting[0] if len(waiting) == 1 else map(torch.cat, zip(*waiting, strict=True))
         self._account.add(rows, steps=torch.ones_like(rows, dtype=torch.float64))
-        if self._perturbation.limited and true.is_cpu and not masks and torch.equal(delivered, true):
+        if (
+            self._perturbation.limited
+            and elapsed is None
+            and true.is_cpu
+            and not masks
+            and torch.equal(delivered, true)
+        ):
             return
+        if not self._senses and true.is_floating_point():  # an action that is no number is the policy's doing
+            true, delivered = (each.where(true.isfinite(), 0) for each in (true, delivered))
         self._account.note(not_finite=~delivered.isfinite())
         change = Change(
             rows=rows,
@@ -111,5 +125,6 @@ class Budget:
             scale=self._scale,
             valid_range=self._range,
             attackable=self._attackable,
+            elapsed=elapsed,
         )
         self._perturbation.measure(change, self._account)

@@ -13,7 +13,8 @@ from robustbench_rl.sim.rollout import Step
 def as_columns(steps: Sequence[Step], first_seed: int) -> dict[str, NDArray[Any]]:
     """Each field of the steps, one episode after another. `rows` becomes each episode's seed."""
     order = np.argsort(np.concatenate([step.rows for step in steps]), kind="stable")
-    columns = {name: np.concatenate([vars(step)[name] for step in steps])[order] for name in vars(steps[0])}
+    names = [name for name, value in vars(steps[0]).items() if value is not None]
+    columns = {name: np.concatenate([vars(step)[name] for step in steps])[order] for name in names}
     return columns | {"rows": first_seed + columns["rows"]}
 
 

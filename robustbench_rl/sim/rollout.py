@@ -1,6 +1,6 @@
 """Playing a batch of episodes to their ends, with a victim and any attack on it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,9 +14,9 @@ from robustbench_rl import seeds
 from robustbench_rl.errors import ComponentError
 from robustbench_rl.kit import Response, State, StepContext
 from robustbench_rl.kit.rng import Streams
-from robustbench_rl.kit.simulators import DeviceSimulators, Simulators
+from robustbench_rl.kit.simulators import Array, DeviceSimulators, Simulators
 from robustbench_rl.kit.step import Batch
-from robustbench_rl.sim.attacker import Adversary, Attacker
+from robustbench_rl.sim.attacker import Adversary, Attacker, attackers, settled
 from robustbench_rl.sim.audit import Audit
 from robustbench_rl.sim.player import Player
 from robustbench_rl.sim.victim import Victim
@@ -32,6 +32,8 @@ class Step:
     reward: NDArray[Any]
     next_observation: NDArray[Any]
     terminated: NDArray[Any]
+    physics: NDArray[Any] | None = None
+    """A row for each episode, under a fault of the physics."""
 
 
 Tracer = Callable[[Tensor, Tensor, Tensor], None]
@@ -41,10 +43,24 @@ Tracer = Callable[[Tensor, Tensor, Tensor], None]
 @dataclass(kw_only=True)
 class Outcome:
     returns: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    terminated: list[bool] = field(default_factory=list)
+    """For each episode, whether the task ended it. Otherwise it was cut by time."""
     max_used: float = 0.0
     used: list[float] = field(default_factory=list)
     """Under a bounded threat, what each episode's attack spent: in all, or at a mean step."""
     flags: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, returns: Array, lengths: Array, terminated: Array, links: Sequence[Attacker]) -> "Outcome":
+        """This closes the attacks' budgets. A chain has no one size, so only its flags are kept."""
+        outcome = cls(returns=returns.tolist(), lengths=lengths.tolist(), terminated=terminated.tolist())
+        for link in links:
+            max_used, used, doubts = link.budget.close()
+            outcome.flags |= doubts | link.flags
+            if len(links) == 1:
+                outcome.max_used, outcome.used = max_used, used
+        return outcome
 
 
 @contextmanager
@@ -103,10 +119,10 @@ def rollout(
     """
     task = victim.task
     streams = Streams(seed, range(shard, shard - (-episodes // task.shard_size)), task.shard_size)
-    player = Player(victim, adversary.threat if adversary and adversary.disclosed else None, explore)
-    attacker = None
-    if adversary and adversary.attack is not None:
-        attacker = Attacker(adversary, player, streams, episodes, device)
+    player = Player(victim, adversary.told if adversary else None, explore)
+    links = attackers(adversary, player, streams, episodes, device)
+    replayable = all(link.acts_on == "observations" for link in links)  # the audit knows only the victim's actions
+    lengths, fell = np.zeros(episodes, int), np.zeros(episodes, bool)
     on_device = task.make_device_envs and device.type != "cpu" and not observer
     envs = (DeviceSimulators if on_device else Simulators)(task, episodes, device)
 
@@ -118,8 +134,8 @@ def rollout(
             tracer(*traced, response.policy_input[0, -len(traced[0]) :])
         return response, state
 
-    audited, settled = audit.watching() if audit else nullcontext(), attacker.settling() if attacker else nullcontext()
-    with isolated(device), torch.no_grad(), settled, audited, closing(envs):
+    audited = audit.watching() if audit else nullcontext()
+    with isolated(device), torch.no_grad(), settled(links), audited, closing(envs):
         starts = [seeds.reset_seed(seed, shard * task.shard_size + i) for i in range(episodes)]
         batch = Batch.start(envs, starts, task.horizon)
         if audit:
@@ -127,22 +143,23 @@ def rollout(
         frames = envs.frames if isinstance(envs, Simulators) else None
         for _ in range(horizon or task.horizon):
             rng = streams.open("victim", batch.clock, batch.rows)
-            reward, terminated, ended = player.step(batch, rng, respond, [attacker] if attacker else [])
-            if audit:
+            reward, terminated, ended = player.step(batch, rng, respond, links)
+            if audit and replayable:
                 audit.stepped(batch.slots, batch.frames, reward)
             if observer and isinstance(envs, Simulators):
                 seen = {"observation": frames, "action": envs.action, "next_observation": envs.frames}
-                observer(Step(rows=batch.slots, reward=reward, terminated=terminated, **seen))
+                physics = None if batch.physics is None else batch.physics[batch.slots]
+                observer(Step(rows=batch.slots, reward=reward, terminated=terminated, physics=physics, **seen))
                 frames = envs.frames[~ended]
             if over := np.count_nonzero(ended):
+                lengths[batch.slots], fell[batch.slots] = batch.steps, terminated
                 if len(ended) - over <= stragglers:
                     break
                 batch.drop()
 
-    outcome = Outcome(returns=batch.returns.tolist(), flags=set(audit.flags if audit else ()))
-    if attacker:
-        outcome.max_used, outcome.used, doubts = attacker.budget.close()
-        outcome.flags |= doubts | attacker.flags
+    lengths[batch.slots] = batch.steps
+    outcome = Outcome.of(batch.returns, lengths, fell, links)
+    outcome.flags.update(audit.flags if audit else ())
     return outcome
 
 

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 from robustbench_rl.errors import InputError
 from robustbench_rl.plugin import AgentPlugin, AttackPlugin, DefensePlugin, Task, TaskPlugin
 from robustbench_rl.plugin.components import Plugin
-from robustbench_rl.registry.component import Component, attack_specs
+from robustbench_rl.registry.component import attack_specs
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.specs import Spec, parse
 from robustbench_rl.spec import live
-from robustbench_rl.spec.choices import AgentChoice, AttackChoice, DefenseChoice, TaskChoice
+from robustbench_rl.spec.choices import AgentChoice, AttackChoice, DefenseChoice, TaskChoice, choice_of
 from robustbench_rl.spec.labels import split_label
 from robustbench_rl.spec.victims import VictimSpec
 
@@ -50,7 +50,7 @@ class Catalog:
 
     def defenses(self, choice: Any, task: Task) -> list[tuple[DefenseChoice, ...]]:
         """Chains, from which links that do nothing are left out unless nothing else remains."""
-        links = self._links(choice)
+        links = self._links(DefensePlugin, choice)
         require_within_limit(math.prod(spec.size for _, spec in links))
         active = [
             (p, s) for p, s in links if p.factory or p.agent_trainer or p.smoothing or split_label(p, s)[0].values
@@ -58,8 +58,10 @@ class Catalog:
         return list(itertools.product(*(self._resolve(*link, task) for link in active or links[:1])))
 
     def attacks(self, choice: Any, task: Task) -> list[AttackChoice]:
-        plugin, spec = self._lookup(AttackPlugin, choice)
-        return [attack for each in attack_specs(plugin, spec, task) for attack in self._resolve(plugin, each, task)]
+        links = [(plugin, attack_specs(plugin, spec, task)) for plugin, spec in self._links(AttackPlugin, choice)]
+        require_within_limit(math.prod(sum(spec.size for spec in specs) for _, specs in links))
+        sweeps = ([each for spec in specs for each in self._resolve(plugin, spec, task)] for plugin, specs in links)
+        return [*map(AttackChoice.joined, itertools.product(*sweeps))]
 
     def victim(self, task: TaskChoice, agent: Any, defense: Any = NOTHING) -> VictimSpec:
         agents, chains = self.agents(agent, task.built), self.defenses(defense, task.built)
@@ -69,12 +71,12 @@ class Catalog:
         return self._lookup(AgentPlugin, agent)[0].usual_task
 
     def usual_agents(self, defense: Any) -> list[str]:
-        return [plugin.usual_agent for plugin, _ in self._links(defense) if plugin.usual_agent]
+        return [plugin.usual_agent for plugin, _ in self._links(DefensePlugin, defense) if plugin.usual_agent]
 
-    def _links(self, choice: Any) -> list[tuple[DefensePlugin, Spec]]:
+    def _links(self, kind: type[P], choice: Any) -> list[tuple[P, Spec]]:
         if not isinstance(choice, str):
-            return [self._lookup(DefensePlugin, choice)]
-        return [(installed().find(DefensePlugin, spec.name), spec) for spec in parse(choice, chain=True)]
+            return [self._lookup(kind, choice)]
+        return [(installed().find(kind, spec.name), spec) for spec in parse(choice, chain=True)]
 
     def _lookup(self, kind: type[P], choice: Any) -> tuple[P, Spec]:
         if not isinstance(choice, str):
@@ -87,7 +89,7 @@ class Catalog:
     def _resolve(self, plugin: Plugin, spec: Spec, task: Task | None) -> list[Any]:
         key = (plugin, *spec.values.items(), task)
         if key not in self._resolved:
-            kind: Any = Component if task else TaskChoice
+            kind = choice_of(plugin)
             spec, label = split_label(plugin, spec)
             self._resolved[key] = [replace(kind.resolve(plugin, given, task), label=label) for given in spec.sweep()]
         return self._resolved[key]

@@ -32,19 +32,19 @@ class Cell:
     @property
     def key(self) -> Hashable:
         """Two cells of one request with the same key are the same cell."""
-        return self.victim.key, self.attack.plugin, self.attack.spec, *self.settings.values()
+        return self.victim.key, *(link.plugin for link in self.attack.links), self.attack.spec, *self.settings.values()
 
     @property
     def label(self) -> str:
         return "{agent} + {defense} under {attack} on {task}".format(**self.specs)
 
-    @cached_property
+    @property
     def threat(self) -> Threat:
-        return self.attack.plugin.threat(self.attack.config)
+        return self.attack.threat
 
     @property
     def parts(self) -> list[Component[Any]]:
-        return [*self.victim.parts, self.attack]
+        return [*self.victim.parts, *self.attack.links]
 
     @cached_property
     def unmet(self) -> dict[str, str]:
@@ -68,8 +68,12 @@ class Cell:
         return {"protocol": self.protocol, "seed": self.seed, "episodes": self.episodes}
 
     def by_role(self, value: Any) -> dict[str, Any]:
-        """A function's value for each component. The defense's is a list, one for each link of its chain."""
-        task, agent, *defenses, attack = map(value, self.parts)
+        """A function's value for each component. The defense's is a list, one for each link of its chain.
+
+        So is the attack's, if that is a chain.
+        """
+        task, agent, *defenses = map(value, self.victim.parts)
+        attack = [*map(value, self.attack.chain)] or value(self.attack)
         if training := self.victim.policy_training:
             agent = value(training.agent_as_built)
         return {"task": task, "agent": agent, "defense": defenses, "attack": attack}

@@ -1,12 +1,15 @@
 """Components as a request chooses them."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
+from pydantic import ValidationError
+
 from robustbench_rl.errors import InputError, describe
-from robustbench_rl.plugin import AgentPlugin, AttackPlugin, DefensePlugin, Recipe, Task, TaskPlugin
+from robustbench_rl.plugin import AgentPlugin, AttackPlugin, DefensePlugin, Recipe, Task, TaskPlugin, Threat
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.component import Component, load
 from robustbench_rl.registry.discovery import installed
@@ -16,7 +19,40 @@ from robustbench_rl.spec.source_code import source_code
 Protocol = Literal["strict", "paper"]
 AgentChoice = Component[AgentPlugin]
 DefenseChoice = Component[DefensePlugin]
-AttackChoice = Component[AttackPlugin]
+
+
+@dataclass(frozen=True, eq=False)
+class AttackChoice(Component[AttackPlugin]):
+    """One attack, or a chain. A chain has the plugin and config of its link that is fitted to the victim, if any."""
+
+    chain: tuple["AttackChoice", ...] = ()
+
+    @staticmethod
+    def joined(links: Sequence["AttackChoice"]) -> "AttackChoice":
+        """Links that may change nothing are left out, unless nothing else remains."""
+        links = [link for link in links if not link.threat.harmless] or links[:1]
+        fitted = [link for link in links if link.plugin.trainer or link.plugin.ensemble]
+        if len(fitted) > 1:
+            names = " and ".join(link.plugin.name for link in fitted)
+            raise InputError(f"a chain can have only one attack that is fitted to the victim, not {names}")
+        return replace((fitted or links)[0], chain=tuple(links)) if len(links) > 1 else links[0]
+
+    @property
+    def links(self) -> tuple["AttackChoice", ...]:
+        return self.chain or (self,)
+
+    @cached_property
+    def spec(self) -> str:
+        return "+".join(link.spec_with() for link in self.links)
+
+    @cached_property
+    def threat(self) -> Threat:
+        if self.chain:
+            return Threat.chain([link.threat for link in self.chain])
+        try:
+            return self.plugin.threat(self.config)
+        except ValidationError as error:
+            raise InputError(f"attack '{self.plugin.name}': {describe(error)}") from None
 
 
 class TaskChoice(Component[TaskPlugin]):
@@ -59,6 +95,17 @@ class TaskChoice(Component[TaskPlugin]):
 
 
 _CHOICES: WeakValueDictionary[int, TaskChoice] = WeakValueDictionary()
+
+
+def choice_of(plugin: Plugin) -> type[Component[Any]]:
+    """The class of this plugin's components."""
+    return (
+        TaskChoice
+        if isinstance(plugin, TaskPlugin)
+        else AttackChoice
+        if isinstance(plugin, AttackPlugin)
+        else Component
+    )
 
 
 def recipe_identity(recipe: Recipe) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from robustbench_rl.errors import InputError
 from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry.discovery import KINDS, OURS, installed
-from robustbench_rl.registry.specs import parse
+from robustbench_rl.registry.specs import CHAINED, parse
 from robustbench_rl.store.schema import PluginUsed, Result
 
 _BY_ROLE = {kind.kind: kind for kind in KINDS.values()}
@@ -18,7 +18,7 @@ def named(result: Result) -> Iterator[tuple[str, str]]:
     specs = [(role, getattr(result, role)) for role in _BY_ROLE] + [("attack", each.attack) for each in members]
     for role, spec in specs:
         with suppress(InputError):
-            yield from ((role, link.name) for link in parse(spec, chain=role == "defense"))
+            yield from ((role, link.name) for link in parse(spec, chain=role in CHAINED))
 
 
 def plugin_named(kind: str, name: str) -> Plugin | None:

@@ -72,7 +72,8 @@ class StoredCells:
 
     def _key(self, cell: Cell, result: Result) -> str:
         configs = result.configs
-        values: list[Any] = [configs["task"], configs["agent"], *configs["defense"], configs["attack"]]
+        attacks = configs["attack"] if isinstance(configs["attack"], list) else [configs["attack"]]
+        values: list[Any] = [configs["task"], configs["agent"], *configs["defense"], *attacks]
         return digest([result.settings, [self._identity(*pair) for pair in zip(cell.parts, values, strict=True)]])
 
     def _identity(self, like: Component[Any], values: dict[str, Any]) -> dict[str, Any]:

@@ -2,12 +2,11 @@
 
 from robustbench_rl.errors import InputError
 from robustbench_rl.plugin import AttackPlugin
-from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.specs import parse
 from robustbench_rl.spec.choices import AttackChoice
 
-THREAT_KEYS = {"eps", "norm", "per", "units"}
+THREAT_KEYS = {"eps", "norm", "per", "units", "on", "sensors", "sensor_sizes"}
 
 
 def beside(attack: AttackChoice, spec: str) -> AttackChoice:
@@ -17,4 +16,4 @@ def beside(attack: AttackChoice, spec: str) -> AttackChoice:
         raise InputError(f"{attack.plugin.name} cannot use '{spec}', which is several attacks")
     plugin, threat = installed().find(AttackPlugin, parsed.name), attack.plugin.threat(attack.config)
     shared = threat.model_dump(include=THREAT_KEYS & plugin.config.model_fields.keys(), exclude_none=True)
-    return Component.resolve(plugin, shared | next(parsed.sweep()), attack.task)
+    return AttackChoice.resolve(plugin, shared | next(parsed.sweep()), attack.task)

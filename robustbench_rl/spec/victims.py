@@ -123,7 +123,7 @@ class VictimSpec:
         return unmet
 
     def unmet_under(self, attack: AttackChoice, protocol: str) -> dict[str, str]:
-        unmet = self.unmet(attack, protocol=protocol)
-        if attack.plugin.threat(attack.config).units == "std" and self.task.built.dataset is None:
+        unmet = self.unmet(*attack.links, protocol=protocol)
+        if attack.threat.units == "std" and self.task.built.dataset is None:
             unmet["dataset"] = f"units=std needs a dataset, and {self.task.plugin.name} has none"
         return unmet

@@ -2,22 +2,23 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import product
 
 from robustbench_rl.errors import InputError
 from robustbench_rl.plugin import AttackPlugin, Task
 from robustbench_rl.registry.component import Component, attack_specs
 from robustbench_rl.registry.discovery import installed
-from robustbench_rl.registry.specs import parse
+from robustbench_rl.registry.specs import Spec, parse
 from robustbench_rl.store.schema import TrackLists
 
 
 def _canonical(attacks: Iterable[str], task: Task) -> list[str]:
-    found = []
-    for (spec,) in map(parse, attacks):
+    def swept(spec: Spec) -> list[str]:
         plugin = installed().find(AttackPlugin, spec.name)
         sweeps = (each.sweep() for each in attack_specs(plugin, spec, task))
-        found += [Component.resolve(plugin, given, task).spec for sweep in sweeps for given in sweep]
-    return found
+        return [Component.resolve(plugin, given, task).spec for sweep in sweeps for given in sweep]
+
+    return ["+".join(links) for text in attacks for links in product(*map(swept, parse(text, chain=True)))]
 
 
 @lru_cache(maxsize=64)

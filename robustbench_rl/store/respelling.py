@@ -35,7 +35,7 @@ class Respeller:
     def __call__(self, result: Result, task: Task | None) -> Result:
         def spelled(role: str, kind: type[Plugin], on: Task | None) -> str | None:
             spec, values = getattr(result, role), result.configs.get(role)
-            return self._once((role, spec, repr(values), on), lambda: _component(kind, parse(spec)[0], values, on).spec)
+            return self._once((role, spec, repr(values), on), partial(_respelled, kind, spec, values, on))
 
         specs = {"task": spelled("task", TaskPlugin, None)}
         if task:
@@ -65,6 +65,12 @@ def _harmless_task(text: str) -> Task | None:
     (spec,) = parse(text)
     task: Component[TaskPlugin] = Component.resolve(installed().find(TaskPlugin, spec.name), next(spec.sweep()), None)
     return None if task.plugin.sources or task.config.names_code() else load(task.plugin.factory)(task.config)
+
+
+def _respelled(kind: type[Plugin], spec: str, values: Any, task: Task | None) -> str:
+    chain = isinstance(values, list)
+    links = zip(parse(spec, chain=chain), values if chain else [values], strict=True)
+    return "+".join(_component(kind, link, each, task).spec for link, each in links)
 
 
 def _victim(result: Result, task: Task) -> dict[str, str]:

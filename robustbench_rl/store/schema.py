@@ -168,6 +168,9 @@ class Result(Record):
     seconds: float = 0.0
     provenance: Provenance
     returns: list[float] | None = Field(default=None, fail_fast=True)
+    lengths: list[Annotated[int, Field(ge=1)]] | None = Field(default=None, fail_fast=True)
+    terminated: list[bool] | None = Field(default=None, fail_fast=True)
+    """For each episode: its steps, and whether the task ended it before time did. Older results have neither."""
     trace: Trace | None = None
     old_name: str | None = Field(default=None, exclude=True)
     """The name of its file, if that is in format 1. Its video has the same name."""
@@ -182,6 +185,8 @@ class Result(Record):
             return self
         if not self.returns or len(self.returns) != self.episodes:
             raise ValueError(f"it should hold {self.episodes} returns")
+        if any(each is not None and len(each) != self.episodes for each in (self.lengths, self.terminated)):
+            raise ValueError(f"it should hold {self.episodes} lengths and endings, or none")
         mean = fmean(self.returns)
         if not (_close(self.mean, mean) and _close(self.score, self.normalized(mean))):
             raise ValueError("its mean or score does not follow from its returns")
@@ -218,7 +223,7 @@ class Result(Record):
 
     @property
     def victim_identity(self) -> VictimIdentity:
-        attack = f"{self.attack.partition(':')[0]}."
+        attack = tuple(f"{name}." for name in names(self.attack))
         return VictimIdentity(
             agent=self.agent,
             defense=self.defense,
@@ -273,7 +278,7 @@ class Result(Record):
     def scored(self, returns: list[float], **changes: Any) -> Self:
         mean = fmean(returns)
         scores = {"returns": returns, "mean": mean, "ci95": self.interval(returns), "score": self.normalized(mean)}
-        return self.updated(status="ok", reason=None, **scores, **changes)
+        return self.updated(status="ok", reason=None, **scores, **{"lengths": None, "terminated": None} | changes)
 
 
 def _close(stored: float | None, computed: float | None) -> bool:

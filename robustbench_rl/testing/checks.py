@@ -23,6 +23,7 @@ from robustbench_rl.kit import Response, Rng, State, StepContext
 from robustbench_rl.kit.policy import map_rows
 from robustbench_rl.plugin import StoredDataset, Task
 from robustbench_rl.progress import Reporter
+from robustbench_rl.registry.specs import spell
 from robustbench_rl.sim.rollout import Step, rollout
 from robustbench_rl.sim.victim import Victim, VictimProbe
 from robustbench_rl.spec.attackers import is_fitted
@@ -63,8 +64,7 @@ class Subject:
         """The steps of a few episodes, with everything built afresh."""
         adversary, steps = None, list[Step]()
         if self.attack:
-            threat = self.attack.plugin.threat(self.attack.config)
-            arena = Arena(victim=self.victim(), threat=threat, protocol="strict", device=CPU)
+            arena = Arena(victim=self.victim(), threat=self.attack.threat, protocol="strict", device=CPU)
             fitted = self.assets.attacker(self.spec, self.attack, "strict") if is_fitted(self.attack) else None
             adversary = arena.adversary(self.attack, self.assets.weights(fitted) if fitted else None)
         rollout(
@@ -104,6 +104,13 @@ def _same(first: State, second: State) -> bool:
     return len(ones) == len(others) and all(map(torch.equal, ones, others))
 
 
+def _alike(first: list[Step], second: list[Step]) -> bool:
+    return len(first) == len(second) and all(
+        np.array_equal(one.next_observation, other.next_observation) and np.array_equal(one.reward, other.reward)
+        for one, other in zip(first, second, strict=True)
+    )
+
+
 def training(subject: Subject) -> None:
     """No other check can run until it trains. If it needs more than a toy task has, name another with --task."""
     for each in subject.spec.trainings:
@@ -125,12 +132,7 @@ def shapes(subject: Subject) -> None:
 
 def seeding(subject: Subject) -> None:
     """Draw from context.rng, or in an environment from reset's seed: never from NumPy's or Python's global one."""
-    first, second = subject.episodes(), subject.episodes()
-    same = len(first) == len(second) and all(
-        np.array_equal(one.next_observation, other.next_observation) and np.array_equal(one.reward, other.reward)
-        for one, other in zip(first, second, strict=True)
-    )
-    _require(same, "two runs from the same seeds differ")
+    _require(_alike(subject.episodes(), subject.episodes()), "two runs from the same seeds differ")
 
 
 def purity(subject: Subject) -> None:
@@ -203,6 +205,26 @@ def budget(subject: Subject) -> None:
     subject.episodes()
 
 
+def sizes(subject: Subject) -> None:
+    """Let each Size's harmless value change nothing, and its limits be valid. Off sensors, set takes_sensors=False."""
+    assert subject.attack
+    attack, task = subject.attack, subject.task
+    harmless = {size.key: size.start(task.horizon) for size in attack.plugin.sizes}
+
+    def at(**values: float) -> Subject:
+        return replace(subject, attack=attack.resolve(attack.plugin, attack.chosen | harmless | values, attack.task))
+
+    clean = replace(subject, attack=None).episodes()
+    _require(_alike(at().episodes(), clean), f"it changes the episodes at {spell(attack.plugin.name, harmless)}")
+    for size in attack.plugin.sizes:
+        for limit in size.limits:
+            at(**{size.key: limit}).episodes()
+    _require(
+        attack.threat.on == "observations" or not attack.plugin.takes_sensors,
+        f"it acts on {attack.threat.on}, and yet takes the key sensors",
+    )
+
+
 def environments(subject: Subject) -> None:
     """Return one row for each slot, shaped as the spaces say, and let only its own seed and actions affect a slot."""
     task, steps = subject.task, subject.episodes()
@@ -224,6 +246,7 @@ def declarations(subject: Subject) -> None:
     for spec in task.standard_attacks:
         Catalog().attacks(spec, task)
     track_lists(task)
+    _ = task.sensor_names
     if isinstance(task.dataset, StoredDataset):
         load_checked(task.dataset, task)
     if task.min_return is not None or task.max_return is not None:
@@ -238,5 +261,5 @@ CHECKS: dict[str, tuple[Callable[[Subject], None], ...]] = {
     "task": (environments, seeding, declarations),
     "agent": _VICTIM,
     "defense": _VICTIM,
-    "attack": (budget, seeding),
+    "attack": (budget, seeding, sizes),
 }

@@ -1,5 +1,6 @@
 """Setting a component among sound ones, and running its checks."""
 
+import math
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -7,17 +8,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from robustbench_rl.errors import InputError, describe, hint
-from robustbench_rl.plugin import BLIND, AgentPlugin, AttackPlugin, DefensePlugin, TrainConfig
+from robustbench_rl.plugin import BLIND, AgentPlugin, AttackPlugin, DefensePlugin, Size, TrainConfig
 from robustbench_rl.plugin.components import Plugin
+from robustbench_rl.plugin.task import MUJOCO_PHYSICS
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import KINDS, installed
-from robustbench_rl.registry.specs import parse
+from robustbench_rl.registry.specs import parse, spell
 from robustbench_rl.sim.rollout import isolated
 from robustbench_rl.spec.catalog import NOTHING, Catalog, only
-from robustbench_rl.spec.choices import TaskChoice
+from robustbench_rl.spec.choices import AttackChoice, TaskChoice
 from robustbench_rl.spec.victims import VictimSpec
-from robustbench_rl.testing.checks import CHECKS, CPU, Subject, gradients, save_and_load, training
-from robustbench_rl.testing.toys import HORIZON, LONG_HORIZON, ToyPolicy, toy_task
+from robustbench_rl.testing.checks import CHECKS, CPU, STEPS, Subject, gradients, save_and_load, sizes, training
+from robustbench_rl.testing.toys import HORIZON, LONG_HORIZON, ToyPolicy, robot_task, toy_task
 
 C = TypeVar("C", bound=Component[Any])
 
@@ -96,11 +98,13 @@ def _kinds(component: str | Plugin, kind: str | None) -> list[str]:
 def _subjects(component: Any, kind: str, task: Any, agent: Any, folder: Path) -> list[Subject]:
     catalog, subjects, unmet = Catalog(), [], {}
     toys = [toy_task(discrete=False), toy_task(discrete=True)]
+    if kind == "attack" and not task and MUJOCO_PHYSICS in _sized(catalog.tasks(toys[0])[0], component).needs:
+        toys = [robot_task()]
     for choice in [component] if kind == "task" else [task] if task else toys:
         setting = only(catalog.tasks(choice), "task")
         attack = None
         if kind == "attack":
-            attack = only(catalog.attacks(component, _sized(setting, component)), "attack")
+            attack = _sized(setting, component)
         defense = component if kind == "defense" else TOY_NOISE if attack and "smoothing" in attack.needs else NOTHING
         for partner in (
             [component] if kind == "agent" else [agent] if agent else [TOY_AGENT, *catalog.usual_agents(defense)]
@@ -116,12 +120,23 @@ def _subjects(component: Any, kind: str, task: Any, agent: Any, folder: Path) ->
     return subjects
 
 
-def _sized(setting: TaskChoice, attack: str | AttackPlugin) -> Any:
-    """The task, but with a standard size for this attack, in case it needs one and was given none."""
-    name = parse(attack)[0].name if isinstance(attack, str) else attack.name
+def _sized(setting: TaskChoice, attack: str | AttackPlugin) -> AttackChoice:
+    """The attack, with a moderate size in case it was given none."""
+    name = parse(attack, chain=True)[0].name if isinstance(attack, str) else attack.name
     plugin = installed().find(AttackPlugin, name) if isinstance(attack, str) else attack
-    size = "dims=1" if "dims" in plugin.config.model_fields else "eps=0.1"
-    return replace(setting.built, standard_attacks=(f"{name}:{size}",))
+    values = {size.key: _moderate(size, min(setting.built.horizon, STEPS)) for size in plugin.sizes}
+    values = values or ({"dims": 1} if "dims" in plugin.config.model_fields else {"eps": 0.1})
+    choice = only(Catalog().attacks(attack, replace(setting.built, standard_attacks=(spell(name, values),))), "attack")
+    if choice.chain:
+        raise InputError("check takes one attack, not a chain. Check each of its links")
+    unsized = plugin.sizes and not choice.given & values.keys()
+    return choice.resolve(plugin, choice.chosen | values, choice.task) if unsized else choice
+
+
+def _moderate(size: Size, horizon: int) -> float:
+    """A size at which a fault acts within a short episode, and leaves the simulator sound."""
+    start, way = size.start(horizon), size.limits[0] - size.start(horizon)
+    return round(start + math.copysign(min(abs(way), 3), way)) if size.whole else start + way / 50
 
 
 def _brief(component: C) -> C:
@@ -133,6 +148,8 @@ def _brief(component: C) -> C:
 def _run(subject: Subject, kind: str, name: str) -> Iterator[Finding]:
     for each in CHECKS[kind]:
         if each is save_and_load and not subject.spec.trainings:
+            continue
+        if each is sizes and not (subject.attack and subject.attack.plugin.sizes):
             continue
         if each is gradients and BLIND in subject.spec.agent.offers:
             continue

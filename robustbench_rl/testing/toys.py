@@ -69,6 +69,11 @@ def toy_task(*, discrete: bool, long: bool = False) -> Task:
     )
 
 
+def robot_task() -> Task:
+    """For faults of the physics. Its joints have damping, and its foot meets the floor within an episode."""
+    return Task.from_gymnasium("Hopper-v5", horizon=3 * HORIZON)
+
+
 class ToyPolicy(Policy):
     """A fixed, smooth policy with a critic, for any task."""
 

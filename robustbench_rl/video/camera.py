@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import gymnasium
@@ -13,6 +14,7 @@ from PIL import Image
 
 from robustbench_rl.errors import ComponentError, InputError, describe
 from robustbench_rl.plugin import Task
+from robustbench_rl.plugin.physics import Adjustments
 from robustbench_rl.video import opengl
 
 Env = gymnasium.Env[Any, Any]
@@ -53,21 +55,25 @@ def require_drawable(task: Task) -> None:
         raise InputError(f"{task.env_id} cannot be filmed: {cause}{advice}. Or leave out --video") from None
 
 
-def record(task: Task, seed: int, episodes: Sequence[Sequence[Any]]) -> Footage:
-    """Each episode's actions, from the same start. Of a long episode, only every few steps are drawn."""
+def record(task: Task, seed: int, episodes: Sequence[Sequence[Any]], physics: Sequence[Sequence[Any]] = ()) -> Footage:
+    """Each episode's actions, and any `physics` of its steps, from the same start. A long one is drawn in strides."""
     with _opened(task) as env:
         rate = env.metadata.get("render_fps") or USUAL_RATE
     stride = max(round(rate / MAX_RATE), -(-max(map(len, episodes)) // MAX_PICTURES))
-    played = [[*_play(task, seed, actions, stride)] for actions in episodes]
+    played = [[*_play(task, seed, *each, stride)] for each in zip_longest(episodes, physics, fillvalue=())]
     return Footage(played, min(250, max(1_000 // MAX_RATE, round(1_000 * stride / rate))))
 
 
-def _play(task: Task, seed: int, actions: Sequence[Any], stride: int) -> Iterator[Shot]:
-    with _opened(task) as env:
+def _play(task: Task, seed: int, actions: Sequence[Any], physics: Sequence[Any], stride: int) -> Iterator[Shot]:
+    adjustments = Adjustments()
+    with _opened(task) as env, ExitStack() as undo:
+        undo.callback(adjustments.undo, env)
         env.reset(seed=seed)
         yield Shot(0, total := 0.0, _picture(env))
         for step, action in enumerate(actions, 1):
-            _, reward, terminated, truncated, _ = env.step(action)
+            if physics:
+                adjustments.set(env, physics[step - 1])
+            _, reward, terminated, truncated, _ = adjustments.prepare(env).step(action)
             total += float(reward)
             if (terminated or truncated) and step < len(actions):
                 raise ComponentError(

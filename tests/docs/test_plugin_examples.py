@@ -38,7 +38,7 @@ def test_every_hook_has_an_example_and_every_example_conforms():
     assert hooks == set(re.findall(r"def (register_\w+)", "".join(FILES.values())))
     assert not installed().problems
     plugins = [plugin for plugin, package in installed().packages.items() if package == "examples"]
-    assert len(plugins) == len(ENTRY_POINTS) - 1  # the zoo is no component
+    assert len(plugins) == len(ENTRY_POINTS) + 1  # the zoo is no component, and there are three faults
     for plugin in plugins:
         testing.assert_conforms(plugin.name, kind=plugin.kind)
 

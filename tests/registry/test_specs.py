@@ -65,7 +65,7 @@ def test_chains_presets_and_sweeps():
         ("pgd:eps=0.1,norm=l1", "'linf' or 'l2'"),
         ("pgd:eps=0.1,norm=linf,per=episode", "only with norm=l2"),
         ('pgd:eps="0.1', "double quotes"),
-        ("pgd+mad", "only defenses"),
+        ("pgd+", "a name is missing"),
         ("pgd,mad", "repeat the flag"),
         ("uniform", "needs a value for eps"),
         ("none:eps=1", "takes no keys"),

@@ -122,10 +122,10 @@ class Offset:
 class Heavier:
     acts_on = "physics"
 
-    def apply(self, envs, state, batch):
-        for env in envs._envs._envs:
+    def apply(self, physics, state, batch):
+        for env in batch.envs._envs._envs:
             env.unwrapped.m = 1 + batch.clock / 10
-        return envs, None
+        return physics, None
 
 
 def test_actions_and_physics_are_perturbed_in_order_and_behind_the_victims_back():

@@ -37,6 +37,8 @@ def test_a_result_at_the_limits_is_read():
     full = score(agent="homing", episodes=2).scored(
         [-1.0000000000000002e-05] * 1_000_000,
         episodes=1_000_000,
+        lengths=[10_000] * 1_000_000,
+        terminated=[False] * 1_000_000,
         trace=dict.fromkeys(("true", "delivered", "estimate"), steps),
     )
     full.write(Path("full.json"))

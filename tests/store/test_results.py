@@ -27,7 +27,7 @@ def test_a_result_holds_the_contract():
     assert result == printed
     expected = {"format": 2, "kind": "run", "task": "point", "defense": "ema:alpha=0.25", "seed": 2, "episodes": 8}
     assert expected.items() <= result.items()
-    assert result["configs"]["attack"] == {"eps": 0.1, "units": "raw"}
+    assert result["configs"]["attack"] == {"eps": 0.1, "units": "raw", "sensors": "", "scale": None, "sensor_sizes": ""}
     assert result["revisions"] == {"task": 1, "agent": 1, "defense": [1], "attack": 1}
     low, high = stats.ttest_1samp(result["returns"], 0).confidence_interval()
     assert result["ci95"][0] < low < high < result["ci95"][1]

@@ -5,14 +5,14 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from robustbench_rl.plugin import PLAIN_ACTIONS, AttackPlugin, Config, Task, Threat, hookimpl
+from robustbench_rl.plugin import PLAIN_ACTIONS, AttackPlugin, Config, SensorConfig, Task, Threat, hookimpl
+from robustbench_rl_plugins.attacks.faults import FAULTS, NOISE
+from robustbench_rl_plugins.attacks.units import Units
 
 
 class SizedConfig(Config):
     eps: float = Field(ge=0, le=1e6, description="the size: a std for gaussian, and otherwise a radius")
-    units: Literal["raw", "std", "policy-std"] = Field(
-        default="raw", description="raw; std, multiples of the dataset's std; or policy-std, of the policy's"
-    )
+    units: Units = "raw"
 
 
 class NormedConfig(SizedConfig):
@@ -32,6 +32,19 @@ class NormedConfig(SizedConfig):
             raise ValueError("per=episode works only with norm=l2")
         return self
 
+    def perturbed_shape(self, task: Task) -> tuple[int, ...]:
+        """Of what the attack perturbs in one episode."""
+        return task.observation_space.shape
+
+
+class OnConfig(NormedConfig):
+    """For an attack that can perturb continuous actions as well."""
+
+    on: Literal["observations", "actions"] = Field(default="observations", description="observations or actions")
+
+    def perturbed_shape(self, task: Task) -> tuple[int, ...]:
+        return (task.action_size,) if self.on == "actions" else super().perturbed_shape(task)
+
 
 class SearchConfig(SizedConfig):
     candidates: int = Field(default=20, ge=1, le=10_000, description="uniform points tried at each step")
@@ -43,7 +56,7 @@ class MinQConfig(SearchConfig):
     )
 
 
-class MaskConfig(Config):
+class MaskConfig(SensorConfig):
     dims: int = Field(ge=0, le=1_000_000, description="dimensions that read zero, drawn once for each episode")
 
 
@@ -87,7 +100,8 @@ class ApgdConfig(GradientConfig):
 
 def _bounded(config: SizedConfig, *, adaptive: bool) -> Threat:
     norm, per = (config.norm, config.per) if isinstance(config, NormedConfig) else ("linf", "step")
-    return Threat(kind="bounded", eps=config.eps, units=config.units, norm=norm, per=per, adaptive=adaptive)
+    on = config.on if isinstance(config, OnConfig) else "observations"
+    return Threat(kind="bounded", on=on, eps=config.eps, units=config.units, norm=norm, per=per, adaptive=adaptive)
 
 
 def adaptive_threat(config: SizedConfig) -> Threat:
@@ -105,6 +119,7 @@ def register_attacks() -> list[AttackPlugin]:
             name="none",
             summary="The true observations",
             threat=lambda config: Threat(kind="none"),
+            takes_sensors=False,
             factory=f"{__name__}.noise:Clean",
         ),
         AttackPlugin(
@@ -112,12 +127,13 @@ def register_attacks() -> list[AttackPlugin]:
             summary="Independent Gaussian noise of std eps",
             config=SizedConfig,
             threat=lambda config: Threat(kind="gaussian", eps=config.eps, units=config.units),
+            sizes=[NOISE],
             factory=f"{__name__}.noise:Gaussian",
         ),
         AttackPlugin(
             name="uniform",
             summary="Uniform noise within eps",
-            config=NormedConfig,
+            config=OnConfig,
             threat=lambda config: _bounded(config, adaptive=False),
             factory=f"{__name__}.noise:Uniform",
         ),
@@ -162,4 +178,5 @@ def register_attacks() -> list[AttackPlugin]:
             threat=adaptive_threat,
             factory=f"{__name__}.gradient:Apgd",
         ),
+        *FAULTS,
     ]

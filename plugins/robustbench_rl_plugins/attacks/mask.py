@@ -11,12 +11,17 @@ from robustbench_rl_plugins.attacks import MaskConfig
 class Mask(Attack):
     """Each episode loses its own dimensions, drawn uniformly. A larger `dims` hides those of a smaller one too."""
 
+    probes = False
+
     def __init__(self, context: BuildContext[MaskConfig]) -> None:
         self.dims, size = context.config.dims, context.task.observation_space.shape[0]
-        attackable, which = context.task.attackable, ""
-        self.protected = None if attackable is None else torch.as_tensor(~attackable)
-        if attackable is not None:
-            size, which = attackable.sum(), " in its attackable keys"
+        units, which = context.config.units_on(context.task), ""
+        self.protected = None if units is None else torch.tensor(units) == 0
+        if units is not None:
+            size, which = (
+                sum(map(bool, units)),
+                " in its attackable keys" if context.task.attackable_keys else " to choose from",
+            )
         if self.dims > size:
             raise Unsupported(f"mask cannot hide {self.dims} dimensions of an observation that has {size}{which}")
 

@@ -27,6 +27,8 @@ class Clean(Attack):
 
 
 class Gaussian(Attack):
+    probes = False
+
     def __init__(self, context: BuildContext[SizedConfig]) -> None:
         self.std = context.config.eps
 
@@ -37,6 +39,8 @@ class Gaussian(Attack):
 
 
 class Uniform(Attack):
+    probes = False
+
     def __init__(self, context: BuildContext[NormedConfig]) -> None:
         self.config = context.config
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 from robustbench_rl.plugin import Config, Task, TaskPlugin, hookimpl
+from robustbench_rl_plugins.tasks.sensors import SENSORS
 
 HORIZON = 200
 STANDARD_ATTACKS = ("none", "pgd:eps=0.2", "pgd:eps=0.6", "apgd:eps=0.2", "apgd:eps=0.6")
@@ -16,6 +17,7 @@ def build(frames: int, config: Config) -> Task:
         make_envs=CartPoles,
         make_device_envs=CartPoles,
         copyable=True,
+        sensors=SENSORS["CartPole"],
         horizon=HORIZON,
         frames=frames,
         min_return=0,

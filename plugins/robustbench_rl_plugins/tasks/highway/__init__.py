@@ -11,6 +11,8 @@ ENV_ID = "highway-fast-v0"
 HORIZON = 30
 STANDARD_ATTACKS = ("none", "pgd:eps=0.4", "pgd:eps=1.2", "apgd:eps=0.4", "apgd:eps=1.2")
 LADDER = (0.0001, 0.025, 0.05, 0.1, 0.4)  # the first is for undefended agents, whose Q values all but tie
+UNITS = {"presence": "", "x": "200 m", "y": "12 m", "vx": "80 m/s", "vy": "80 m/s"}
+SENSORS = {f"{car}.{name}": unit for car in ("own", "car1", "car2", "car3", "car4") for name, unit in UNITS.items()}
 
 
 class HighwayConfig(Config):
@@ -36,6 +38,7 @@ def build(config: HighwayConfig) -> Task:
         copyable=config.engine == "batched",
         make_rendering_env=partial(original, render_mode="rgb_array"),
         observation_space=Box(-float("inf"), float("inf"), (OBSERVED,)),
+        sensors=SENSORS,
         action_space=Discrete(ACTIONS),
         horizon=HORIZON,
         min_return=0,

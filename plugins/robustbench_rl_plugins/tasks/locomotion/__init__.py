@@ -8,6 +8,7 @@ from typing import Any
 
 from robustbench_rl.plugin import Config, Envs, Recipe, References, Rollouts, Task, TaskPlugin, hookimpl
 from robustbench_rl_plugins.tasks import quiet_mujoco
+from robustbench_rl_plugins.tasks.sensors import sensors_of
 
 # By family: the environment, and D4RL's random and expert returns, from the older mujoco-py environments.
 FAMILIES = {
@@ -67,6 +68,8 @@ def build(family: str, grade: str | None, config: Config) -> Task:
         make_envs=partial(Walkers, env_id),
         clips_actions=False,  # as in Gymnasium, control is paid for as it is asked
         copyable=True,
+        adjustable=True,
+        sensors=sensors_of(env_id),
         joined_shards=3,
         dataset=recipe,
         references=References(low=low, high=high, source=source),
@@ -82,7 +85,13 @@ def build_ant(config: Config) -> Task:
     quiet_mujoco()
     references = References(low=-325.6, high=3879.7, source="D4RL's references")
     return Task.from_gymnasium(
-        "Ant-v5", references=references, clips_actions=False, joined_shards=3, family="ant", libraries=("mujoco",)
+        "Ant-v5",
+        sensors=sensors_of("Ant-v5"),
+        references=references,
+        clips_actions=False,
+        joined_shards=3,
+        family="ant",
+        libraries=("mujoco",),
     )
 
 

@@ -5,16 +5,16 @@ Observations, rewards and terminations are worked out for the whole batch at onc
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium
 import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from robustbench_rl.plugin import step_each
+from robustbench_rl.plugin import apply_force, scaled_model, step_each
 
 Array = NDArray[Any]
 
@@ -35,20 +35,6 @@ def healthy_limits(env: Any) -> Array:
     return limits.T.copy()
 
 
-class Physics(Protocol):
-    """Numbered robots."""
-
-    def place(self, slot: int, positions: Array, velocities: Array) -> None: ...
-
-    def advance(self, slots: Array, controls: Array) -> None:
-        """By one step of the environment."""
-
-    def read(self, slots: Array) -> Array:
-        """A new array of positions, then velocities."""
-
-    def close(self) -> None: ...
-
-
 _idle: defaultdict[Any, list[Any]] = defaultdict(list)
 
 
@@ -58,21 +44,26 @@ class MujocoPhysics:
     def __init__(self, env: Any, count: int) -> None:
         self._model, self._skip, self._spare = env.model, env.frame_skip, _idle[env]
         self._data = [self._spare.pop() if self._spare else mujoco.MjData(env.model) for _ in range(count)]
+        self._models = [env.model] * count
         self._controls = [data.ctrl for data in self._data]
         self._views = [(data.qpos, data.qvel) for data in self._data]
 
     def place(self, slot: int, positions: Array, velocities: Array) -> None:
-        data = self._data[slot]
+        data, self._models[slot] = self._data[slot], self._model
         mujoco.mj_resetData(self._model, data)
         data.qpos, data.qvel = positions, velocities
         mujoco.mj_forward(self._model, data)
+
+    def adjust(self, slot: int, physics: Sequence[float]) -> None:
+        self._models[slot] = scaled_model(self._model, physics)
+        apply_force(self._model, self._data[slot], physics)
 
     def advance(self, slots: Array, controls: Array) -> None:
         places = slots.tolist()
         for slot, control in zip(places, controls, strict=True):
             self._controls[slot][:] = control
-        data = [self._data[slot] for slot in places]
-        step_each(partial(mujoco.mj_step, self._model), data, [self._skip] * len(data))
+        models, data = ([each[slot] for slot in places] for each in (self._models, self._data))
+        step_each(partial(mujoco.mj_step, nstep=self._skip), models, data)
 
     def read(self, slots: Array) -> Array:
         return np.concatenate([view for slot in slots.tolist() for view in self._views[slot]]).reshape(len(slots), -1)
@@ -83,10 +74,10 @@ class MujocoPhysics:
 
 
 class Walkers:
-    def __init__(self, env_id: str, count: int, physics: Callable[[Any, int], Physics] = MujocoPhysics) -> None:
+    def __init__(self, env_id: str, count: int) -> None:
         self._env = env = template(env_id)
-        self._falls, self._alike = hasattr(env, "_healthy_z_range"), partial(Walkers, env_id, physics=physics)
-        self._physics, self._x = physics(env, count), np.zeros(count)
+        self._falls, self._alike = hasattr(env, "_healthy_z_range"), partial(Walkers, env_id)
+        self._physics, self._x = MujocoPhysics(env, count), np.zeros(count)
         if self._falls:
             self._low, self._high = healthy_limits(env)
 
@@ -110,6 +101,10 @@ class Walkers:
             reward += env._healthy_reward * ~fallen
         reward -= env._ctrl_cost_weight * np.square(actions).sum(1)
         return self._observe(states), reward, fallen, np.zeros_like(fallen)
+
+    def adjust(self, slots: Array, physics: Array) -> None:
+        for slot, row in zip(slots.tolist(), physics.tolist(), strict=True):
+            self._physics.adjust(slot, row)
 
     def copy(self, slots: Array, seeds: Sequence[int]) -> "Walkers":
         """Its contact solver starts afresh, so a copy follows the original only to the solver's tolerance."""

@@ -15,10 +15,11 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, flatten
 from gymnasium.wrappers import TimeLimit
 
-from robustbench_rl.plugin import GymEnvs, InputError, Task, choices_in, file_sha256
+from robustbench_rl.plugin import GymEnvs, InputError, Task, choices_in, file_sha256, runs_on_mujoco
 from robustbench_rl_plugins.tasks import quiet_mujoco
 from robustbench_rl_plugins.tasks.outside import EnvConfig, options, spaces, wrappers
 from robustbench_rl_plugins.tasks.outside.wrappers import Env, layers
+from robustbench_rl_plugins.tasks.sensors import sensors_of
 
 ENDLESS = 10_000  # steps after which an environment with no time limit is taken never to end
 TRIED_STEPS = 20
@@ -102,6 +103,8 @@ def task_of(env: Env, make: Callable[..., Env], config: EnvConfig, *, env_id: st
         make_rendering_env=lambda: Adapted(make(render_mode="rgb_array"), config),
         observation_space=observations,
         observation_layout=sample.layout,
+        sensors=_sensors(env),
+        adjustable=runs_on_mujoco(env),
         attackable_keys=tuple(filter(None, config.attackable.split("+"))),
         action_space=actions,
         action_starts=tuple(starts.tolist()) if starts.any() else (),
@@ -122,6 +125,16 @@ def task_of(env: Env, make: Callable[..., Env], config: EnvConfig, *, env_id: st
     if isinstance(env.observation_space, Box | Dict) and (masked or protects or sample.reshaped or task.normalizes):
         return replace(task, hashes={**task.hashes, "rules": RULES})
     return task
+
+
+def _sensors(env: Env) -> Mapping[str, str]:
+    """Its own `sensor_names`, or else the usual ones, if it is Gymnasium's and nothing has changed what it observes."""
+    if env.has_wrapper_attr("sensor_names"):
+        return env.get_wrapper_attr("sensor_names")
+    usual = sensors_of(registered_id(env))
+    plain = all(type(layer).__module__.startswith("gymnasium.") for layer in layers(env))
+    changed = any(isinstance(layer, gymnasium.ObservationWrapper) for layer in layers(env))
+    return usual if plain and not changed and env.observation_space.shape == (len(usual),) else {}
 
 
 def time_limit(env: Env) -> int | None:

@@ -39,5 +39,8 @@ class TimedWalkers:
         steps = self._steps[slots] = self._steps[slots] + 1
         return frames, rewards, fallen, steps >= self._limit
 
+    def adjust(self, slots: Array, physics: Array) -> None:
+        self._walkers.adjust(slots, physics)
+
     def close(self) -> None:
         self._walkers.close()

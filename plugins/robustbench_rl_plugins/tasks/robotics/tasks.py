@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium
 
-from robustbench_rl.plugin import GymEnvs, InputError, References, Task
+from robustbench_rl.plugin import GymEnvs, InputError, References, Task, runs_on_mujoco
 from robustbench_rl_plugins.tasks import ROBOTICS_BREAKS_AT, minari_data, quiet_mujoco, too_new_mujoco
 from robustbench_rl_plugins.tasks.robotics import ADROIT, KITCHEN, RoboticsConfig
 
@@ -28,8 +28,7 @@ class Reused(GymEnvs):
         super().__init__(lambda: self._spare.pop() if self._spare else make(), count)
 
     def close(self) -> None:
-        self._spare += self._envs
-        self._envs = []
+        self._spare += self.release()
 
 
 def adroit(name: str, config: RoboticsConfig) -> Task:
@@ -90,6 +89,7 @@ def _task(name: str, env_id: str, make: Callable[..., Env], **fields: Any) -> Ta
         make_rendering_env=partial(make, render_mode="rgb_array"),
         observation_space=env.observation_space,
         action_space=env.action_space,
+        adjustable=runs_on_mujoco(env),
         libraries=("mujoco", "gymnasium-robotics"),
         **fields,
     )
