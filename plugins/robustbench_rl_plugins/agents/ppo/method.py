@@ -139,23 +139,24 @@ class PpoLearner(Learner):
         model, ppo = self.model, self.ppo
         columns = runs.features, runs.choice, runs.log_density, runs.advantage, runs.situation, runs.target
         features, choice, before, advantage, situation, target = (x.flatten(0, 1) for x in columns)
-        if not self.coach and model.memory.unroll == 1:
-            losses = ppo.learn(features, choice, before, advantage, situation, target)
-        else:
+        surrogate, remembers = ppo.surrogate(before, advantage), model.memory.unroll > 1
+        penalty: Tensor | float = 0.0
+        if self.coach or remembers:
             output, states = self._unrolled(runs)
-            surrogate = ppo.surrogate(before, advantage)
-            penalty: Tensor | float = 0.0
-            if self.coach:
-                lesson = Lesson(
-                    **vars(model.scene(runs.seen.flatten(0, 1), states)),
-                    output=output,
-                    action=choice,
-                    std=None if model.actor.log_std is None else model.actor.log_std.exp(),
-                    advantage=advantage,
-                    surrogate=surrogate,
-                )
-                penalty = self.coach.penalty(lesson)
+        if self.coach:
+            lesson = Lesson(
+                **vars(model.scene(runs.seen.flatten(0, 1), states)),
+                output=output,
+                action=choice,
+                std=None if model.actor.log_std is None else model.actor.log_std.exp(),
+                advantage=advantage,
+                surrogate=surrogate,
+            )
+            penalty = self.coach.penalty(lesson)
+        if remembers or isinstance(penalty, Tensor) or penalty:
             losses = ppo.descend(output, choice, surrogate, situation, target, penalty)
+        else:
+            losses = ppo.learn(features, choice, before, advantage, situation, target)
         if with_q:
             inputs = model.with_action(situation[:, : runs.seen.shape[2]], choice)
             losses["q"] = model.critic.regress(self.q_optimizer, inputs, target, max_norm=1.0)
