@@ -25,6 +25,8 @@ def batch_size(task: Task, device: str) -> int:
 @dataclass(frozen=True, kw_only=True)
 class Scores:
     returns: list[float]
+    lengths: list[int]
+    terminated: list[bool]
     max_used: float
     used: list[float]
     flags: set[str]
@@ -65,6 +67,8 @@ class BatchJob(Job[Scores]):
                 raise ComponentError(f"{path} changed while it was being scored")
         return Scores(
             returns=outcome.returns,
+            lengths=outcome.lengths,
+            terminated=outcome.terminated,
             max_used=outcome.max_used,
             used=outcome.used,
             flags=outcome.flags,
@@ -100,6 +104,8 @@ def tally(blank: Result, batches: Sequence[Done[Scores]]) -> Result:
     try:
         return blank.noting(device=parts[0].device, opened=opened).scored(
             [value for part in parts for value in part.returns],
+            lengths=[value for part in parts for value in part.lengths],
+            terminated=[value for part in parts for value in part.terminated],
             threat=threat,
             flags=sorted(idle.union(*(part.flags for part in parts))),
             seconds=seconds,
