@@ -144,13 +144,13 @@ from practice_checks import assert_steps_as_the_cpu_does
 
 task_of("hopper").make_envs(1), task_of("gym:id=Hopper-v5").make_envs(1)
 assert not {"numba", "llvmlite"} & set(sys.modules), "scoring must not wait for a compiler"
-from robustbench_rl_plugins.tasks.locomotion import device, envs, lanes
+from robustbench_rl_plugins.tasks.locomotion import device, lanes
 
 for task in map(task_of, sys.argv[1:]):
     lanes.TRIAL_STEPS = 3  # the simulator is slow
     assert_steps_as_the_cpu_does(task, CPU, device.DeviceLanes, count=3, steps=2)
     lanes.TRIAL_STEPS = 170
-    before, actions, after = (torch.tensor(each[::5]) for each in lanes.trial(envs.template(task.env_id)))
+    before, actions, after = (torch.tensor(each[::5]) for each in lanes.trial(task.env_id))
     practice = task.make_device_practice_envs(len(before), CPU)  # more than a block of threads
     practice.states[:] = before
     practice.step(torch.arange(len(before)), actions)

@@ -20,6 +20,9 @@ def test_batched_stepping_equals_gymnasium_bit_for_bit(name, threads):
             if len(ended):
                 seeds = [10 * step + int(slot) for slot in ended]
                 np.testing.assert_array_equal(ours.reset(ended, seeds), theirs.reset(ended, seeds))
+            if step % 50 == 25:  # the robots share a simulator, which must keep nothing of one for the next
+                physics = np.array([[1.2, 0.8, 1.5, 0.9, 20, 0, -5]])
+                ours.adjust(np.array([1]), physics), theirs.adjust(np.array([1]), physics)
             slots = np.sort(rng.choice(4, 3, replace=False))
             actions = rng.uniform(-1.2, 1.2, (3, task.action_size)).astype(np.float32)
             outcome = ours.step(slots, actions)
@@ -39,7 +42,7 @@ def test_a_copy_carries_on_as_gymnasium_does_and_leaves_the_original_alone(name)
         copied = ours.copy(picked, [0, 1, 2]).step(np.arange(3), actions[picked])
         for copy, original, expected in zip(copied, ours.step(both, actions), theirs.step(both, actions), strict=True):
             np.testing.assert_array_equal(original, expected)
-            np.testing.assert_allclose(copy, expected[picked], atol=1e-5)
+            np.testing.assert_array_equal(copy, expected[picked])
 
 
 def test_ant_is_gymnasiums_and_has_the_papers_budget():

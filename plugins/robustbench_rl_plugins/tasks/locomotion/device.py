@@ -71,7 +71,7 @@ def device_walkers(env_id: str, count: int, device: torch.device) -> DeviceLanes
 def checked_kernel(env_id: str, device: torch.device) -> Callable[[Tensor], None] | None:
     """None if it cannot be built, or disagrees with MuJoCo."""
     env = template(env_id)
-    before, actions, after = lanes.trial(env)
+    before, actions, after = lanes.trial(env_id)
     try:
         from robustbench_rl_plugins.tasks.locomotion import threads
 

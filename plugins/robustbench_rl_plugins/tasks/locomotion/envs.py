@@ -3,10 +3,9 @@
 Observations, rewards and terminations are worked out for the whole batch at once, and equal Gymnasium's bit for bit.
 """
 
-import weakref
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, lru_cache
+from threading import get_ident
 from typing import Any
 
 import gymnasium
@@ -27,6 +26,10 @@ def template(env_id: str) -> Any:
     return gymnasium.make(env_id).unwrapped
 
 
+def can_fall(env: Any) -> bool:
+    return hasattr(env, "_healthy_z_range")
+
+
 def healthy_limits(env: Any) -> Array:
     """The lower and upper limits of each position and velocity. A robot that reaches one has fallen."""
     limits = np.tile([-np.inf, np.inf], (env.model.nq + env.model.nv, 1))
@@ -35,96 +38,80 @@ def healthy_limits(env: Any) -> Array:
     return limits.T.copy()
 
 
-_idle: defaultdict[Any, list[Any]] = defaultdict(list)
-
-
-class MujocoPhysics:
-    """Closing it keeps its simulators for the next batch."""
-
-    def __init__(self, env: Any, count: int) -> None:
-        self._model, self._skip, self._spare = env.model, env.frame_skip, _idle[env]
-        self._data = [self._spare.pop() if self._spare else mujoco.MjData(env.model) for _ in range(count)]
-        self._models = [env.model] * count
-        self._controls = [data.ctrl for data in self._data]
-        self._views = [(data.qpos, data.qvel) for data in self._data]
-
-    def place(self, slot: int, positions: Array, velocities: Array) -> None:
-        data, self._models[slot] = self._data[slot], self._model
-        mujoco.mj_resetData(self._model, data)
-        data.qpos, data.qvel = positions, velocities
-        mujoco.mj_forward(self._model, data)
-
-    def adjust(self, slot: int, physics: Sequence[float]) -> None:
-        self._models[slot] = scaled_model(self._model, physics)
-        apply_force(self._model, self._data[slot], physics)
-
-    def advance(self, slots: Array, controls: Array) -> None:
-        places = slots.tolist()
-        for slot, control in zip(places, controls, strict=True):
-            self._controls[slot][:] = control
-        models, data = ([each[slot] for slot in places] for each in (self._models, self._data))
-        step_each(partial(mujoco.mj_step, nstep=self._skip), models, data)
-
-    def read(self, slots: Array) -> Array:
-        return np.concatenate([view for slot in slots.tolist() for view in self._views[slot]]).reshape(len(slots), -1)
-
-    def close(self) -> None:
-        self._spare += self._data
-        self._data = []
+@lru_cache(maxsize=256)
+def _simulator(model: Any, thread: int) -> tuple[Any, list[memoryview]]:
+    """A thread's own, and all of it that a robot's next step depends on. Memory views copy quicker than arrays."""
+    data = mujoco.MjData(model)
+    parts = data.qpos, data.qvel, data.qacc_warmstart, data.ctrl, data.xfrc_applied.reshape(-1)
+    return data, [part.data for part in parts]
 
 
 class Walkers:
+    """Each robot is a row of numbers, which is loaded into a shared simulator for its step.
+
+    A simulator for each would take half a megabyte, and push the others out of the processor's cache.
+    """
+
     def __init__(self, env_id: str, count: int) -> None:
-        self._env = env = template(env_id)
-        self._falls, self._alike = hasattr(env, "_healthy_z_range"), partial(Walkers, env_id)
-        self._physics, self._x = MujocoPhysics(env, count), np.zeros(count)
-        if self._falls:
-            self._low, self._high = healthy_limits(env)
+        self._env_id, self._env = env_id, template(env_id)
+        self._model, self._skip = self._env.model, self._env.frame_skip
+        self._limits = healthy_limits(self._env) if can_fall(self._env) else None
+        ends = np.cumsum([len(part) for part in _simulator(self._model, get_ident())[1]]).tolist()
+        self._rows, self._models = np.zeros((count, ends[-1])), [self._model] * count
+        parts = np.split(self._rows, ends[:-1], axis=1)
+        self._parts = [[part[slot].data for part in parts] for slot in range(count)]
+        *_, self._controls, self._forces = parts
+        self.states = self._rows[:, : ends[1]]
+        """Positions, then velocities."""
 
     def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
-        env, scale = self._env, self._env._reset_noise_scale
+        env, model, scale = self._env, self._model, self._env._reset_noise_scale
+        data, parts = _simulator(model, get_ident())
         for slot, seed in zip(slots, seeds, strict=True):
-            rng, size = np.random.default_rng(seed), env.model.nv
-            positions = env.init_qpos + rng.uniform(-scale, scale, env.model.nq)
-            noise = rng.uniform(-scale, scale, size) if self._falls else scale * rng.standard_normal(size)
-            self._physics.place(slot, positions, env.init_qvel + noise)
-        return self._observe(self._read(slots))
+            rng = np.random.default_rng(seed)
+            mujoco.mj_resetData(model, data)
+            data.qpos = env.init_qpos + rng.uniform(-scale, scale, model.nq)
+            noise = rng.uniform(-scale, scale, model.nv) if can_fall(env) else scale * rng.standard_normal(model.nv)
+            data.qvel = env.init_qvel + noise
+            mujoco.mj_forward(model, data)
+            self._rows[slot], self._models[slot] = np.concatenate(parts), model
+        return self._observe(self.states[slots])
 
     def step(self, slots: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
-        env, before = self._env, self._x[slots]
-        self._physics.advance(slots, actions.astype(np.float64))
-        states = self._read(slots)
+        env, before, places = self._env, self.states[slots, 0], slots.tolist()
+        self._controls[slots] = actions
+        step_each(self._advance, places, [self._models[slot] for slot in places])
+        states, fallen = self.states[slots], np.zeros(len(slots), bool)
         reward = env._forward_reward_weight * ((states[:, 0] - before) / env.dt)
-        fallen = np.zeros(len(slots), bool)
-        if self._falls:
-            fallen = ~((self._low < states) & (states < self._high)).all(1)
+        if self._limits is not None:
+            fallen = ~((self._limits[0] < states) & (states < self._limits[1])).all(1)
             reward += env._healthy_reward * ~fallen
         reward -= env._ctrl_cost_weight * np.square(actions).sum(1)
-        return self._observe(states), reward, fallen, np.zeros_like(fallen)
+        return self._observe(states), reward, fallen, np.zeros(len(slots), bool)
 
     def adjust(self, slots: Array, physics: Array) -> None:
+        data, parts = _simulator(self._model, get_ident())
         for slot, row in zip(slots.tolist(), physics.tolist(), strict=True):
-            self._physics.adjust(slot, row)
+            apply_force(self._model, data, row)
+            self._models[slot], self._forces[slot] = scaled_model(self._model, row), parts[-1]
 
     def copy(self, slots: Array, seeds: Sequence[int]) -> "Walkers":
-        """Its contact solver starts afresh, so a copy follows the original only to the solver's tolerance."""
-        twin = self._alike(len(slots))
-        weakref.finalize(twin, twin._physics.close)
-        for slot, state in enumerate(self._physics.read(slots) if len(slots) else ()):
-            twin._physics.place(slot, *np.split(state, [self._env.model.nq]))
-        twin._x = self._x[slots]
+        """A copy has the usual physics, whatever the original's was adjusted to."""
+        twin = Walkers(self._env_id, len(slots))
+        twin._rows[:], twin._forces[:] = self._rows[slots], 0
         return twin
 
     def close(self) -> None:
-        self._physics.close()
+        pass
 
-    def _read(self, slots: Array) -> Array:
-        states = self._physics.read(slots)
-        self._x[slots] = states[:, 0]
-        return states
+    def _advance(self, slot: int, model: Any) -> None:
+        data, (positions, velocities, guess, controls, forces) = _simulator(self._model, get_ident())
+        positions[:], velocities[:], guess[:], controls[:], forces[:] = own = self._parts[slot]
+        mujoco.mj_step(model, data, self._skip)
+        own[0][:], own[1][:], own[2][:] = positions, velocities, guess
 
     def _observe(self, states: Array) -> Array:
-        if self._falls:
-            speeds = states[:, self._env.model.nq :]
+        if self._limits is not None:
+            speeds = states[:, self._model.nq :]
             speeds.clip(-MAX_SPEED, MAX_SPEED, out=speeds)
         return states[:, 1:]

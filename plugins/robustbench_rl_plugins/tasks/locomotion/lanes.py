@@ -16,12 +16,12 @@ import numpy as np
 from robustbench_rl.kit import compile_once, note
 from robustbench_rl.plugin import Envs
 from robustbench_rl_plugins.tasks.locomotion import dynamics, vectors
-from robustbench_rl_plugins.tasks.locomotion.envs import MAX_SPEED, MujocoPhysics, Walkers, healthy_limits, template
+from robustbench_rl_plugins.tasks.locomotion.envs import MAX_SPEED, Walkers, can_fall, healthy_limits, template
 from robustbench_rl_plugins.tasks.locomotion.planar import Array, robot_of
 from robustbench_rl_plugins.tasks.locomotion.tracing import Less, Number, Program, clip, where
 
 DIVERGED = 1e10  # a sum of squares that no robot's state and reward reach unless its simulation has blown up
-TRIAL_STEPS, TOLERANCE = 100, 1e-3
+TRIAL_SEED, TRIAL_STEPS, TOLERANCE = 10**9, 100, 1e-3
 
 
 def trace_step(env: Any) -> Program:
@@ -34,7 +34,7 @@ def trace_step(env: Any) -> Program:
         torques[model.actuator_trnid[k, 0]] += clip(action, *model.actuator_ctrlrange[k]) * model.actuator_gear[k, 0]
     dynamics.advance(program, robot_of(model), state, torques, env.frame_skip)
 
-    falls, fallen = hasattr(env, "_healthy_z_range"), program.variable(0)
+    falls, fallen = can_fall(env), program.variable(0)
     reward = env._forward_reward_weight / env.dt * state[0] - env._ctrl_cost_weight * sum(a * a for a in actions)
     if falls:
         for value, low, high in zip(state, *healthy_limits(env), strict=True):
@@ -65,7 +65,7 @@ def starts(env: Any, seeds: Sequence[int]) -> Array:
         bits = (bits ^ bits >> shift) * factor
     high, low = (bits >> 40).astype(np.float32) / 2**24, (bits[speeds] >> 16).astype(np.uint32) << 8
     noise = 2 * high - 1
-    if not hasattr(env, "_healthy_z_range"):  # HalfCheetah's speeds are normal, here by Box and Muller's method
+    if not can_fall(env):  # HalfCheetah's speeds are normal, here by Box and Muller's method
         noise[speeds] = np.sqrt(-2 * np.log1p(-high[speeds])) * np.cos(low.astype(np.float32) * (2 * np.pi / 2**32))
     return (rest[:, None] + env._reset_noise_scale * noise).T.astype(np.float32, order="C")
 
@@ -113,7 +113,7 @@ def checked_kernel(env_id: str) -> vectors.Kernel | None:
     source = vectors.source(trace_step(env))
     key = source, vectors.processor(), llvmlite.__version__
     kernel = vectors.Kernel(compile_once(f"the physics of {env_id}", key, lambda: vectors.machine_code(source)))
-    lanes, (before, actions, after) = Lanes(env, kernel, TRIAL_STEPS), trial(env)
+    lanes, (before, actions, after) = Lanes(env, kernel, TRIAL_STEPS), trial(env_id)
     lanes.states[:] = before
     lanes.step(np.arange(TRIAL_STEPS), actions)
     if cause := disagreement(lanes.states, after):
@@ -122,15 +122,15 @@ def checked_kernel(env_id: str) -> vectors.Kernel | None:
     return kernel
 
 
-def trial(env: Any) -> tuple[Array, Array, Array]:
+def trial(env_id: str) -> tuple[Array, Array, Array]:
     """A fall in MuJoCo: the state before each step, the action, and the state after it."""
-    real, slot = MujocoPhysics(env, 1), np.arange(1)
-    real.place(0, env.init_qpos, env.init_qvel)
-    actions, states = np.random.default_rng(0).uniform(-1, 1, (TRIAL_STEPS, env.model.nu)), [first_state(env)]
+    real, slot = Walkers(env_id, 1), np.arange(1)
+    real.reset(slot, [TRIAL_SEED])
+    actions = np.random.default_rng(TRIAL_SEED).uniform(-1, 1, (TRIAL_STEPS, template(env_id).model.nu))
+    states = [real.states[0, 1:].copy()]
     for action in actions:
-        real.advance(slot, action[None])
-        states.append(real.read(slot)[0, 1:])
-    real.close()
+        real.step(slot, action[None])
+        states.append(real.states[0, 1:].copy())
     return np.array(states[:-1]), actions, np.array(states[1:])
 
 
