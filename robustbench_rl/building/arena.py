@@ -28,13 +28,17 @@ VALIDATION_BATCH = 100  # episodes of vector observations that are validated at 
 class Arena(Setting):
     def adversary(self, choice: AttackChoice, weights: Weights | None) -> Adversary:
         """A new instance of an attack or, for an ensemble, of its winner."""
+        if choice.chain:  # the weights are those of the link whose plugin the chain has
+            given = ((link, weights if link.plugin is choice.plugin else None) for link in choice.chain)
+            links = tuple(replace(self, threat=link.threat).adversary(link, own) for link, own in given)
+            return replace(self.held(None, self.threat), links=links)
         if weights and weights.card.winner:
             choice = beside(choice, weights.card.winner)
         return self.armed(choice, weights.tensors() if weights else None)
 
     def armed(self, choice: AttackChoice, tensors: dict[str, Tensor] | None) -> Adversary:
         """The same, from an attack's own tensors. It is held to its own threat, which may be a smaller one."""
-        threat = choice.plugin.threat(choice.config)
+        threat = choice.threat
         if not threat.within(self.threat):
             raise ComponentError(f"{choice.spec} does not keep within the threat that it was to be used in")
         return self.held(build.attack(self.victim.task, choice, tensors, self.device), threat)

@@ -54,7 +54,7 @@ class LoadedVictim:
         if unmet := spec.unmet_under(choice, asked.protocol):
             raise InputError("; ".join(unmet.values()))
         weights = assets.weights(assets.attacker(spec, choice, asked.protocol)) if is_fitted(choice) else None
-        threat = choice.plugin.threat(choice.config)
+        threat = choice.threat
         std = dataset_std(assets.dataset(spec.task)) if threat.units == "std" else None
         arena = Arena(
             victim=self._victim, threat=threat, protocol=asked.protocol, device=assets.device, dataset_std=std

@@ -16,6 +16,8 @@ def rivals(workshop: AttackWorkshop) -> list[Rival]:
     training, arena, task = workshop.training, workshop.arena, workshop.arena.victim.task
     if not training.threat.bounded or training.threat.per != "step":
         raise ComponentError(f"a coach can play only attacks that are bounded at each step, not {training.attack.spec}")
+    if scope := training.threat.scope:
+        raise ComponentError(f"a coach can play only attacks on the whole observation, and this one is {scope}")
     known: dict[str, float | None] = {training.attack.spec: None}
     if training.ensemble:
         members = workshop.weights_of(training).card.members or []

@@ -43,8 +43,7 @@ class Rebuilder:
         return self._cleared(only(self._catalog.tasks(result.task), "task")).built
 
     def threat(self, result: Result) -> Threat:
-        attack = only(self._catalog.attacks(result.attack, self.task(result)), "attack")
-        return attack.plugin.threat(attack.config)
+        return only(self._catalog.attacks(result.attack, self.task(result)), "attack").threat
 
     def blank(self, result: Result) -> Result:
         """What would be written for this cell today, but for its scores. It names the weights that are here."""

@@ -8,7 +8,7 @@ from robustbench_rl.errors import InputError
 from robustbench_rl.estimates import Limits
 from robustbench_rl.plugin import BLIND, AgentPlugin, Task, Threat
 from robustbench_rl.plugin.components import Plugin
-from robustbench_rl.registry.specs import parse, spell
+from robustbench_rl.registry.specs import CHAINED, parse, spell
 from robustbench_rl.spec.packages import absent_plugins, plugin_named
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.schema import Result
@@ -38,7 +38,7 @@ def _against_specs(result: Result) -> str | None:
     """A key that a spec gives one value, and `configs` another. This needs no component, so it holds for any result."""
     for role, spec in result.specs.items():
         try:
-            links = parse(spec, chain=role == "defense")
+            links = parse(spec, chain=role in CHAINED)
         except InputError as error:
             return str(error)
         configs = _listed(result.configs.get(role, []))
@@ -73,7 +73,7 @@ def _installed(result: Result) -> Iterator[tuple[Plugin, object]]:
     """Each of its components that is here, with the revision that it gives."""
     for role, spec in result.specs.items():
         revisions = iter(_listed(result.revisions.get(role)))
-        for link in parse(spec, chain=role == "defense"):
+        for link in parse(spec, chain=role in CHAINED):
             revision = next(revisions, None)
             if plugin := plugin_named(role, link.name):
                 yield plugin, revision

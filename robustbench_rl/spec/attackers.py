@@ -97,7 +97,7 @@ class AttackTraining(Trainable):
                 "weights": self.weight_hashes,
                 "dataset": victim.task.dataset_identity if self.uses_dataset else None,
                 "attack": self._method,
-                "threat": self.threat.model_dump(include={"kind", "norm", "per", "units", "dims"}),
+                "threat": self.threat.model_dump(exclude={"eps", "adaptive"}),
                 "protocol": self.protocol,
             }
         )
