@@ -37,10 +37,10 @@ def run(planner: Planner, stored: StoredCells, resources: Resources, reporter: R
     require_writable(stored.store.folder)
     total = sum(cell.episodes for cell in planner.cells)
     with resources.graph(planner.plugins, reporter) as graph, reporter.bar("Episodes", total) as advance:
-        return graph.run(graph.start(_Runner(planner, stored, graph, resources, reporter, advance).results))
+        return graph.run(graph.start(Runner(planner, stored, graph, resources, reporter, advance).results))
 
 
-class _Runner:
+class Runner:
     def __init__(
         self,
         planner: Planner,
@@ -54,19 +54,19 @@ class _Runner:
         self._reporter, self._advance, self._may_train = reporter, advance, resources.train
         batches = sum(-(-cell.episodes // batch_size(cell.victim.task.built, "cpu")) for cell in planner.cells)
         workers = 1 if planner.local else min(resources.jobs, batches)
-        self._placement = Placement(graph, resources.device, reporter, workers)
+        self.placement = Placement(graph, resources.device, reporter, workers)
         self._rows = {spec: row for row, spec in enumerate(grouped(planner.cells, lambda cell: cell.attack.spec))}
         self._reused: dict[Cell, Result] = {}
         self._played: Counter[Cell] = Counter()
 
     async def results(self) -> dict[Cell, Result]:
-        nodes = {cell: self._node(cell) for cell in self._planner.cells}
+        nodes = {cell: self.node(cell) for cell in self._planner.cells}
         found = {cell: result for cell, node in nodes.items() if (result := await node)}
         self._stored.store.relabel((result, cell.victim.labels) for cell, result in found.items())
         self._disclose(found)
         return found
 
-    def _node(self, cell: Cell) -> Node[Result | None]:
+    def node(self, cell: Cell) -> Node[Result | None]:
         async def counted() -> Result | None:
             result = await self._cell(cell)
             self._advance(cell.episodes - self._played[cell])  # however it ends, all of its episodes count
@@ -76,12 +76,12 @@ class _Runner:
 
     async def _cell(self, cell: Cell) -> Result | None:
         if below := self._planner.below(cell):
-            clean, last = [await self._node(each) for each in below]
+            clean, last = [await self.node(each) for each in below]
             if self._planner.ends_ladder(clean, last):
                 if last:
                     self._reporter.note(f"{below[1].label} is at the floor, so its higher budgets are not run.")
                 return None
-        plan = await self._prepared(cell)
+        plan = await self.prepared(cell)
         blank = plan.blank()
         stored = None if plan.obstacle else self._stored.scored(cell, blank)
         if stored and self._stored.serves(cell, stored):
@@ -90,7 +90,7 @@ class _Runner:
         result = blank if plan.obstacle else await self._score(plan, blank, stored)
         return self._save(cell, result.labelled((stored or result).labels | cell.victim.labels), stored)
 
-    async def _prepared(self, cell: Cell) -> Plan:
+    async def prepared(self, cell: Cell) -> Plan:
         """The cell's plan, once all of its weights exist or are known not to."""
         while not (plan := self._planner.plan(cell)).obstacle:
             if plan.needs_replay:
@@ -117,9 +117,9 @@ class _Runner:
             raise training.refusal()
         require_writable(store.cache())
         if training.uses_dataset and not self._graph.remote and to_collect(training.task):
-            await self._dataset(training.task)  # if this fails, so does the training
+            await self.dataset(training.task)  # if this fails, so does the training
         attack = training if isinstance(training, AttackTraining) else None
-        device = await (self._placement.of(attack.victim, attack.victim_weights) if attack else self._placement.best())
+        device = await (self.placement.of(attack.victim, attack.victim_weights) if attack else self.placement.best())
         if attack and attack.ensemble:
             for smaller in self._planner.smaller_budgets(attack):
                 await self._weights(smaller, cell)
@@ -134,18 +134,18 @@ class _Runner:
             return Obstacle("skipped", done.reason)
         return Obstacle("failed", f"training {training.label} failed: {done.reason}")
 
-    def _dataset(self, task: TaskChoice) -> Node[Done[list[Any]]]:
+    def dataset(self, task: TaskChoice) -> Node[Done[list[Any]]]:
         job = DatasetJob(quiet=self._reporter.quiet, may_train=self._may_train, task=task, here=self._graph.remote)
         return self._graph.job(job, (VICTIMS,), key=("dataset", task))
 
     async def _score(self, plan: Plan, blank: Result, stored: Result | None) -> Result:
         cell, std = plan.cell, None
         if cell.threat.units == "std":
-            if (dataset := await self._dataset(cell.victim.task)).refused:
+            if (dataset := await self.dataset(cell.victim.task)).refused:
                 raise InputError(dataset.reason)
             if (std := dataset.value) is None:
                 return plan.blank(Obstacle("failed", dataset.reason))
-        device = await self._placement.of(cell.victim, plan.weights)
+        device = await self.placement.of(cell.victim, plan.weights)
         size, trace = batch_size(cell.victim.task.built, device), self._stored.traces(cell, stored)
         batch = partial(
             BatchJob, device=device, cell=cell, weights=plan.weights, attacker=plan.attacker, dataset_std=std
@@ -167,10 +167,10 @@ class _Runner:
 
     def _priority(self, cell: Cell) -> tuple[int, ...]:
         """The slowest adaptive cells, those behind a filter, go first, so that none is left to run alone at the end."""
-        row = self._rows[cell.attack.spec]
+        row = self._rows.get(cell.attack.spec, 0)
         if cell.rung or not cell.threat.adaptive:
             return RUNGS if cell.rung else CHEAP, row
-        return ADAPTIVE, not any(defense.plugin.factory for defense in cell.victim.defenses), -row
+        return ADAPTIVE, not any(defense.plugin.factory for defense in cell.victim.defenses), row
 
     def _save(self, cell: Cell, result: Result, stored: Result | None) -> Result:
         if stored and result.status != "ok":
@@ -187,7 +187,7 @@ class _Runner:
         reused, warn = self._reused, self._reporter.warn
         if reused:
             self._reporter.note(f"Reusing {len(reused)} stored of {len(found)} cells.")
-        known = {cell: self._placement.known(cell.victim) for cell in reused}
+        known = {cell: self.placement.known(cell.victim) for cell in reused}
         changes = Counter(other_conditions(result, known[cell]) for cell, result in reused.items())
         if len(devices := Counter(r.provenance.device for cell, r in reused.items() if not known[cell])) > 1:
             changes.update({f"scored with the device {name}": count for name, count in devices.items()})
