@@ -50,12 +50,17 @@ class Planar:
     def __matmul__(self, other: "Planar") -> Number:
         return self.x * other.x + self.z * other.z
 
+    def cross(self, force: "Planar") -> Number:
+        """The torque of a force at the end of this arm, about the y axis."""
+        return self.z * force.x - self.x * force.z
+
 
 class Pose(NamedTuple):
-    """Where a link is. `whirl` is the acceleration that the spins alone give its hinge."""
+    """Where a link is. `arm` leads from its parent's hinge to its own, which the spins alone accelerate by `whirl`."""
 
     angle: Number
     spin: Number
+    arm: Planar
     hinge: Planar
     whirl: Planar
     cos: Number
@@ -63,6 +68,16 @@ class Pose(NamedTuple):
 
     def turned(self, arm: complex) -> Planar:
         return Planar(self.cos * arm.real + self.sin * arm.imag, self.cos * arm.imag - self.sin * arm.real)
+
+
+class Limb(NamedTuple):
+    """A link with all that hangs from it. Moments are taken about its hinge."""
+
+    mass: float
+    moment: Planar
+    inertia: Number
+    force: Planar
+    torque: Number
 
 
 def advance(program: Program, robot: Robot, state: Sequence[Value], torques: Vector, steps: int) -> None:
@@ -88,7 +103,9 @@ def advance(program: Program, robot: Robot, state: Sequence[Value], torques: Vec
                 reach, slopes = where(stage < 3, dt / 2, dt), [*velocities, *accelerations]
                 for value, start, total, slope in zip(state, starts, totals, slopes, strict=True):
                     total.set(total + share * slope)
-                    value.set(where(stage < 4, start + reach * slope, total))
+                    value.set(start + reach * slope)
+            for value, total in zip(state, totals, strict=True):
+                value.set(total)
         else:  # Euler's method: velocities first, with implicit damping, and then positions
             mass, accelerations = accelerate()
             forces = [_dot([mass[max(i, j), min(i, j)] for j in range(size)], accelerations) for i in range(size)]
@@ -105,17 +122,18 @@ def _dot(a: Vector, b: Vector) -> Number:
 def _poses(robot: Robot, positions: Vector, velocities: Vector) -> list[Pose]:
     """The floor is the same everywhere, so x is left out, and costs no precision however far the robot has run."""
     poses: list[Pose] = []
-    ground = Pose(0.0, 0.0, Planar(0.0, positions[1] - robot.coordinates[1]["first"]), Planar(0.0, 0.0), 1.0, 0.0)
+    zero, raised = Planar(0.0, 0.0), Planar(0.0, positions[1] - robot.coordinates[1]["first"])
+    ground = Pose(angle=0.0, spin=0.0, arm=zero, hinge=raised, whirl=zero, cos=1.0, sin=0.0)
     for k, link in enumerate(robot.links):
         parent, sign = poses[link["parent"]] if k else ground, robot.turns[k, k]
         angle = parent.angle + sign * (positions[SLIDES + k] - robot.coordinates[SLIDES + k]["first"])
         spin, arm = parent.spin + sign * velocities[SLIDES + k], parent.turned(link["hinge"])
         whirl = parent.whirl - arm * (parent.spin * parent.spin)
-        poses.append(Pose(angle, spin, parent.hinge + arm, whirl, *cos_sin(angle)))
+        poses.append(Pose(angle, spin, arm, parent.hinge + arm, whirl, *cos_sin(angle)))
     return poses
 
 
-def _jacobian(robot: Robot, poses: list[Pose], point: Planar, link: int, against: int = -1) -> list[Planar]:
+def _jacobian(robot: Robot, poses: list[Pose], point: Planar, link: int, against: int) -> list[Planar]:
     """How fast a link's point moves for each coordinate's unit speed, as seen from another link or from the floor."""
     slides = float(against < 0)
     turns = robot.turns[link] - (0 if against < 0 else robot.turns[against])
@@ -126,21 +144,30 @@ def _jacobian(robot: Robot, poses: list[Pose], point: Planar, link: int, against
 def _smooth(
     robot: Robot, poses: list[Pose], positions: Vector, velocities: Vector, torques: Vector
 ) -> tuple[Matrix, list[Number]]:
-    """The mass matrix, and all forces but the constraints'."""
+    """The mass matrix, and all forces but the constraints', summed from the tips of the limbs to the root."""
     mass: Matrix = {(i, j): own["armature"] * (i == j) for i, own in enumerate(robot.coordinates) for j in range(i + 1)}
     forces = [
         torque - own["damping"] * velocity - own["stiffness"] * (position - own["rest"])
         for own, position, velocity, torque in zip(robot.coordinates, positions, velocities, torques, strict=True)
     ]
-    for k, (link, pose) in enumerate(zip(robot.links, poses, strict=True)):
-        arm, turns = pose.turned(link["centre"]), [0.0] * SLIDES + list(robot.turns[k])
-        pull = Planar(0.0, robot.gravity) - pose.whirl + arm * (pose.spin * pose.spin)
-        columns = _jacobian(robot, poses, pose.hinge + arm, k)
-        for i, column in enumerate(columns):
-            momentum = column * link["mass"]
-            forces[i] += momentum @ pull
-            for j in range(i + 1):
-                mass[i, j] += momentum @ columns[j] + link["inertia"] * turns[i] * turns[j]
+    limbs: dict[int, Limb] = {}
+    for k in reversed(range(len(poses))):
+        link, pose, sign, i = robot.links[k], poses[k], robot.turns[k, k], SLIDES + k
+        moment, pull = pose.turned(link["mass"] * link["centre"]), Planar(0.0, robot.gravity) - pose.whirl
+        total, inertia = link["mass"], link["inertia"] + link["mass"] * abs(link["centre"]) ** 2
+        force, torque = pull * total + moment * (pose.spin * pose.spin), moment.cross(pull)
+        for child in (j for j in limbs if robot.links[j]["parent"] == k):
+            limb, arm = limbs[child], poses[child].arm
+            total, moment = total + limb.mass, moment + limb.moment + arm * limb.mass
+            inertia += limb.mass * abs(robot.links[child]["hinge"]) ** 2 + limb.inertia + 2 * (arm @ limb.moment)
+            force, torque = force + limb.force, torque + limb.torque + arm.cross(limb.force)
+        limbs[k] = Limb(total, moment, inertia, force, torque)
+        forces[i] += sign * torque
+        mass[i, 0], mass[i, 1], mass[i, i] = sign * moment.z, -sign * moment.x, mass[i, i] + inertia
+        for j in range(k):
+            mass[i, SLIDES + j] = sign * robot.turns[k, j] * (inertia + moment @ (pose.hinge - poses[j].hinge))
+    for i, push in enumerate((limbs[0].force.x, limbs[0].force.z)):
+        mass[i, i], forces[i] = mass[i, i] + limbs[0].mass, forces[i] + push
     return mass, forces
 
 
