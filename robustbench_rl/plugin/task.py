@@ -265,7 +265,7 @@ class Task:
             return places
         names, last = self.sensor_names, len(self.sensor_names) - 1
         advice = "" if names[0] == "0" else f"{hint(word, names)} "
-        raise InputError(f"{self.env_id} has no sensor '{word[:60]}'. {advice}Indices run from 0 to {last}.")
+        raise InputError(f"{self.env_id} has no sensor {word[:60]!r}. {advice}Indices run from 0 to {last}.")
 
     @cached_property
     def _sensor_places(self) -> dict[str, list[int]]:
