@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -94,8 +95,8 @@ class AttackContext:
     @property
     def elapsed(self) -> Tensor:
         """Each episode's own count of steps. It differs from `step` where a batch restarts its episodes."""
-        steps = [self.step] * len(self.true_input) if self._elapsed is None else self._elapsed
-        return torch.tensor(steps, device=self.true_input.device)
+        steps = np.full(len(self.true_input), self.step) if self._elapsed is None else self._elapsed.copy()
+        return torch.from_numpy(steps).to(self.true_input.device)
 
     @property
     def ball(self) -> Ball:

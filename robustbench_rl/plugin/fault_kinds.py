@@ -22,11 +22,20 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-def _remembered(name: str, change: Change, account: Account, *shape: int) -> Tensor:
-    """A tensor with a row for each episode of the batch, which is kept from step to step."""
-    if name not in account.kept:
-        account.kept[name] = change.true.new_zeros(len(account.totals["steps"]), *shape)
-    return account.kept[name]
+def _by_step(values: Tensor, change: Change) -> Tensor:
+    """Shaped (steps, episodes, dimensions)."""
+    return values.reshape(len(change.rows) // len(change.elapsed), len(change.elapsed), -1)
+
+
+def _after_earlier(values: Tensor, count: int, opening: Tensor, change: Change, account: Account) -> Tensor:
+    """The steps' values, after the `count` that came before. Before an episode's start, those are `opening`."""
+    steps, episodes, size = values.shape
+    if account.earlier is None:
+        account.earlier = values.new_zeros(count, len(account.totals["steps"]), size)
+    rows, joined = change.rows[:episodes], values.new_empty(count + steps, episodes, size)
+    joined[:count], joined[count:] = opening.where(change.elapsed[:, None] == 0, account.earlier[:, rows]), values
+    account.earlier[:, rows] = joined[steps:]
+    return joined
 
 
 class Delayed(Perturbation):
@@ -35,14 +44,12 @@ class Delayed(Perturbation):
 
     def measure(self, change: Change, account: Account) -> None:
         """Before an episode's start, a sensor gave its first reading, and every action was zero."""
-        assert change.elapsed is not None
-        true, delivered = (each.reshape(len(each), 1, -1) for each in (change.true, change.delivered))
-        kept = _remembered("past", change, account, int(self.size) + 1, true.shape[2])
-        before = true * (self.acts_on == "observations")
-        past = before.where(change.elapsed[:, None, None] == 0, kept[change.rows]).roll(1, 1)
-        past[:, :1] = true
-        kept[change.rows] = past
-        account.note(used=(past != delivered).cumprod(1).sum(1))
+        true, delivered, most = _by_step(change.true, change), _by_step(change.delivered, change), int(self.size)
+        past = _after_earlier(true, most, true[0] * (self.acts_on == "observations"), change, account)
+        ages = delivered.new_full(delivered.shape, most + 1).long()
+        for age in range(most, -1, -1):
+            ages.masked_fill_(past[most - age :][: len(true)] == delivered, age)
+        account.note(used=ages)
 
     def check(self, peak: Mapping[str, float]) -> None:
         if peak["used"] > self.size:
@@ -55,15 +62,12 @@ class _Held(Perturbation):
     requires, sequential, numeric, limited = ("amount",), True, False, False
 
     def held(self, change: Change, account: Account) -> Tensor:
-        """Where values were held, with a row for each episode."""
-        assert change.elapsed is not None
-        true, delivered = (each.reshape(len(each), -1) for each in (change.true, change.delivered))
-        last, held = _remembered("last", change, account, true.shape[1]), delivered != true
-        account.note(invented=held & ((delivered != last[change.rows]) | (change.elapsed[:, None] == 0)))
-        last[change.rows] = delivered
-        held = (held if change.attackable is None else held[:, change.attackable]).double()
-        account.note(used=held.mean(1))
-        return held
+        """The share of the values that were held, shaped (steps, episodes)."""
+        true, delivered = _by_step(change.true, change), _by_step(change.delivered, change)
+        last, held = _after_earlier(delivered, 1, true[0], change, account)[:-1], delivered != true
+        shares = held.sum(2).double() / (held.shape[2] if change.attackable is None else change.attackable.sum())
+        account.note(used=shares, invented=held & (delivered != last))
+        return shares
 
     def check(self, peak: Mapping[str, float]) -> None:
         if peak["invented"]:
@@ -74,7 +78,7 @@ class Dropped(_Held):
     measures, allows = "Share of readings lost", "At that rate, a value is lost and the last one is held"
 
     def measure(self, change: Change, account: Account) -> None:
-        account.add(change.rows, held=self.held(change, account).mean(1))
+        account.add(change.rows, held=self.held(change, account).flatten())
 
     def doubts(self, account: Account) -> set[str]:
         """Episodes are the samples, as one draw may serve several steps or sensors."""
@@ -89,8 +93,9 @@ class Frozen(_Held):
     measures, allows = "Steps before it sticks", "After that many steps, a value may stay as it was"
 
     def measure(self, change: Change, account: Account) -> None:
-        assert change.elapsed is not None
-        account.note(early=self.held(change, account).any(1) & (change.elapsed <= self.size))
+        shares = self.held(change, account)
+        elapsed = change.elapsed + shares.new_ones(shares.shape).cumsum(0) - 1
+        account.note(early=(shares > 0) & (elapsed <= self.size))
 
     def check(self, peak: Mapping[str, float]) -> None:
         super().check(peak)

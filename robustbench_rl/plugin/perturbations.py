@@ -45,8 +45,8 @@ class Change:
     scale: Tensor
     valid_range: tuple[float, float] | None
     attackable: Tensor | None
-    elapsed: Tensor | None = None
-    """For a `sequential` kind, which is measured at every step: how far each row is into its episode."""
+    elapsed: Tensor
+    """Only for a `sequential` kind, whose steps all have the same episodes: how far each was at the first step."""
 
     def sizes(self) -> tuple[Tensor, Tensor]:
         """Each dimension's change in the threat's units, and the same less what rounding may have added."""
@@ -66,8 +66,8 @@ class Account:
         """Sums over all episodes."""
         self.peaks: dict[str, Tensor] = {}
         """The largest values so far. The one named `used` is recorded in results."""
-        self.kept: dict[str, Tensor] = {}
-        """Earlier values, with a row for each episode."""
+        self.earlier: Tensor | None = None
+        """For a `sequential` kind: the last few steps' values, shaped (steps, episodes, dimensions)."""
 
     def add(self, rows: Tensor, **measurements: Tensor) -> None:
         for name, values in measurements.items():

@@ -33,6 +33,7 @@ class Budget:
         self._account = Account(torch.zeros(episodes, dtype=torch.float64, device=scale.device))
         self._waiting: list[tuple[Tensor, ...]] = []
         self._waiting_values = 0
+        self._skips_unchanged = self._perturbation.limited and not self._perturbation.sequential
 
     def ball(self, true: Tensor, rows: Tensor) -> Ball | None:
         if self._threat.eps is None:
@@ -68,10 +69,14 @@ class Budget:
         if not self._measured:
             return Delivery(delivered, mask)
         given = (true, delivered) if mask is None else (true, delivered, mask)
+        if self._perturbation.sequential and self._waiting and rows is not self._waiting[0][0]:
+            self._measure_waiting()
+        if not self._waiting:
+            self._elapsed = elapsed
         self._waiting_values += true.numel()
-        if self._threat.per == "episode" or self._perturbation.sequential or self._waiting_values > WAITING_VALUES:
+        if self._threat.per == "episode" or self._waiting_values > WAITING_VALUES:
             self._waiting.append((rows, *given))
-            self._measure_waiting(torch.tensor(elapsed, device=rows.device) if self._perturbation.sequential else None)
+            self._measure_waiting()
         else:
             self._waiting.append((rows, *map(torch.clone, given)))  # a victim may write to what it is given
         return Delivery(delivered, mask)
@@ -100,19 +105,13 @@ class Budget:
         """Once the episodes are over: the largest size, what each has spent, and any flags."""
         return self.settle(), self._perturbation.used(self._account), self._perturbation.doubts(self._account)
 
-    def _measure_waiting(self, elapsed: Tensor | None = None) -> None:
+    def _measure_waiting(self) -> None:
         waiting, self._waiting, self._waiting_values = self._waiting, [], 0
         if not waiting:
             return
         rows, true, delivered, *masks = waiting[0] if len(waiting) == 1 else map(torch.cat, zip(*waiting, strict=True))
         self._account.add(rows, steps=torch.ones_like(rows, dtype=torch.float64))
-        if (
-            self._perturbation.limited
-            and elapsed is None
-            and true.is_cpu
-            and not masks
-            and torch.equal(delivered, true)
-        ):
+        if self._skips_unchanged and true.is_cpu and not masks and torch.equal(delivered, true):
             return
         if not self._senses and true.is_floating_point():  # an action that is no number is the policy's doing
             true, delivered = (each.where(true.isfinite(), 0) for each in (true, delivered))
@@ -125,6 +124,6 @@ class Budget:
             scale=self._scale,
             valid_range=self._range,
             attackable=self._attackable,
-            elapsed=elapsed,
+            elapsed=torch.from_numpy(self._elapsed).to(rows.device) if self._perturbation.sequential else rows[:0],
         )
         self._perturbation.measure(change, self._account)
