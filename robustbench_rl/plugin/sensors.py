@@ -32,7 +32,7 @@ class SensorConfig(Config):
         chosen, sizes = _chosen(task, given.get("sensors", "")), given.get("sensor_sizes")
         if given.get("scale") and not sizes:
             sizes = "/".join(f"{size:.12g}" for size in read_scale(given["scale"], task, chosen))
-        sensors = "/".join(task.sensor_names[place] for place in chosen) if given.get("sensors") else ""
+        sensors = _spelled(task, chosen) if given.get("sensors") else ""
         if not any(sensor_units(task, sensors, sizes or "") or [True]):
             raise InputError("every sensor's size is 0, so nothing could change")
         return {**given, "sensors": sensors, "sensor_sizes": sizes or ""}
@@ -64,6 +64,18 @@ def sensor_units(task: Task, sensors: str, sizes: str) -> list[float] | None:
     if len(numbers) != count or not all(0 <= size < math.inf for size in numbers):
         raise InputError(f"sensor_sizes must be {count} numbers, none below 0, joined by /")
     return [size if place in chosen else 0.0 for place, size in enumerate(numbers)]
+
+
+def _spelled(task: Task, chosen: list[int]) -> str:
+    """In order, with the name of a group in place of its members where all of them are chosen."""
+
+    def shortest(name: str) -> str:
+        groups = (".".join(name.split(".")[:count]) for count in range(1, name.count(".") + 1))
+        whole = (each for each in groups if {place_of[name]} < {*task.sensors_named(each, strict=False)} <= {*chosen})
+        return next(whole, name)
+
+    place_of = {task.sensor_names[place]: place for place in chosen}
+    return "/".join(dict.fromkeys(map(shortest, place_of)))
 
 
 def _chosen(task: Task, sensors: str) -> list[int]:

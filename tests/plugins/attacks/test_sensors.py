@@ -104,7 +104,8 @@ def test_sensors_have_one_spelling_and_keys_name_a_dicts_groups():
     assert Catalog().attacks("bias:eps=1,sensors=2/HEIGHT/speed", TASK)[0].spec == "bias:eps=1,sensors=height/speed"
     layout = Dict({"arm": Box(-1, 1, (2,)), "gear": Discrete(2), "load": Box(-1, 1, (1,))})
     task = spaces_task([5], False, observation_layout=layout)
-    assert Catalog().attacks("delay:steps=1,sensors=load/arm", task)[0].threat.sensors == "arm.0/arm.1/load"
+    assert Catalog().attacks("delay:steps=1,sensors=load/arm.1/0", task)[0].threat.sensors == "arm/load"
+    assert Catalog().attacks("delay:steps=1,sensors=1", task)[0].threat.sensors == "arm.1"
     with pytest.raises(InputError, match="lets no attack change"):
         Catalog().attacks("delay:steps=1,sensors=gear", task)
     with pytest.raises(InputError, match="as many different sensor names"):
@@ -125,6 +126,17 @@ def test_a_robots_sensors_are_named_for_what_mujoco_says_that_they_are(name):
         )
         assert joint.name == "rooty" or angle.split("_")[-2] in joint.name
     assert task_of(f"gym:id={task.env_id}").sensors == task.sensors
+
+
+@pytest.mark.parametrize("name", ["door", "hammer", "pen", "relocate"])
+def test_a_hands_sensors_read_the_joints_that_they_name(name):
+    pytest.importorskip("gymnasium_robotics")
+    task = task_of(f"{name}-expert")
+    with task.make_rendering_env() as env:
+        env.reset(seed=0)
+        seen = dict(zip(task.sensor_names, env.step(np.ones(task.action_size, np.float32))[0], strict=True))
+        joints = {"wrist.1": "WRJ1", "little_finger.4": "LFJ4", "thumb.0": "THJ0"}
+        assert [seen[each] for each in joints] == [env.unwrapped.data.joint(each).qpos[0] for each in joints.values()]
 
 
 def test_an_environment_names_its_own_sensors_and_a_changed_one_loses_the_usual_names():

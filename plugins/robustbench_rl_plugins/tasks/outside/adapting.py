@@ -132,7 +132,7 @@ def _sensors(env: Env) -> Mapping[str, str]:
     if env.has_wrapper_attr("sensor_names"):
         return env.get_wrapper_attr("sensor_names")
     usual = sensors_of(registered_id(env))
-    plain = all(type(layer).__module__.startswith("gymnasium.") for layer in layers(env))
+    plain = all(type(layer).__module__.startswith(("gymnasium.", "gymnasium_robotics.")) for layer in layers(env))
     changed = any(isinstance(layer, gymnasium.ObservationWrapper) for layer in layers(env))
     return usual if plain and not changed and env.observation_space.shape == (len(usual),) else {}
 

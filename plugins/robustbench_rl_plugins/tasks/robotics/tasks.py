@@ -13,6 +13,7 @@ import gymnasium
 from robustbench_rl.plugin import GymEnvs, InputError, References, Task, runs_on_mujoco
 from robustbench_rl_plugins.tasks import ROBOTICS_BREAKS_AT, minari_data, quiet_mujoco, too_new_mujoco
 from robustbench_rl_plugins.tasks.robotics import ADROIT, KITCHEN, RoboticsConfig
+from robustbench_rl_plugins.tasks.sensors import sensors_of
 
 Env = gymnasium.Env[Any, Any]
 KITCHEN_GOALS = ["microwave", "kettle", "light switch"]
@@ -89,6 +90,7 @@ def _task(name: str, env_id: str, make: Callable[..., Env], **fields: Any) -> Ta
         make_rendering_env=partial(make, render_mode="rgb_array"),
         observation_space=env.observation_space,
         action_space=env.action_space,
+        sensors=sensors_of(env_id),
         adjustable=runs_on_mujoco(env),
         libraries=("mujoco", "gymnasium-robotics"),
         **fields,
