@@ -102,7 +102,7 @@ def bracket(board: Board, entry: Entry, bound: Certified | None) -> Bracket | No
     if (placing := ladder.by_entry.get(entry)) and placing.points:
         return Bracket(board, entry, None, [start, *placing.points], ladder.x_label, board.unit)
     threats = {name: board.columns[name].threat for name in sorted(entry.columns) if entry.cell(name).estimate}
-    bounded = (name for name, threat in threats.items() if threat.bounded and threat.size)
+    bounded = (name for name, threat in threats.items() if threat.bounded and threat.size and not threat.scope)
     if not (names := max(grouped(bounded, lambda name: threats[name].model).values(), key=len, default=None)):
         return None
     points = [Point.scored(board, entry.cell(name)) for name in names]

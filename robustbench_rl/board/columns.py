@@ -1,9 +1,11 @@
 """Finding a board's columns from specs as people type them. No plugin is consulted, only what results record."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain, product, repeat
+from typing import NamedTuple
 
 from robustbench_rl.board.boards import Board
 from robustbench_rl.errors import InputError, hint
@@ -20,24 +22,34 @@ class ChosenColumn:
     """What it stands for on each board that has it."""
 
 
+class AttackLink(NamedTuple):
+    name: str
+    written: Mapping[str, str]
+    """The keys in its spec."""
+    values: Mapping[str, float | str]
+    """Every key."""
+
+
 def choose_columns(boards: Sequence[Board], attacks: Sequence[str]) -> list[ChosenColumn]:
     """In the order asked for, without the clean score. A spec that leaves keys open takes every attack that fits it."""
-    specs = [parse(text)[0] for text in attacks]
-    if sum(spec.size for spec in specs) > MAX_COLUMNS:
+    chains = [parse(text, chain=True) for text in attacks]
+    if sum(math.prod(spec.size for spec in specs) for specs in chains) > MAX_COLUMNS:
         raise InputError(f"a table can have at most {MAX_COLUMNS} attacks. Split it up")
     chosen: list[ChosenColumn] = []
-    for name, keys in ((spec.name, keys) for spec in specs for keys in spec.sweep()):
-        found = {board: names for board in boards if (names := _fitting(board, name, keys))}
+    for parts in (
+        each for specs in chains for each in product(*([(s.name, keys) for keys in s.sweep()] for s in specs))
+    ):
+        found = {board: names for board in boards if (names := _fitting(board, parts))}
+        asked = "+".join(spell(*part) for part in parts)
         if not found:
             present = {column for board in boards for column in board.columns}
-            asked = spell(name, keys)
             raise InputError(
                 f"no result here is under the attack '{asked}'. {hint(asked, present)} To score it, give it to run"
             )
         found = {board: names for board, names in found.items() if not board.columns[names[0]].threat.harmless}
         sizes = {each: board.columns[each].threat.size for board, names in found.items() for each in names}
         if len(sizes) > 1 and all(len(names) == 1 for names in found.values()):  # each task has a size of its own
-            columns = [ChosenColumn(spell(name, keys), {board: names[0] for board, names in found.items()})]
+            columns = [ChosenColumn(asked, {board: names[0] for board, names in found.items()})]
         else:
             ordered = sorted(sizes, key=lambda each: (sizes[each], each))
             columns = [ChosenColumn(each, {board: each for board in found if each in found[board]}) for each in ordered]
@@ -45,24 +57,31 @@ def choose_columns(boards: Sequence[Board], attacks: Sequence[str]) -> list[Chos
     return chosen
 
 
-def _fitting(board: Board, name: str, keys: Mapping[str, str]) -> list[str]:
-    """The attack with just these keys or, if there is none, those that have more."""
+def _fitting(board: Board, asked: Sequence[tuple[str, Mapping[str, str]]]) -> list[str]:
+    """The attack with just these links and keys or, if there is none, those that have more keys."""
     fitting = {}
     for column, result in board.columns.items():
-        if column == result.attack and column.partition(":")[0] == name:
-            written = _written(result)
-            config = result.configs.get("attack")
-            values = (config if isinstance(config, dict) else {}) | written
-            if all(key in values and _value(values[key]) == _value(keys[key]) for key in keys):
-                fitting[column] = written.keys() <= keys.keys()
+        if column == result.attack and [link.name for link in links(result)] == [name for name, _ in asked]:
+            pairs = [(link, keys) for link, (_, keys) in zip(links(result), asked, strict=False)]
+            if all(link.values.get(key) == _value(keys[key]) for link, keys in pairs for key in keys):
+                fitting[column] = all(link.written.keys() <= keys.keys() for link, keys in pairs)
     exact = [column for column in fitting if fitting[column]]
     return exact or [column for column in fitting if column not in board.off_ladder] or [*fitting]
 
 
-def _written(result: Result) -> dict[str, Any]:
-    with suppress(InputError):
-        return next(parse(result.attack)[0].sweep())
-    return {}
+def links(result: Result) -> list[AttackLink]:
+    """A result's attack, or each one of its chain."""
+    try:
+        specs = parse(result.attack, chain=True)
+    except InputError:
+        return [AttackLink(result.attack, {}, {})]
+    configs, found = result.configs.get("attack", {}), []
+    for spec, config in zip(
+        specs, chain(configs if isinstance(configs, list) else [configs], repeat({})), strict=False
+    ):
+        written = next(spec.sweep())
+        found.append(AttackLink(spec.name, written, {key: _value(v) for key, v in (config | written).items()}))
+    return found
 
 
 def _value(value: object) -> float | str:

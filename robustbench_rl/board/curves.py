@@ -8,9 +8,9 @@ from itertools import cycle
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.entries import Score
 from robustbench_rl.board.flags import entry_flags, score_flags
+from robustbench_rl.board.sweeps import sweeps
 from robustbench_rl.board.units import interval_notes
 from robustbench_rl.grouping import grouped
-from robustbench_rl.registry.specs import without
 from robustbench_rl.store.schema import Result
 
 # Okabe and Ito's colours, less black and yellow, and Tol's: they stay apart on light and dark, and for most eyes.
@@ -141,21 +141,29 @@ def setting(board: Board) -> dict[str, str]:
 @lru_cache(maxsize=64)
 def robustness(board: Board, only: frozenset[str] | None = None) -> list[Figure]:
     """A figure for each attack and threat model. Sweeps come first. `only` chooses among the columns."""
-    sized = [name for name, result in board.columns.items() if result.threat.size and name == result.attack]
-    sized = [name for name in sized if only is None or name in only]
-    families = grouped(sized, lambda name: (without(name, "eps", "dims"), board.columns[name].threat.model))
+    current = (name for name, result in board.columns.items() if name == result.attack)
     figures = []
-    for (attack, _), columns in families.items():
-        if series := list(_series(board, {*columns})):
-            x_label, notes = board.columns[columns[0]].threat.perturbation.label, interval_notes([board.example])
-            figures.append(Figure(attack, board.title, x_label, board.unit, series, notes=notes, about=setting(board)))
+    for sweep, places in sweeps(board, (name for name in current if only is None or name in only)).items():
+        if series := list(_series(board, places, sweep.start)):
+            figures.append(
+                Figure(
+                    sweep.title,
+                    board.title,
+                    sweep.x_label,
+                    board.unit,
+                    series,
+                    notes=interval_notes([board.example]),
+                    about=setting(board),
+                )
+            )
     return sorted(figures, key=lambda figure: (-max(len(each.points) for each in figure.series), figure.title))
 
 
-def _series(board: Board, columns: set[str]) -> Iterator[Series]:
+def _series(board: Board, places: Mapping[str, float], start: float | None) -> Iterator[Series]:
     for entry in sorted(board.entries, key=lambda entry: entry.label):
-        if attacked := [cell for name in sorted(columns & entry.columns) if (cell := entry.cell(name)).estimate]:
-            cells = [cell for cell in (*attacked, entry.cell(board.clean)) if cell.estimate]
-            points = sorted((Point.scored(board, cell) for cell in cells), key=lambda point: point.x)
+        if scored := {name: places[name] for name in places.keys() & entry.columns if entry.cell(name).estimate}:
+            scored |= {board.clean: start} if start is not None and entry.cell(board.clean).estimate else {}
+            cells = [*map(entry.cell, sorted(scored, key=lambda name: (scored[name], name)))]
+            points = [replace(Point.scored(board, cell), x=scored[cell.name]) for cell in cells]
             sample = sample_size([result for cell in cells for result in cell.results], len(entry.attacked))
             yield Series(entry.label, entry.group, points, detail=sample, flags=entry_flags(board, entry))

@@ -48,7 +48,9 @@ def _tests(results: list[Result]) -> Iterator[tuple[Doubt, Estimate]]:
             for one in (rival for rival in rivals if rival.threat.adaptive):
                 yield Doubt(one, "random-beats-adaptive", detail), _paired(one, other)
 
-    for sweep in grouped(sized, lambda r: (r.seed, r.threat.model, without(r.attack, "eps"))).values():
+    for sweep in grouped(
+        sized, lambda r: (r.seed, r.threat.model, without(r.attack, "eps"), "eps=-" in r.attack)
+    ).values():
         lowest, *larger = sorted(sweep, key=lambda result: result.threat.eps or 0)
         for one in larger:  # each against the most harmful of the smaller ones
             if one.threat.eps != lowest.threat.eps:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from robustbench_rl.board.entries import Entry, Replicate, dataset
 from robustbench_rl.files import digest
 from robustbench_rl.grouping import grouped
-from robustbench_rl.registry.specs import without
+from robustbench_rl.registry.specs import names, without
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.identity import SOURCE_CODE, TASK_FILES
 from robustbench_rl.store.naming import shortened
@@ -48,15 +48,15 @@ def pooled(results: Sequence[Sourced], column: Callable[[Result], str]) -> list[
     datasets = {name: end if ends[end := name.rpartition("/")[2]] == 1 else name for name in ids}
     short = {role: shortened(getattr(each, role) for each in methods if role not in each.labelled) for role in ROLES}
 
-    def names(method: _Method) -> list[str]:
+    def shown(method: _Method) -> list[str]:
         return [getattr(method, r) if r in method.labelled else short[r][getattr(method, r)] for r in ROLES]
 
     def looks(method: _Method) -> tuple[str, str]:
-        return " + ".join(names(method)), method.source
+        return " + ".join(shown(method)), method.source
 
     entries, alike = [], grouped(methods, looks)
     for method, items in methods.items():
-        pools, (agent, defense), others = _pools(items, column), names(method), alike[looks(method)]
+        pools, (agent, defense), others = _pools(items, column), shown(method), alike[looks(method)]
         clashes = method.labelled and any(each.labelled != method.labelled for each in others)
         clash = f"labelled {' and '.join(sorted(method.labelled))}" if clashes else ""
         own = {name: datasets[name] for name in method.datasets}
@@ -152,7 +152,7 @@ def _parts(result: Result) -> tuple[Hashable, ...]:
     by_name = grouped(result.provenance.files.items(), lambda item: item[0].partition(".")[0])
     files = {name: tuple(sha for key, sha in items if not key.endswith(SOURCE_CODE)) for name, items in by_name.items()}
     task = result.task.partition(":")[0]
-    others = {agent, task, TASK_FILES + task, result.attack.partition(":")[0]}
+    others = {agent, task, TASK_FILES + task, *names(result.attack)}
     own = [] if any(used.agent for used in weights) else [files.get(agent) or result.agent]
     return (
         *own,

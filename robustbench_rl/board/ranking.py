@@ -1,13 +1,14 @@
 """The one ranking, which `report`, the app and `run` all show: a board's entries, in order on one track."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 
-from robustbench_rl.board.boards import Board
+from robustbench_rl.board.boards import Board, boards
+from robustbench_rl.board.breaking import BreakingPoint
 from robustbench_rl.board.entries import Entry
 from robustbench_rl.board.flags import (
     BELOW_BASELINE,
@@ -19,6 +20,7 @@ from robustbench_rl.board.flags import (
     fails_baselines,
 )
 from robustbench_rl.board.tracks import RANKED_TRACKS, TRACKS, Placing, Track
+from robustbench_rl.store.schema import Result
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +103,11 @@ def default_ranking(board: Board) -> Ranking:
     if not lead.placings:
         rest += filter(None, (_baseline(board, entry) for entry in board.baselines))
     return replace(lead, placings=first + rest, beside=beside)
+
+
+def breaking_points(results: Iterable[Result]) -> list[BreakingPoint]:
+    placings = (each for board in boards(("", r) for r in results) for each in ranking(board, "adversary").placings)
+    return [each.breaking for each in placings if each.breaking]
 
 
 def _falling(placing: Placing | None) -> float:

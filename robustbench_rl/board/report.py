@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustbench_rl.board import certified, curves, formats, papers, ranking_tables, selection, sources
+from robustbench_rl.board import certified, curves, failures, formats, papers, ranking_tables, selection, sources
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.columns import ChosenColumn, choose_columns
 from robustbench_rl.board.ranking import default_ranking, ranking
@@ -14,7 +14,7 @@ from robustbench_rl.errors import InputError, hint
 from robustbench_rl.files import atomic, require_writable
 from robustbench_rl.store.commands import command
 
-VIEWS = ("scores", "certificates", "paper")
+VIEWS = ("scores", "certificates", "paper", "failures")
 MAX_SERIES = 18
 MAX_PANELS = 36
 
@@ -82,14 +82,14 @@ def _choice(what: str, value: str, valid: Collection[str]) -> str:
 def report(boards: Sequence[Board], kind: str, views: Sequence[str], attacks: Sequence[str] = ()) -> str | bytes:
     """With no views named: the scores and, unless attacks are chosen, the certificates."""
     views = views or VIEWS[: 1 if attacks else 2]
-    if attacks and "scores" not in views:
+    if attacks and not {"scores", "failures"} & {*views}:
         raise InputError("--attack chooses among the scores. Add --view scores, or leave it out")
     columns = choose_columns(boards, attacks) if attacks else None
     if kind in formats.FIGURE_FORMATS:
         return _drawn([figure for board in boards for figure in _figures(board, views, columns)], kind)
-    found = [] if columns is None else [*selection.selected(boards, columns)]
+    found = [] if columns is None or "scores" not in views else [*selection.selected(boards, columns)]
     remaining = [view for view in views if columns is None or view != "scores"]
-    found += [table for board in boards for table in _tables(board, remaining)]
+    found += [table for board in boards for table in _tables(board, remaining, _names(board, columns))]
     if not found:
         raise InputError(f"these results have nothing for the view '{views[0]}'")
     return formats.write(found, kind)
@@ -120,7 +120,7 @@ def _drawn(figures: Sequence[curves.Figure], kind: str) -> bytes:
     return formats.draw(figures, kind)
 
 
-def _tables(board: Board, views: Sequence[str]) -> Iterator[Table]:
+def _tables(board: Board, views: Sequence[str], only: frozenset[str] | None) -> Iterator[Table]:
     if "scores" in views:
         others = [*ranking_tables.other_attacks(found := default_ranking(board))]
         if found.has_scores:
@@ -131,15 +131,20 @@ def _tables(board: Board, views: Sequence[str]) -> Iterator[Table]:
         yield from others
     if "certificates" in views and (shown := certified.certificates(board)):
         yield certified.table(board, shown)
+    if "failures" in views:
+        yield from failures.rates(board, only)
     for each in (board, *board.parts) if "paper" in views else ():
         if compared := papers.comparison(each):
             yield papers.table(each, compared)
 
 
+def _names(board: Board, columns: Sequence[ChosenColumn] | None) -> frozenset[str] | None:
+    return None if columns is None else frozenset(each.names[board] for each in columns if board in each.names)
+
+
 def _figures(board: Board, views: Sequence[str], columns: Sequence[ChosenColumn] | None) -> Iterator[curves.Figure]:
     if "scores" in views:
-        only = None if columns is None else frozenset(each.names[board] for each in columns if board in each.names)
-        for figure in curves.robustness(board, only):
+        for figure in curves.robustness(board, _names(board, columns)):
             yield figure if len(figure.series) <= len(curves.COLOURS) else figure.fullest(MAX_SERIES)
     if "certificates" in views:
         yield from certified.figures(board)

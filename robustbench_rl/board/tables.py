@@ -9,6 +9,7 @@ from robustbench_rl.board.boards import Board
 from robustbench_rl.board.curves import Figure, Point, setting
 from robustbench_rl.board.entries import NOT_RUN, SEEDS_FOR_A_CLAIM, Entry, Score
 from robustbench_rl.board.flags import flag_notes
+from robustbench_rl.board.units import ended_early
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.rounding import decimals, rounded_down
@@ -171,7 +172,8 @@ def record(score: Score) -> dict[str, Any]:
     low, high = (score.estimate and score.estimate.interval) or (None, None)
     episodes = sum(result.episodes for result in score.results) if score.estimate and score.results else None
     values = {"attack": score.name, "value": score.mean, "low": low, "high": high}
-    return values | {"episodes": episodes, "flags": ", ".join(score.doubts), "reason": score.reason}
+    values |= {"episodes": episodes, "ended_early": ended_early(score.results)}
+    return values | {"flags": ", ".join(score.doubts), "reason": score.reason}
 
 
 def point_record(point: Point, doubts: Sequence[str] = ()) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Returns in a board's unit, which is the normalised score where the task has references, and their intervals."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from statistics import fmean
 
 from robustbench_rl.estimates import NO_KNOWN_FAILURE, Estimate, Limits, extremes
 from robustbench_rl.store.limits import score_limits
@@ -21,6 +22,12 @@ def in_unit(results: Iterable[Result]) -> list[float]:
 def mean_return(runs: Sequence[Result]) -> float:
     """Raw, whatever the board's unit."""
     return sum((run.mean or 0) * run.episodes for run in runs) / sum(run.episodes for run in runs)
+
+
+def ended_early(runs: Sequence[Result]) -> float | None:
+    """The share of episodes that the environment ended before their time. Older results did not record it."""
+    endings = [run.terminated for run in runs]
+    return fmean(each for run in endings for each in run or ()) if endings and all(endings) else None
 
 
 def estimate(runs: Sequence[Result]) -> Estimate:

@@ -42,7 +42,7 @@ def report(
     ] = None,
     protocol: Annotated[str | None, typer.Option(metavar="strict|paper", help="Only this protocol.")] = None,
     view: Annotated[
-        list[str] | None, typer.Option(metavar="scores|certificates|paper", help="Default: the first two.")
+        list[str] | None, typer.Option(metavar="scores|certificates|paper|failures", help="Default: the first two.")
     ] = None,
     published: Annotated[bool, typer.Option("--published", help="Add the published results.")] = False,
     attack: Annotated[

@@ -32,6 +32,7 @@ Defenses = Annotated[list[str] | None, specs("defense", "'+' chains defenses, fi
 Suite = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Grids from a file; flags override it.")]
 Episodes = Annotated[int | None, typer.Option(metavar="N", help="Per cell. Default: the task's.")]
 Seed = Annotated[int | None, typer.Option(metavar="S", help="Evaluation seed, 0 to 999. Default: 0.")]
+Protocol = Annotated[str | None, typer.Option(metavar="strict|paper", help="Default: strict.")]
 Rerun = Annotated[bool, typer.Option("--rerun", help="Score afresh, whatever is stored. Weights are kept.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where results are stored.")]
 
@@ -41,13 +42,13 @@ def run(
     agent: Agents = None,
     defense: Defenses = None,
     attack: Annotated[
-        list[str] | None, specs("attack", "Default: the whole verdict, from noise to the strongest search.")
+        list[str] | None, specs("attack", "'+' chains attacks. Default: the whole verdict, from noise to auto.")
     ] = None,
     track: Track = None,
     suite: Suite = None,
     episodes: Episodes = None,
     seed: Seed = None,
-    protocol: Annotated[str | None, typer.Option(metavar="strict|paper", help="Default: strict.")] = None,
+    protocol: Protocol = None,
     no_baseline: Annotated[bool, typer.Option("--no-baseline", help="Leave out the undefended agent.")] = False,
     trace: Annotated[bool, typer.Option("--trace", help="Store each cell's first episode, for the app.")] = False,
     video: Annotated[bool, typer.Option("--video", help="Film each cell's worst episode, beside no attack.")] = False,

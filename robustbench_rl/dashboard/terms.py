@@ -9,6 +9,7 @@ from robustbench_rl.board.boards import Board
 from robustbench_rl.board.entries import Entry
 from robustbench_rl.dashboard import page
 from robustbench_rl.grouping import grouped
+from robustbench_rl.registry.specs import names
 
 MAX_ATTACKS = 20
 EVERYWHERE = ("Entry", "[low, high]", "!")
@@ -48,7 +49,7 @@ def explain(
 def _attacks(boards: Sequence[Board], columns: Sequence[str]) -> dict[str, str]:
     """Each attack once, whatever its size."""
     threats = [(name, board.columns[name].threat) for board in boards for name in columns if name in board.columns]
-    by_name = grouped((each for each in threats if not each[1].harmless), lambda each: each[0].partition(":")[0])
+    by_name = grouped((each for each in threats if not each[1].harmless), lambda each: "+".join(names(each[0])))
     found = {}
     for name, alike in sorted(by_name.items())[:MAX_ATTACKS]:
         allowed = dict.fromkeys(threat.perturbation.rule for _, threat in alike)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+from robustbench_rl.board.units import ended_early
 from robustbench_rl.errors import InputError
-from robustbench_rl.registry.specs import without
+from robustbench_rl.registry.specs import names, without
 from robustbench_rl.store.certificate import Bounds, SampleCertificate
 from robustbench_rl.store.naming import shortened, with_labels_shared
 from robustbench_rl.store.schema import ROLES, Result
@@ -25,6 +27,7 @@ COLUMNS = {
     "seed": WHOLE,
     "episodes": WHOLE,
     **dict.fromkeys(["mean", "mean_low", "mean_high", "score", "score_low", "score_high"], REAL),
+    **dict.fromkeys(["ended_early", "length"], REAL),
     **dict.fromkeys(["status", "reason", "flags", "winner"], TEXT),
     **dict.fromkeys(["seconds", "sigma", "radius", "certified", "certified_median"], REAL),
 }
@@ -45,21 +48,23 @@ def to_frame(results: Iterable[Result | SampleCertificate] | Result) -> DataFram
             "Give it what load_results returns, or what run or certify do without dry_run"
         )
     cells = with_labels_shared([each for each in given if isinstance(each, Result)])
-    names = shortened(without(getattr(each, role), "seed") for each in cells for role in ROLES)
-    rows = [_row(each, names) | radius for each in cells for radius in _radii(each)]
+    short = shortened(without(getattr(each, role), "seed") for each in cells for role in ROLES)
+    rows = [_row(each, short) | radius for each in cells for radius in _radii(each)]
     rows += [_sample(each) | radius for each in given if not isinstance(each, Result) for radius in _radii(each)]
     return DataFrame(rows, columns=[*COLUMNS]).astype(COLUMNS)
 
 
-def _row(result: Result, names: Mapping[str, str]) -> dict[str, Any]:
+def _row(result: Result, short: Mapping[str, str]) -> dict[str, Any]:
     made, row = result.provenance, {name: value for name, value in result if name in COLUMNS}
     for role in ROLES:
-        row[f"{role}_label"] = result.labels.get(role) or names[without(getattr(result, role), "seed")]
+        row[f"{role}_label"] = result.labels.get(role) or short[without(getattr(result, role), "seed")]
     if result.ci95:
         for end, value in zip(("low", "high"), result.ci95, strict=True):
             row |= {f"mean_{end}": value, f"score_{end}": result.normalized(value)}
     return row | {
-        "attack_name": result.attack.partition(":")[0],
+        "attack_name": "+".join(names(result.attack)),
+        "ended_early": ended_early([result]),
+        "length": fmean(result.lengths) if result.lengths else None,
         "size": result.threat.size,
         "training_seed": made.weights[0].seed if made.weights else None,
         "flags": ", ".join(result.flags),

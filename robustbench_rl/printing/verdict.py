@@ -83,7 +83,7 @@ def _stronger(results: Sequence[Result], folder: Path) -> str | None:
         if lists := each.provenance.tracks:
             if each.attack.partition(":")[0] in {name.partition(":")[0] for name in lists.ladder}:
                 searched.add(each.task)
-            elif lists.ladder and each.threat.bounded and each.attack not in lists.noise:
+            elif lists.ladder and each.threat.bounded and not each.threat.scope and each.attack not in lists.noise:
                 weak.append(each)
     if not (weak := [each for each in weak if each.task not in searched]):
         return None

@@ -11,7 +11,7 @@ from robustbench_rl.board.boards import Board
 from robustbench_rl.board.curves import Figure, Point, Series
 from robustbench_rl.board.entries import Entry, Score
 from robustbench_rl.board.flags import MEANINGS, entry_flags, score_flags
-from robustbench_rl.board.units import interval_notes
+from robustbench_rl.board.units import ended_early, interval_notes
 from robustbench_rl.dashboard import address, charts, page
 from robustbench_rl.store import videos
 from robustbench_rl.store.commands import repeating
@@ -51,7 +51,8 @@ def show(board: Board, entry: Entry, folders: Sequence[Path]) -> None:
     page.heading("Returns")
     returns = [value for result in cell.results for value in result.returns or ()]
     count = f"{len(returns):,} episode{'s' * (len(returns) > 1)}"
-    page.notes([f"{count}, from {min(returns):.5g} to {max(returns):.5g}. The line is their mean."])
+    early = "" if (share := ended_early(cell.results)) is None else f" {share:.0%} ended before their time."
+    page.notes([f"{count}, from {min(returns):.5g} to {max(returns):.5g}. The line is their mean.{early}"])
     with st.container(width=640):
         charts.histogram(returns)
     _members(cell)

@@ -12,7 +12,9 @@ MAX_SERIES = 30
 
 
 def show(boards: Sequence[Board]) -> None:
-    offered = [each for each in choices.with_parts(boards) if any(r.returns and r.threat.size for _, r in each.results)]
+    offered = [
+        each for each in choices.with_parts(boards) if any(r.returns and not r.threat.harmless for _, r in each.results)
+    ]
     if not offered:
         command = "robustbench-rl run --defense dmbp --attack none --attack gaussian:eps=0.05,eps=0.1,eps=0.15"
         page.advice("No result here is under an attack with a size. Sweep one:", command)
@@ -33,7 +35,7 @@ def show(boards: Sequence[Board]) -> None:
     page.title(
         f"{figure.title} on {board.title}",
         "How the score falls as one attack grows.",
-        " ".join([f"{board.unit}, with 95% bands. Size 0 is the clean score.", *figure.notes]),
+        " ".join([f"{board.unit}, with 95% bands. The size that changes nothing has the clean score.", *figure.notes]),
     )
     charts.lines(figure)
     values = tables.curve(figure, tables.digits(board))
