@@ -5,11 +5,10 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from robustbench_rl.board import comparison
-from robustbench_rl.board.boards import boards
+from robustbench_rl.board import comparison, ranking
 from robustbench_rl.board.breaking import BreakingPoint
-from robustbench_rl.board.ranking import ranking
 from robustbench_rl.errors import InputError
+from robustbench_rl.files import atomic, require_writable
 from robustbench_rl.jobs import runner
 from robustbench_rl.jobs.resources import Resources
 from robustbench_rl.printing.frame import to_frame
@@ -30,6 +29,8 @@ from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.results import read_all
 from robustbench_rl.store.schema import Result
 from robustbench_rl.store.weights import Weights
+from robustbench_rl.tolerances.findings import StressReport
+from robustbench_rl.tolerances.request import StressRequest
 
 if TYPE_CHECKING:
     from robustbench_rl.building.loaded import LoadedVictim
@@ -161,6 +162,48 @@ def _score(
     return ResultList(found.values())
 
 
+def stress(
+    *,
+    task: Any = None,
+    agent: Any = None,
+    defense: Any = None,
+    fault: str | Sequence[str] | None = None,
+    keep: float = 0.9,
+    output: Location | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    protocol: str | None = None,
+    train: bool = True,
+    device: str = "auto",
+    jobs: int | None = None,
+    cluster: str | None = None,
+    out: Location = "stress-results",
+    quiet: bool = False,
+    rerun: bool = False,
+) -> StressReport:
+    """Find one victim's tolerances: the largest size of each fault at which it keeps the share `keep` of its return.
+
+    The victim and the other options are `run`'s. With no `fault`, every installed one is tried, on all sensors and
+    on each, and the task's adversary gives the breaking point. With `output`, the report is also an HTML page there.
+    """
+    reporter, page = _reporter(quiet), None if output is None else _path(output)
+    request = StressRequest.of(fault=fault, keep=keep, rerun=rerun, example=bool(page))
+    resources = Resources.of(device=device, jobs=jobs, train=train, cluster=cluster)
+    victim = {"task": task, "agent": agent, "defense": defense}
+    asked = Grid.of(**victim, episodes=episodes, seed=seed, protocol=protocol, baseline=False)
+    if page:
+        if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+            raise InputError(f"the report is one HTML page, so name a file such as report.html, not {page}")
+        require_writable(page.parent)
+    found, example = request.fulfil(asked, StoredCells(_path(out), reporter.warn, rerun=rerun), resources, reporter)
+    if page:
+        from robustbench_rl.tolerances.page import html
+
+        with atomic(page) as draft:
+            draft.write_text(html(found, example), encoding="utf-8")
+    return found
+
+
 def train(
     *,
     task: Any = None,
@@ -280,8 +323,7 @@ def breaking_points(results: Iterable[Result]) -> list[BreakingPoint]:
     given = grid.several(results if isinstance(results, Result | str | PathLike) else [*results])
     if wrong := [each for each in given if not isinstance(each, Result)]:
         raise InputError(f"breaking_points takes what run or load_results returns, not a {type(wrong[0]).__name__}")
-    placings = (each for board in boards(("", r) for r in given) for each in ranking(board, "adversary").placings)
-    return [each.breaking for each in placings if each.breaking]
+    return ranking.breaking_points(given)
 
 
 def report(

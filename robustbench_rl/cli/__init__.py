@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(scoring.run)
 app.command()(scoring.certify)
+app.command()(shipping.stress)
 app.command()(shipping.compare)
 app.command()(making.train)
 app.command()(making.collect)

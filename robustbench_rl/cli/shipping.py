@@ -7,7 +7,61 @@ from typing import Annotated
 import typer
 
 import robustbench_rl
-from robustbench_rl.cli.common import BAD_INPUT, FAILED, Json, print_json, working
+from robustbench_rl.cli.common import (
+    BAD_INPUT,
+    FAILED,
+    Cluster,
+    Device,
+    Jobs,
+    Json,
+    NoTrain,
+    Tasks,
+    keywords,
+    print_json,
+    specs,
+    working,
+)
+from robustbench_rl.cli.scoring import Agents, Defenses, Out, Protocol, Rerun, Seed
+from robustbench_rl.errors import printable
+
+
+def stress(
+    task: Tasks = None,
+    agent: Agents = None,
+    defense: Defenses = None,
+    fault: Annotated[
+        list[str] | None, specs("fault", "Repeatable. Default: every fault, and the task's adversary.")
+    ] = None,
+    keep: Annotated[float, typer.Option(metavar="SHARE", help="Of the clean return, above the lowest.")] = 0.9,
+    output: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write the report as a page.")] = None,
+    episodes: Annotated[int | None, typer.Option(metavar="N", help="For each size. Default: 20.")] = None,
+    seed: Seed = None,
+    protocol: Protocol = None,
+    no_train: NoTrain = False,
+    rerun: Rerun = False,
+    device: Device = "auto",
+    jobs: Jobs = None,
+    cluster: Cluster = None,
+    out: Out = Path("stress-results"),
+    as_json: Json = False,
+) -> None:
+    """Find how large each fault of sensors, actuators and physics may be before one victim loses its return.
+
+    A size in a fault's SPEC is the farthest that is tried, as in physics:mass=2. The same command resumes.
+    """
+    with working():
+        found = robustbench_rl.stress(**keywords(locals()))
+    if as_json:
+        print_json(asdict(found))
+    else:
+        from robustbench_rl.tolerances.tables import text
+
+        typer.echo(text(found))
+    if output:
+        typer.echo(f"Wrote {output}", err=True)
+    for name, reason in found.failed.items():
+        typer.echo(printable(f"Error: {name} failed: {reason}"), err=True)
+        raise typer.Exit(FAILED)
 
 
 def compare(
