@@ -208,4 +208,4 @@ def _confined(declared: Callable[[Any], Threat], config: Any) -> Threat:
     threat = declared(config)
     if not (isinstance(config, SensorConfig) and (config.sensors or config.sensor_sizes)):
         return threat
-    return Threat(**dict(threat) | {"sensors": config.sensors, "sensor_sizes": config.sensor_sizes})
+    return Threat.model_validate(dict(threat) | {"sensors": config.sensors, "sensor_sizes": config.sensor_sizes})

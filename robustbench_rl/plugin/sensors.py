@@ -1,5 +1,6 @@
 """The keys `sensors` and `scale`, which confine an attack to some sensors and give each its own size."""
 
+import copyreg
 import math
 from functools import cache
 from pathlib import Path
@@ -50,7 +51,13 @@ def with_sensors(config: type[Config]) -> type[Config]:
     """A config that has a key of its own by one of these names stays as it is."""
     if config.model_fields.keys() & SensorConfig.model_fields.keys():
         return config
-    return create_model(config.__name__, __base__=(SensorConfig, config), __module__=config.__module__)
+    extended = create_model(config.__name__, __base__=(SensorConfig, config), __module__=config.__module__)
+    copyreg.pickle(extended, lambda each: (_unpickled, (config, dict(each))))  # its name leads to the plugin's own
+    return extended
+
+
+def _unpickled(config: type[Config], values: dict[str, Any]) -> Any:
+    return with_sensors(config)(**values)
 
 
 def sensor_units(task: Task, sensors: str, sizes: str) -> list[float] | None:

@@ -1,6 +1,8 @@
 """Named sensors, and the keys `sensors` and `scale`."""
 
 import dataclasses
+import pickle
+import re
 from pathlib import Path
 
 import gymnasium
@@ -9,7 +11,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 import robustbench_rl
-from helpers import refusal, run, score, spaces_task, task_of
+import toy_plugins
+from helpers import ROOT, cli_json, refusal, run, score, spaces_task, task_of
 from robustbench_rl import plugin
 from robustbench_rl.errors import InputError
 from robustbench_rl.registry.discovery import installed
@@ -98,6 +101,19 @@ def test_every_attack_on_observations_takes_the_keys():
         name for name, each in installed().all(plugin.AttackPlugin).items() if "scale" not in each.config.model_fields
     }
     assert without == {"none", "action-noise", "action-delay", "action-gain", "physics", "push"}
+
+
+def test_a_config_that_has_gained_the_keys_can_be_pickled():
+    config = Catalog().attacks("bump:sensors=speed", TASK)[0].config
+    assert pickle.loads(pickle.dumps(config)) == config and isinstance(config, toy_plugins.BiasConfig)
+
+
+def test_the_commands_on_the_page_can_run():
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/faults.md").read_text(encoding="utf-8"), re.S)
+    Path("tolerances.csv").write_text(dict(blocks)["csv"])
+    lines = [code.strip().removeprefix("robustbench-rl ") for language, code in blocks if language == "sh"]
+    assert len(lines) == 4
+    assert {cell["action"] for line in lines for cell in cli_json(f"{line} --dry-run")} == {"run"}
 
 
 def test_sensors_have_one_spelling_and_keys_name_a_dicts_groups():
