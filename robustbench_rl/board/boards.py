@@ -173,5 +173,5 @@ def _simulators(result: Result) -> tuple[tuple[str, str], ...]:
     return tuple(sorted(item for item in result.provenance.versions.items() if item[0] not in GENERAL_LIBRARIES))
 
 
-def _meaning(result: Result) -> tuple[str, str, str | None, str, str, float]:
+def _meaning(result: Result) -> tuple[str, str, str | None, str, str, str, float]:
     return str(result.revisions.get("attack")), *result.threat.model, result.threat.size

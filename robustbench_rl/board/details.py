@@ -24,7 +24,9 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
     for role, label in result.labels.items():
         yield "Label", f"{label}: {getattr(result, role)}"
     yield "Episodes", f"{result.episodes:,}, from evaluation seed {result.seed}"
-    if not threat.harmless:
+    if threat.links:
+        yield "Threat", threat.description
+    elif not threat.harmless:
         yield (
             "Threat",
             f"{threat.description}; size {threat.size:g}, and the largest measured {threat.max_used or 0:.4g}",

@@ -60,7 +60,7 @@ def choose(asked: Sequence[str], victim: VictimSpec, protocol: str, catalog: Cat
         if not isinstance(text, str):
             raise InputError(f"a fault is given as a spec, such as 'delay', not as a {type(text).__name__}")
         (spec,) = parse(text)
-        if spec.name == adversary:
+        if spec.name == adversary and adversary not in faults:
             if spec.values:
                 raise InputError(f"the breaking point is under the task's own {adversary}. Give other keys to run")
             chosen.adversary = True
@@ -86,12 +86,13 @@ def _axes(plugin: AttackPlugin, spec: Spec, victim: VictimSpec, protocol: str, c
             choice = only(catalog.attacks(example, task), "fault")
             _require_usable(choice, victim, protocol)
             label = spell(plugin.name, {key: value for key, value in keys.items() if key != "sensors"})
+            telling = len(plugin.sizes) > 1 or size.key not in ("eps", size.unit, *plugin.name.split("-"))
             start, limits = size.start(task.horizon), [choice.values[size.key]] if size.key in given else size.limits
             for direction, reach in _directions([limit - start for limit in limits], example).items():
                 for sensor in [keys["sensors"]] if "sensors" in keys else [None, *_sensors(choice, task)]:
                     yield Axis(
                         fault=plugin.name,
-                        label=label + f" {size.key}" * (len(plugin.sizes) > 1),
+                        label=label + f" {size.key}" * telling,
                         keys=keys | ({"sensors": sensor} if sensor else {}),
                         size=size,
                         start=start,

@@ -50,7 +50,7 @@ class Tolerance:
     """The value of `key` that is farthest from harmless and is still withstood. None if the fault could not be run."""
     key: str
     label: str
-    """What tables call the fault: its spec, with the key that is varied if it has several."""
+    """What tables call the fault: its spec, with the key that is varied unless that goes without saying."""
     direction: Direction
     """From the harmless value. With `both`, the size is withstood with either sign."""
     unit: str

@@ -16,7 +16,7 @@ from robustbench_rl.version import __version__
 
 def html(report: StressReport, example: Example | None) -> str:
     style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
-    title = f"Stress test of {tables.victim(report)}"
+    title = tables.title(report)
     head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width">{_tag("title", title)}'
     body = "\n".join([_tag("h1", title), *_sections(report, example)])
     return f'<!DOCTYPE html>\n<html lang="en"><head>{head}<style>{style}</style></head>\n<body>{body}</body></html>\n'

@@ -25,7 +25,7 @@ MOST_SENSORS = 4
 def fault(name: str, directions: Sequence[Tolerance], keep: float) -> bytes:
     first, points = directions[0], {point.size: point for each in directions for point in each.curve}
     rings = [each.score for each in directions if each.score and not each.harmless]
-    x_label = first.key + f" ({first.unit})" * bool(first.unit)
+    x_label = first.key + f" ({first.unit})" * (first.unit not in ("", first.key))
     return _curve(name, x_label, [points[size] for size in sorted(points)], keep, rings)
 
 

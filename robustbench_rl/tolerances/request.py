@@ -1,12 +1,13 @@
 """From a request for a stress test to its report, as one graph of work."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from pydantic import Field
 
 from robustbench_rl.board.ranking import breaking_points
+from robustbench_rl.board.units import ended_early
 from robustbench_rl.errors import ComponentError, InputError
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.files import require_writable
@@ -95,18 +96,18 @@ class StressRequest(Checked):
             ladder=[Measurement.of(each, each.threat.size, longest) for each in rungs if each.returns],
             skipped=skipped | skips,
             failed={each.name: each.note for each in tolerances if each.size is None} | failures,
-            notes=self._warnings(clean),
+            notes=[*self._warnings(clean)],
         )
 
-    def _warnings(self, clean: Result) -> list[str]:
-        assert clean.mean is not None
-        margin, at_stake = Estimate(clean.returns or []).margin, stake(clean.mean, lowest_of(clean))
-        if margin is not None and margin < (1 - self.keep) * at_stake / 2:
-            return []
-        return [
-            f"With no fault, returns vary so much that {clean.episodes} episodes barely show a loss of "
-            f"{1 - self.keep:.0%}, so the tolerances are rough. Give more episodes, or a lower share to keep."
-        ]
+    def _warnings(self, clean: Result) -> Iterator[str]:
+        if share := ended_early([clean]):
+            yield f"Even with no fault, {share:.0%} of the episodes end before their time."
+        margin, at_stake = Estimate(clean.returns or []).margin, stake(clean.mean or 0, lowest_of(clean))
+        if margin is None or margin > (1 - self.keep) * at_stake / 2:
+            yield (
+                f"With no fault, returns vary so much that {clean.episodes} episodes barely show a loss of "
+                f"{1 - self.keep:.0%}, so the tolerances are rough. Give more episodes, or a lower share to keep."
+            )
 
 
 def _usable(cell: Cell, clean: Result | None) -> Result:

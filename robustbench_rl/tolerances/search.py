@@ -34,8 +34,9 @@ class Loss:
         return self.too_much and (not excess.freedom or excess.is_positive(level))
 
     def eases_to(self, other: "Loss") -> bool:
-        """Whether this is too much, and the other is clearly less."""
-        return self.surely_too_much() and Loss(self.losses.minus(other.losses), self.allowed / 2).surely_too_much()
+        """Whether this is too much, and the other is clearly less: far less, if it is still too much."""
+        gap = 2 * self.allowed if other.too_much else self.allowed / 2
+        return self.surely_too_much() and Loss(self.losses.minus(other.losses), gap).surely_too_much()
 
 
 @dataclass(eq=False)

@@ -17,17 +17,17 @@ NO_HARM = "no harm"
 def text(report: StressReport) -> str:
     tables = [each for each in (faults(report), sensors(report), ladder(report)) if each.rows]
     lines = map(printable, [*remarks(report), verdict(report)])
-    return "\n".join([formats.write(tables, "table"), *lines]).lstrip()
+    return "\n".join([printable(title(report)), "", formats.write(tables, "table"), *lines])
 
 
-def victim(report: StressReport) -> str:
-    return f"{report.agent}{f' + {report.defense}' * (report.defense != 'none')} on {report.task}"
+def title(report: StressReport) -> str:
+    return f"Stress test of {report.agent}{f' + {report.defense}' * (report.defense != 'none')} on {report.task}"
 
 
 def verdict(report: StressReport) -> str:
     found = [each for each in report.tolerances if each.size is not None]
     kinds, harmful = {each.label for each in found}, {each.label for each in found if not each.harmless}
-    parts = [f"{victim(report)} returns {returned(report.clean)} with no fault"]
+    parts = [f"The victim returns {returned(report.clean)} with no fault"]
     if kinds:
         parts.append(f"{len(harmful)} of {len(kinds)} faults can take it below {_percent(report.keep)} of that")
     if at_once := [each.name for each in found if each.sensor is None and not each.margin]:
@@ -123,7 +123,8 @@ def _headings(found: Sequence[Tolerance]) -> list[str]:
 def _size(each: Tolerance, size: float | None) -> str:
     if size is None:
         return "–"
-    return f"{'±' * (each.direction == 'both' and size > 0)}{size:g}{' ' * (each.unit != '×')}{each.unit}".strip()
+    unit = "step" if (size, each.unit) == (1, "steps") else each.unit
+    return f"{'±' * (each.direction == 'both' and size > 0)}{size:g}{' ' * (unit != '×')}{unit}".strip()
 
 
 def _scores(score: Measurement | None) -> list[Item]:

@@ -2,17 +2,21 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import robustbench_rl
-from helpers import cli, cli_json, refusal
+from helpers import cli, cli_json, refusal, task_of
 from made_up import HOSTILE
+from robustbench_rl import kit, plugin
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.plugin import Size
+from robustbench_rl.registry.discovery import installed
 from robustbench_rl.tolerances.axes import Axis
 from robustbench_rl.tolerances.search import Loss, SizeSearch
+from robustbench_rl.tolerances.tables import verdict
 from robustbench_rl.tolerances.trials import SweepJob
 
 TOY = '''
@@ -87,6 +91,36 @@ def test_tolerances_are_within_a_tenth_of_their_closed_forms():
 def test_a_random_fault_and_another_share_to_keep():
     (found,) = stress("gaussian:sensors=0", keep=0.8, episodes=20).tolerances
     assert found.size == pytest.approx(0.2 * math.sqrt(math.pi / 2), rel=0.1)
+
+
+class Fading(kit.Attack):
+    def __init__(self, context):
+        self.by = context.config.by
+
+    def perturb(self, observation, context):
+        return observation * (1 - self.by)
+
+
+class FadingConfig(plugin.Config):
+    by: float
+
+
+def test_a_strangers_fault_is_stressed_and_the_adversary_gives_the_breaking_point(monkeypatch):
+    fading = plugin.AttackPlugin(
+        name="fading",
+        factory=Fading,
+        config=FadingConfig,
+        threat=lambda config: plugin.Threat(kind="factor", amount=config.by),
+        sizes=[Size(key="by", limits=(1,))],
+    )
+    monkeypatch.setitem(installed().packages, fading, "robustbench-rl")
+    task = replace(task_of(VICTIM["task"]), adversary="uniform", ladder=(0.05, 0.1, 0.2))  # it costs 4 eps a step
+    report = stress(None, task=task)
+    sizes = [each.size for each in report.tolerances if each.fault == "fading"]
+    assert sizes == pytest.approx([0.1 / 8.19, 0.1 / 0.19, 0.1 / 8, 1, 1], rel=0.1)
+    assert (report.breaking_point.held, report.breaking_point.budget) == (0.1, 0.2)
+    assert {*report.skipped} == {"physics", "push"} and not report.failed
+    assert "an adversary breaks it at a budget of 0.2" in verdict(report)
 
 
 def test_the_same_command_resumes_and_an_edit_is_searched_afresh(monkeypatch):
