@@ -60,7 +60,8 @@ class Measurer:
             played, scanning = await self._trials.returns(attacks, practice=practice, brief=scanning), False
             for (search, distance, sign), returns in zip(wanted, played, strict=True):
                 search.record(distance, sign, returns if isinstance(returns, str) else self._loss(clean, returns))
-        nodes = [self._trials.graph.start(partial(self._tolerance, search)) for search in searches]
+        drawn = [axis for axis in axes if axis.sensor is None] or axes  # sensors that the user named have curves too
+        nodes = [self._trials.graph.start(partial(self._tolerance, each, each.axis in drawn)) for each in searches]
         return [await node for node in nodes]
 
     def _spread(self, axis: Axis) -> float:
@@ -108,10 +109,10 @@ class Measurer:
         near, far = [await self._scored(search, each, search.signs[each]) for each in distances]
         return [near.measured, far.measured] if near and far and near.loss.eases_to(far.loss) else []
 
-    async def _tolerance(self, search: SizeSearch) -> Tolerance:
+    async def _tolerance(self, search: SizeSearch, drawn: bool) -> Tolerance:
         axis, sign = search.axis, search.sign
         (held, broke, score), easing = await self._confirmed(search), await self._easing(search)
-        around = [await self._scored(search, each, sign) for each in self._curve(search, held) if axis.sensor is None]
+        around = [await self._scored(search, each, sign) for each in self._curve(search, held) if drawn]
         points = [Measurement.of(self._clean, axis.start, self._clean), score, *easing]
         curve = {each.size: each for each in (*points, *(each and each.measured for each in around)) if each}
         shown = 1 if axis.direction == "both" else sign

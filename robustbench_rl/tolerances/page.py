@@ -31,7 +31,7 @@ def _sections(report: StressReport, example: Example | None) -> Iterator[str]:
         fragility, (_, rows) = tables.fragility(report), tables.sensor_grid(report)
         table.caption += " Under each fault, the darkest sensors bear the least, for how much they vary in clean play."
         yield _table(table, [[0, *(fragility.get(each, 0) if each else 0 for each in row)] for row in rows.values()])
-    drawn = (each for each in report.tolerances if len(each.curve) > 1 and (each.sensor is None or not each.monotone))
+    drawn = (each for each in report.tolerances if len(each.curve) > (1 if each.sensor is None else 2))
     if curves := grouped(drawn, lambda each: each.name):
         yield _tag("h2", "As each fault grows")
         yield _tag("p", "The band is a 95% interval, the dashed line is the share to keep, and a ring is a tolerance.")

@@ -145,6 +145,7 @@ def test_the_page_is_whole_and_keeps_names_as_text():
     stress(["delay", "bias:sensors=1"], agent=f'{VICTIM["agent"]},label="{label}"', output="out/report.html")
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert "returns 20.0 with no fault, 2 of 2 faults can take it below 90%" in page and "no harm" in page
+    assert "The curve of bias on 1" in page and "The curve of delay on" not in page
     assert "this episode returns" in page and "&lt;img src=x" in page and "<script" not in page
     assert re.findall(r'<img [^>]*src="(.{5})', page) == ["data:"] * page.count("<img") != []
 
