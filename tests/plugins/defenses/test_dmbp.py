@@ -6,6 +6,7 @@ import torch
 from gymnasium.spaces import Box, Dict
 from torch.nn import functional as F
 
+import robustbench_rl
 from helpers import CPU, Recorder, rng, run, score, task_of
 from robustbench_rl import kit, plugin
 from robustbench_rl.spec.catalog import Catalog
@@ -237,6 +238,17 @@ def test_one_smooth_dimension_shows_that_there_is_no_noise_unless_none_could_rea
     model, roughness = Dmbp(plugin.BuildContext(task=task, config=defense.config)), torch.ones(3, 11)
     roughness[0, 0] = roughness[1, 10] = 0
     assert model._judge(gauge.Reading(None, torch.ones(3), roughness)).tolist() == starts
+
+
+def test_noise_on_one_sensor_is_removed_where_the_dataset_shows_that_sensor_to_be_smooth():
+    victim = robustbench_rl.load_victim(task="walker2d-medium-replay", agent="cql", defense="dmbp", train=False)
+    frames = torch.as_tensor(victim.rollout("none", episodes=1, seed=1)[0].observations[:120]).float()
+    noisy, memory, errors = frames.clone(), None, []
+    noisy[:, 0] += 0.15 * torch.randn(len(frames), generator=torch.Generator().manual_seed(0))
+    for true, seen in zip(frames, noisy, strict=True):
+        response, memory = victim.step(seen, memory)
+        errors.append(response.policy_input[0] - true[0])
+    assert torch.stack(errors[20:]).square().mean().sqrt() < 0.15 / 2
 
 
 @pytest.mark.parametrize(

@@ -134,11 +134,21 @@ class Dmbp(Filter):
         return gauge.next_reading(last, observation.detach(), action, step, self.network.linear)
 
     def _judge(self, reading: gauge.Reading) -> Tensor:
-        """Each episode's start. Noise makes every dimension rough, which an unfamiliar motion does not."""
+        """Each episode's start.
+
+        Noise makes every dimension rough or, if it is on some sensors only, one that the dataset shows to be smooth. An
+        unfamiliar motion does neither.
+        """
         start = self.judged_starts[torch.bucketize(reading.variance.sqrt(), self.judged_sizes)]
         if not self.config.trust_smooth:
             return start
-        return start * ((reading.roughness > JUDGED_SIZES[0] ** 2) | self.safe).all(1)
+        assert self.network.linear
+        (slight, plain), size = JUDGED_SIZES, len(self.safe)
+        # A dimension's own weight in the prediction of its noise is inverse to its variance, given all else.
+        own = self.network.linear.weight[1, self.config.history * size :][:size].diagonal()
+        smooth = math.sqrt(1 - self.alpha_bars[1]) < slight**2 * own
+        everywhere = ((reading.roughness > slight**2) | self.safe).all(1)
+        return start * (everywhere | ((reading.roughness > plain**2) & smooth).any(1))
 
     def opening(self, observation: Tensor, variance: Tensor | float) -> Tensor:
         """The first state, from an observation with noise of this variance: its posterior mean, or the observation.
