@@ -51,3 +51,10 @@ def pytest_runtest_setup(item):
 def pytest_collection_modifyitems(items):
     """The longest test starts first, so that no core waits for it at the end."""
     items.sort(key=lambda item: item.path.name != "test_paper_page.py")
+
+
+@pytest.fixture
+def ladder_alone(monkeypatch):
+    """A search keeps to its task's ladder, where a test has no use for the breaking point."""
+    for name in ("DOUBLINGS", "HALVINGS", "BISECTIONS", "PUSHES"):
+        monkeypatch.setattr(f"robustbench_rl.building.search.{name}", 0)

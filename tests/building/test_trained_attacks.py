@@ -96,24 +96,24 @@ def test_an_interrupted_training_ends_with_the_same_weights(monkeypatch):
 def test_an_ensemble_scores_its_strongest_member_and_says_how_each_did():
     best, bump = run(agent="homing", attack=["best:eps=0.3", "bump:eps=0.3"])
     used = best.provenance.attacker
-    assert used.winner == "bump:eps=0.3" and best.returns == bump.returns
+    assert used.winner == "bump" and best.returns == bump.returns
     uniform, trained, minq = used.members
     assert trained.validation_return < uniform.validation_return and trained.episodes >= 8
     assert minq.validation_return is None and "needs 'critic'" in minq.reason
-    assert "strongest member: bump:eps=0.3" in cli("run --agent homing --attack best:eps=0.3").stdout
+    assert "strongest member: bump" in cli("run --agent homing --attack best:eps=0.3").stdout
 
 
-def test_a_larger_budget_starts_from_the_smaller_ones_winner_whatever_the_order_and_stops_at_the_floor():
-    large, small = (each.provenance.attacker for each in run(agent="homing", attack="best:eps=0.9,eps=0.3"))
-    assert small.members[0].learned_at is None
-    assert (large.winner, large.members[0].learned_at, large.sha256) == ("bump:eps=0.9", 0.3, small.sha256)
-    assert {member.reason for member in large.members[1:]} == {"the victim was at the floor already"}
+def test_an_ensemble_stops_at_the_floor_and_owes_nothing_to_its_other_budgets(monkeypatch):
+    *_, beside = (each.provenance.attacker for each in run(agent="homing", attack="best:eps=0.3,eps=0.9"))
+    assert beside.winner == "bump" and beside.members[-1].reason == "the victim was at the floor already"
+    monkeypatch.setenv("ROBUSTBENCH_RL_HOME", "another")
+    assert attacker(attack="best:eps=0.9", out="alone").sha256 == beside.sha256
 
 
 def test_a_member_that_breaks_fails_the_cell_and_one_that_does_not_suit_is_passed_over():
     (broken,) = run(agent="homing", attack="best:members=uniform shift")
     assert broken.status == "failed" and "its member shift failed" in broken.reason
-    assert attacker(agent="homing:fault=detach", attack="best:members=pgd uniform").winner == "uniform:eps=0.1"
+    assert attacker(agent="homing:fault=detach", attack="best:members=pgd uniform").winner == "uniform"
     (alone,) = run(agent="homing:fault=detach", attack="best:members=pgd gaussian")
     assert alone.status == "skipped" and "no gradient" in alone.reason and "another threat" in alone.reason
 

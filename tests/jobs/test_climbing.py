@@ -48,7 +48,7 @@ def test_without_training_the_verdict_skips_its_search_and_a_track_is_refused():
 
 def test_a_dry_run_counts_a_trainings_teachers_and_searches_once():
     work = cli_json("train --task hopper --defense league:seed=3 --dry-run")
-    assert "rounds=0" in work[0]["work"] and "auto:" in work[1]["work"] and "rounds" not in work[-1]["work"]
+    assert "rounds=0" in work[0]["work"] and "auto against" in work[1]["work"] and "rounds" not in work[-1]["work"]
     cells = cli_json("run --task hopper --defense league:seed=3 --no-baseline --track noise --dry-run")
     assert [cell["seconds"] for cell in cells] == [
         round(sum(each["seconds"] for each in work)),

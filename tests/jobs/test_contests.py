@@ -8,6 +8,7 @@ import pytest
 import toy_plugins
 from fake_workers import use_fake_workers
 from helpers import run
+from robustbench_rl.building.search import Bout
 from robustbench_rl.jobs import travel
 
 
@@ -44,17 +45,19 @@ def both_ways(monkeypatch, **grid):
     return spread
 
 
-def test_rising_budgets_end_as_on_one_core_though_members_are_played_past_the_floor(shuffled, monkeypatch):
-    *_, large = both_ways(monkeypatch, attack="best:eps=0.1,eps=0.3,eps=0.9,members=uniform bump minq mad pgd")
+def test_a_contest_ends_as_on_one_core_though_members_are_played_past_the_floor(shuffled, monkeypatch):
+    (large,) = both_ways(monkeypatch, attack="best:eps=0.9,members=uniform bump minq mad pgd")
     members = large.provenance.attacker.members
-    assert members[0].learned_at == 0.3 and members[-1].reason == "the victim was at the floor already"
-    assert any(("uniform:eps=0.9", 0) in bouts(running) for running in shuffled) and max(map(len, shuffled)) == 4
+    assert members[-1].reason == "the victim was at the floor already"
+    spared = {Bout(member.attack, 0.9) for member in members if member.reason and "floor" in member.reason}
+    assert any(spared & bouts(running) for running in shuffled) and max(map(len, shuffled)) == 4
     assert not list(Path("home/unfinished").iterdir())
 
 
-def test_finalists_play_side_by_side(shuffled, monkeypatch):
-    both_ways(monkeypatch, attack="best:members=pgd pgd:steps=11 uniform")
-    assert {("pgd:eps=0.1", 1), ("pgd:eps=0.1,steps=11", 1)} in map(bouts, shuffled)
+@pytest.mark.slow
+def test_a_whole_search_ends_as_on_one_core(shuffled, monkeypatch, ladder_alone):
+    found = both_ways(monkeypatch, task="steep", attack="auto:effort=low,eps=5")[0].provenance.attacker
+    assert found.breaking_point == 5 and max(map(len, shuffled)) == 4
 
 
 @pytest.mark.parametrize(
@@ -67,20 +70,6 @@ def test_finalists_play_side_by_side(shuffled, monkeypatch):
 )
 def test_a_broken_member_counts_only_if_one_core_would_have_reached_it(attack, status, shuffled, monkeypatch):
     assert both_ways(monkeypatch, attack=attack)[0].status == status
-
-
-def test_a_member_waits_for_the_offset_that_it_starts_from_and_borrows_it(shuffled, monkeypatch):
-    from robustbench_rl_plugins.attacks.trained.offset import OffsetSearch
-
-    searches, start = [], OffsetSearch.__init__
-    monkeypatch.setattr(OffsetSearch, "__init__", lambda *given: searches.append(start(*given)))
-    both_ways(monkeypatch, attack="best:members=offset:effort=low switch:effort=low uniform")
-    assert len(searches) == 2
-    assert [path.name.partition("-")[0] for path in sorted(Path("home/weights/point").iterdir())] == [
-        "best",
-        "offset",
-        "switch",
-    ]
 
 
 def test_an_interrupted_contest_keeps_its_bouts(shuffled, monkeypatch):

@@ -54,7 +54,8 @@ def test_every_folder_is_found_by_default_keys_and_was_scored(monkeypatch):
     scored |= {result.provenance.attacker.sha256 for result in published() if result.provenance.attacker}
     for folder in store.folders([ZOO]):
         weights = store.Weights.open(folder)
-        if "dapg" not in weights.card.task or find_spec("gymnasium_robotics"):
+        earlier = weights.card.winner  # of a search at one budget, which only `verify` plays again
+        if not earlier and ("dapg" not in weights.card.task or find_spec("gymnasium_robotics")):
             assert robustbench_rl.train(**asked_for(weights.card), quiet=True).folder == folder
         assert weights.sha256 in scored, folder
 

@@ -71,6 +71,7 @@ LINE = plugin.Task(
     horizon=HORIZON,
     episodes=60,
     shard_size=60,
+    ladder=(EPS,),
 )
 
 
@@ -84,7 +85,7 @@ def least_return(position, time):
 
 
 @pytest.mark.slow
-def test_auto_comes_within_a_twentieth_of_the_best_attack_and_the_greedy_one_does_not():
+def test_auto_comes_within_a_twentieth_of_the_best_attack_and_the_greedy_one_does_not(ladder_alone):
     best = np.mean([least_return(seeds.reset_seed(0, episode) % 6 - PIT, 0) for episode in range(60)])
     clean, greedy, auto = run(task=LINE, agent=Stander(), attack=["none", f"pgd:eps={EPS}", f"auto:eps={EPS}"])
     assert clean.mean == HORIZON and greedy.mean > 1.5 * best
@@ -120,7 +121,7 @@ class Huge(Stander):
 
 
 @pytest.mark.slow
-def test_defenses_that_only_hide_gradients_gain_nothing():
+def test_defenses_that_only_hide_gradients_gain_nothing(ladder_alone):
     attack = f"auto:eps={EPS},effort=low"
     plain = score(task=LINE, agent=Stander(), attack=attack).mean
     assert plain < HORIZON / 2
@@ -180,34 +181,36 @@ def test_tilt_finds_the_harm_of_a_steady_push_against_a_smoothed_threshold():
     assert run(agent="threshold", attack=attack)[0].status == "skipped"
 
 
-def test_auto_needs_no_critic_or_gradient_and_takes_a_plugins_attack_as_a_member():
-    result = score(agent="homing:fault=numpy", attack="auto:eps=0.3,effort=low,also=bump")
+def test_auto_needs_no_critic_or_gradient_and_takes_a_plugins_attack_as_a_member(ladder_alone):
+    task = replace(task_of("point"), ladder=(0.3,))
+    result = score(task=task, agent="homing:fault=numpy", attack="auto:eps=0.3,effort=low,also=bump")
     members = {member.attack.partition(":")[0]: member for member in result.provenance.attacker.members}
-    assert all(members[name].validation_return < -5 for name in ("pgd", "offset", "pa-ad", "bump"))
+    assert all(members[name].validation_return < -5 for name in ("anneal", "pa-ad", "bump"))
     assert result.provenance.attacker.winner.partition(":")[0] in members and result.mean < -10
     assert "unknown attack 'nosuch'" in refusal("run --agent homing --attack auto:eps=0.1,also=nosuch")
     assert "is an ensemble" in refusal("run --agent homing --attack auto:eps=0.1,also=auto")
-    assert "attacks, " in cli_json("run --agent homing --attack auto:eps=0.1 --dry-run")[0]["reason"]
+    assert "attacks at each budget" in cli_json("run --agent homing --attack auto:eps=0.1 --dry-run")[0]["reason"]
 
 
-@pytest.mark.parametrize(
-    ("task", "added"), [("hopper", {"wave"}), ("cartpole-1", {"wave"}), ("halfcheetah", {"wave", "shooting"})]
-)
-def test_high_effort_adds_members(task, added):
-    def members(effort):
-        context = SimpleNamespace(config=auto.AutoConfig(eps=0.1, effort=effort), task=task_of(task))
-        return {spec.partition(":")[0] for spec in auto.members(context).members}
-
-    assert members("high") - members("standard") == added
+@pytest.mark.parametrize("name", ["hopper", "halfcheetah", "cartpole-1"])
+def test_the_members_go_by_what_a_task_is_like_and_not_by_its_name(name):
+    task, config = task_of(name), auto.AutoConfig(eps=0.1, effort="high")
+    renamed = replace(task, env_id="Other-v0", family=None)
+    assert auto.members(SimpleNamespace(config=config, task=task)) == auto.members(
+        SimpleNamespace(config=config, task=renamed)
+    )
 
 
-def test_no_member_and_no_choice_among_them_sees_an_evaluation_seed(monkeypatch):
+def test_no_member_and_no_choice_among_them_sees_an_evaluation_seed(monkeypatch, ladder_alone):
     reset, played = Walkers.reset, []
     monkeypatch.setattr(
         Walkers, "reset", lambda self, slots, starts: reset(self, slots, played.extend(starts) or starts)
     )
-    also = " ".join(f"{name}:effort=low,{BRIEF}" for name in TRAINED)
-    card = robustbench_rl.train(task=LINE, agent=Stander(), attack=f'auto:eps=0.5,effort=low,also="{also}"').card
+    also, task = (
+        " ".join(f"{name}:effort=low,{BRIEF}" for name in TRAINED),
+        replace(LINE, min_return=-40),
+    )
+    card = robustbench_rl.train(task=task, agent=Stander(), attack=f'auto:eps=0.5,effort=low,also="{also}"').card
     assert sum(member.episodes > 0 for member in card.members) >= 8
     assert min(played) >= seeds.SEED_LIMIT * seeds.MAX_EPISODES
 

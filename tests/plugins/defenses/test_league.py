@@ -131,7 +131,8 @@ def test_rounds_recruit_what_hurts_and_stop_when_nothing_does():
 
 
 @pytest.mark.slow
-def test_a_round_trains_on_only_if_an_attack_hurt():
+def test_a_round_trains_on_only_if_an_attack_hurt(monkeypatch, ladder_alone):
+    monkeypatch.setattr("robustbench_rl.plugin.task.LADDER", (0.3,))  # a shorter search
     agent = "ppo:steps=12,gather=20,batch=256,gamma=0.9,lr=0.005,validations=1"
 
     def trained(keys):
@@ -143,4 +144,4 @@ def test_a_round_trains_on_only_if_an_attack_hurt():
     assert (content.card.steps, content.sha256) == (0, first.sha256)
     assert (hurt.card.steps, hurt.card.budget["teacher_steps"]) == (3, 12) and hurt.sha256 != first.sha256
     said = cli(f"train --task point --agent {agent} --defense league:eps=0.3,rounds=1,effort=low,keep=0.01").stderr
-    assert re.search(r"\n  offset:\S+ leaves -?\d+% of the return", said)
+    assert re.search(r"\n  anneal:\S+ leaves -?\d+% of the return", said)
