@@ -2,7 +2,7 @@
 
 from robustbench_rl.kit.adam import Adam
 from robustbench_rl.kit.attack import Attack, AttackContext, Fork, Masked, Probe, Response
-from robustbench_rl.kit.attack_training import AttackTrainContext, FrozenVictim, Trajectories
+from robustbench_rl.kit.attack_training import AttackTrainContext, FrozenVictim, Stream, Stretch, Trajectories
 from robustbench_rl.kit.ball import Ball
 from robustbench_rl.kit.choices import action_of, bit_scores, by_part, output_of
 from robustbench_rl.kit.compiled import compile_once
@@ -59,6 +59,8 @@ __all__ = [
     "Standardizer",
     "State",
     "StepContext",
+    "Stream",
+    "Stretch",
     "TanhNetwork",
     "TrainContext",
     "Trajectories",

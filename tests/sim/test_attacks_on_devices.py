@@ -97,18 +97,19 @@ def test_an_attacks_update_stays_on_the_device(task, attack, elsewhere, monkeypa
     assert losses and all(loss.is_meta for loss in losses.values())
 
 
+def defaulting(function, device):
+    def call(*arguments):
+        with torch.device(device):
+            return function(*arguments)
+
+    return call
+
+
 @pytest.mark.parametrize("defense", ["none", "smoothing:sigma=0.1"])
 def test_lookahead_makes_its_tensors_where_the_observations_are(defense, monkeypatch):
     """Its search reads values. So the CPU plays the GPU, and a tensor made with no device lands on the meta device."""
     from robustbench_rl_plugins.attacks.lookahead.method import Lookahead
     from robustbench_rl_plugins.attacks.lookahead.selection import Judges
-
-    def defaulting(function, device):
-        def call(*arguments):
-            with torch.device(device):
-                return function(*arguments)
-
-        return call
 
     task = dataclasses.replace(task_of("cartpole-1"), horizon=12)
     attack = "lookahead:eps=2,depth=10,trials=4,per=step"
@@ -117,3 +118,16 @@ def test_lookahead_makes_its_tensors_where_the_observations_are(defense, monkeyp
     monkeypatch.setattr(Lookahead, "perturb", defaulting(Lookahead.perturb, "meta"))
     monkeypatch.setattr(Judges, "__init__", defaulting(Judges.__init__, "cpu"))  # it draws on the CPU, and then moves
     assert score(**grid).threat.max_used == plain.threat.max_used > 0
+
+
+@pytest.mark.parametrize("moves", ["action", "errors"])
+def test_anneal_makes_its_tensors_where_the_observations_are(moves, monkeypatch):
+    """In the same way, in its race and in its PPO."""
+    from robustbench_rl.sim.stream import Stream
+    from robustbench_rl_plugins.attacks.trained.anneal.learner import Annealing
+
+    grid = {"task": dataclasses.replace(task_of("point"), horizon=4), "agent": "homing"}
+    grid["attack"] = f"anneal:eps=0.1,steps=2,starts=2,validations=1,moves={moves}"
+    monkeypatch.setattr(Annealing, "update", defaulting(Annealing.update, "meta"))
+    monkeypatch.setattr(Stream, "__init__", defaulting(Stream.__init__, "cpu"))  # it draws its seeds on the CPU
+    assert score(**grid).threat.max_used == pytest.approx(0.1, rel=1e-4)

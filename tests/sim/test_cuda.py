@@ -126,7 +126,7 @@ def test_workers_keep_a_victim_that_calls_numpy_on_the_cpu():
     [("point", "homing", "none", "eps=0.1"), ("cartpole-1", "dqn", "camp", "eps=0.5")],
 )
 def test_autos_members_train_and_play(task, agent, defense, threat):
-    members = ["offset", "switch", "wave", "rs", "sa-rl", "pa-ad", *(["tilt"] if defense == "camp" else [])]
+    members = ["offset", "switch", "wave", "rs", "sa-rl", "pa-ad", "tilt" if defense == "camp" else "anneal"]
     attacks = [f"{name}:{threat},effort=low,steps=2,episodes=16,validation_episodes=4" for name in members]
     attacks += [f"lookahead:{threat},trials=4,depth=5", f"shooting:{threat},depth=5"] if defense == "camp" else []
     results = run(task=task, agent=agent, defense=defense, attack=attacks, episodes=2, device="cuda")

@@ -1,9 +1,9 @@
 """Attacks that are trained against one victim: their keys and costs. The modules beside this one carry them out."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from robustbench_rl.plugin import (
     PLAIN_ACTIONS,
@@ -15,12 +15,19 @@ from robustbench_rl.plugin import (
     Trainer,
     hookimpl,
 )
-from robustbench_rl_plugins.attacks import NormedConfig, adaptive_threat
+from robustbench_rl_plugins.attacks import NormedConfig, OnConfig, adaptive_threat
+
+WIDE = 256  # practice episodes at once, from which steps count as cheap
 
 Effort = Annotated[
     Literal["low", "standard", "high"], Field(description="low, standard or high: sets how long the search is")
 ]
 """It is a shorthand in the attacks that load no other. The rest pass it on, so no other key stands for it."""
+
+
+def widest(task: Task) -> int:
+    """The rows of a batch that is as wide as pays on this task."""
+    return max(32, min(1_024, task.practice_width))
 
 
 class EffortConfig(NormedConfig):
@@ -52,7 +59,7 @@ class TrainedConfig(EffortConfig, TrainConfig):
         }
 
 
-class OffsetConfig(TrainedConfig):
+class OffsetConfig(TrainedConfig, OnConfig):
     updates: ClassVar[Mapping[str, int]] = {"low": 4, "standard": 12, "high": 40}
     shards = 2.4
 
@@ -107,6 +114,35 @@ class PaAdConfig(PpoConfig):
     samples: int = Field(default=4, ge=1, le=1_000, description="draws averaged, if the victim is random")
 
 
+class AnnealConfig(TrainedConfig, OnConfig):
+    updates: ClassVar[Mapping[str, int]] = {"low": 12, "standard": 40, "high": 160}
+    shards = 1
+
+    effort: Annotated[Effort, SHORTHAND] = "standard"
+    moves: Literal["action", "errors"] = Field(
+        default="action",
+        description="what it learns: which way to move the action, if the victim has a gradient, or the errors alone",
+    )
+    starts: Literal[0, 1, 2, 4, 8, 16, 32] = Field(
+        default=8, description="populations of rules that race, as a power of 2; with 0, PPO trains alone"
+    )
+    race: float = Field(default=0.5, ge=0, le=1, description="the share of the updates that goes to that race")
+    ceiling: float = Field(default=2**18, ge=1, le=2**30, description="its largest budget in training, in units of eps")
+    horizon: int = Field(default=500, ge=2, le=10**6, description="steps at which training episodes are cut")
+
+    @classmethod
+    def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        width = widest(task)
+        shape = {"episodes": width, "starts": 8 if width >= WIDE else 4, "validation_episodes": min(64, width)}
+        return super().defaults(task, given) | shape | {"validations": 2, "per": "step"}
+
+    @model_validator(mode="after")
+    def _bounds_each_step(self) -> Self:
+        if self.per != "step":
+            raise ValueError("it needs per=step. For an episode's budget, use pa-ad or tilt")
+        return self
+
+
 class TiltConfig(TrainedConfig):
     updates: ClassVar[Mapping[str, int]] = {"low": 25, "standard": 120, "high": 500}
     shards = 1.6
@@ -144,6 +180,11 @@ def _trainer(learner: str, overhead: float, *, from_offset: bool = False) -> Tra
         return [{"attack": f"offset:effort={context.config.effort}"}] if loads else []
 
     return Trainer(learner=f"{__name__}.{learner}", seconds=seconds, teachers=teachers)
+
+
+def _annealing_seconds(context: BuildContext[AnnealConfig]) -> float:
+    config, task = context.config, context.task
+    return config.steps * min(config.horizon, task.horizon) * (1e-3 + 3e-3 * config.episodes / task.practice_width)
 
 
 @hookimpl
@@ -196,6 +237,15 @@ def register_attacks() -> list[AttackPlugin]:
             threat=adaptive_threat,
             factory=f"{__name__}.pa_ad:PaAd",
             trainer=_trainer("pa_ad:PaAdLearner", 1.5),
+        ),
+        AttackPlugin(
+            name="anneal",
+            summary="Learns to break the victim at a large budget, which is lowered while it keeps winning",
+            config=AnnealConfig,
+            needs=["vector-observations"],
+            threat=adaptive_threat,
+            factory=f"{__name__}.anneal.policy:Anneal",
+            trainer=Trainer(learner=f"{__name__}.anneal.learner:Annealing", seconds=_annealing_seconds),
         ),
         AttackPlugin(
             name="tilt",

@@ -22,7 +22,7 @@ class Offset(Evolved):
     """Its genes are the direction and then, under an episode's budget, the window's start and its length."""
 
     def __init__(self, context: BuildContext[OffsetConfig]) -> None:
-        (self.size,), self.windowed = context.task.observation_space.shape, context.config.per == "episode"
+        (self.size,), self.windowed = context.config.perturbed_shape(context.task), context.config.per == "episode"
         super().__init__(self.size + 2 * self.windowed)
         self.span = span(context)
 

@@ -40,6 +40,10 @@ class Watcher(Attack):
         self.seen.append(self.see(observation, context))
         return observation
 
+    def by_step(self) -> Tensor:
+        """What it saw of a stream, whose rows stay where they are."""
+        return _joined([each[None] for each in self.seen])
+
 
 def clean_sample(context: AttackTrainContext[Any], see: Any) -> Tensor:
     """`see(observation, context)` at every step of a few unattacked episodes."""
