@@ -1,96 +1,71 @@
-"""What trained attacks cost against undefended CQL on Hopper, on an idle machine.
+"""What the search costs against the bundled `ppo` on Hopper, in CPU time on one core.
 
-Usage: python benchmarks/attacks.py [sa-rl] [low] [standard]. It needs [dev].
+Usage: python benchmarks/attacks.py [anneal] [ladder] [--release FOLDER]. It needs [dev]. `ladder` is compared with
+the checkout of another release, if one is given.
 """
 
-import os
-import sys
-import tempfile
+import argparse
+import itertools
+import resource
 from pathlib import Path
-from types import SimpleNamespace
 
-import gymnasium
-import numpy as np
+import speed
 import torch
-from main_job import measure
-from speed import CPU, HEADER, HOPPER, compare, entry, physics, scored, seconds, victim
+from speed import CPU, HEADER, compare, entry, physics, runs_an_hour, scored, seconds
 
 from robustbench_rl.building.assets import Assets
+from robustbench_rl.building.attack_training import Spent
 from robustbench_rl.progress import Reporter
 from robustbench_rl.spec.catalog import Catalog
 
-EPS = 0.0125  # the agent lasts long enough here that no member is spared
-CONTEXT = SimpleNamespace(explore=False)
+# This filter changes nothing, but it makes a victim for which no release has bundled attackers.
+LADDER = "run --task hopper --agent ppo --defense ema:alpha=1 --no-baseline --track adversary --device cpu --jobs 1"
 
 
-class Attacked(gymnasium.Wrapper):
-    """The attacker's task as SB3 needs it: a choice is an error, which is held for some steps."""
-
-    def __init__(self, agent, config):
-        super().__init__(gymnasium.make(agent.task.env_id, max_episode_steps=config.horizon))
-        self.agent, self.config = agent, config
-        self.action_space = gymnasium.spaces.Box(-1, 1, self.observation_space.shape)
-
-    def reset(self, **options):
-        self.true, info = self.env.reset(**options)
-        return self.true, info
-
-    def step(self, choice):
-        total = 0.0
-        for _ in range(self.config.hold):
-            with torch.no_grad():
-                action = self.agent.policy.act(torch.from_numpy(np.float32(self.true + EPS * choice))[None], CONTEXT)
-            self.true, reward, *ends, info = self.env.step(action[0].numpy())
-            total -= reward
-            if any(ends):
-                break
-        return self.true, total, *ends, info
-
-
-def sa_rl():
-    from stable_baselines3 import PPO
-    from stable_baselines3.common.vec_env import DummyVecEnv
-
-    spec, agent, episodes = entry(HOPPER, "cql"), victim(HOPPER, "cql"), scored(HOPPER, "cql")
-    (attack,) = Catalog().attacks(f"sa-rl:eps={EPS},start=zero", agent.task)
-    assets, config = Assets(reporter=Reporter(quiet=True), device=CPU), attack.config
-    learner = assets.workshop(assets.attacker(spec, attack, "strict"), None).learner()
-    play, played = learner.context._rollout, []
-    vars(learner.context)["_rollout"] = lambda *asked: played.append(play(*asked)) or played[-1]
-
-    def ours():
-        spent = seconds(lambda: learner.update(0))
-        return int(played[-1].lengths.sum()) / spent
-
-    compare("`sa-rl`, against bare `mj_step`", ours, lambda: physics(agent.task.env_id, [episodes]), "steps/s", 5)
-
-    choices = int(played[-1].lengths.sum()) // config.hold // config.episodes // config.minibatches * config.minibatches
-    batch = choices * config.episodes
-    model = PPO(
-        "MlpPolicy",
-        DummyVecEnv([lambda: Attacked(agent, config)] * config.episodes),
-        n_steps=choices,
-        batch_size=batch // config.minibatches,
-        n_epochs=config.epochs,
-        policy_kwargs={"net_arch": [config.hidden] * 2},
-        device="cpu",
+def anneal(_):
+    """Its own updates, in the race and in PPO, with their learning."""
+    spec, episodes, assets = (
+        entry("hopper", "ppo"),
+        scored("hopper", "ppo"),
+        Assets(reporter=Reporter(True), device=CPU),
     )
+    for phase, keys in (("its race", "race=1"), ("its PPO", "starts=0")):
+        (attack,) = Catalog().attacks(f"anneal:eps=0.001,{keys}", spec.task.built)
+        spent, updates = Spent(), itertools.count()
+        learner = assets.workshop(assets.attacker(spec, attack, "strict"), None).learner(spent)
 
-    def theirs():
-        return batch * config.hold / seconds(lambda: model.learn(batch, reset_num_timesteps=False))
+        def ours(learner=learner, spent=spent, updates=updates):
+            spent.take_steps()
+            taken = seconds(lambda: learner.update(next(updates)))
+            return spent.take_steps() / taken
 
-    compare("`sa-rl`, against SB3's PPO", ours, theirs, "steps/s")
+        compare(
+            f"`anneal` in {phase}, against bare `mj_step`", ours, lambda: physics("Hopper-v5", [episodes]), "steps/s", 5
+        )
 
 
-def auto(effort):
-    """The whole command from an empty cache, with the peak memory of all its processes."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["ROBUSTBENCH_RL_HOME"] = str(Path(folder, "home"))
-        print(measure(f"run --agent cql --attack auto:eps={EPS},effort={effort}", Path(folder)), flush=True)
+def ladder(options):
+    """The whole command from an empty cache, with the scoring of its cells."""
+    ours = runs_an_hour(LADDER)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+    print(f"| A whole ladder | {3600 / ours:.0f} s, and {peak:.2f} GB in its largest process | |", flush=True)
+    if options.release:
+        compare(
+            "The same, against another release",
+            lambda: ours,
+            lambda: runs_an_hour(LADDER, options.release),
+            "runs/h",
+            1,
+        )
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--release", metavar="FOLDER", type=Path)
+    parser.add_argument("names", nargs="*", choices=["anneal", "ladder", []])
+    asked = parser.parse_args()
+    speed.clock = speed.cpu_time
     torch.set_num_threads(1)
     print(HEADER)
-    for name in sys.argv[1:] or ["sa-rl", "low", "standard"]:
-        sa_rl() if name == "sa-rl" else auto(name)
+    for name in asked.names or ["anneal", "ladder"]:
+        {"anneal": anneal, "ladder": ladder}[name](asked)

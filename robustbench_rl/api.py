@@ -237,9 +237,8 @@ def train(
         attacker = resources.assets(reporter).attacker(victim, chosen, asked.protocol)
         # It goes through the cache, so that results name the same weights.
         weights = attacker.find(zoo) or resources.suiting(victim, reporter).assets(reporter).weights(attacker)
-        if zoo is None:
-            return weights
-        return Weights.receive(zoo / attacker.stem, weights.contents())
+        kept = weights if zoo is None else Weights.receive(zoo / attacker.stem, weights.contents())
+        return kept.at(chosen.plugin.threat(chosen.config).size)
     if protocol is not None:
         raise InputError("only an attack is trained under a protocol")
     defended = victim.defense_spec != "none"

@@ -86,7 +86,7 @@ class Board:
         part = Board([item for item in self.results if id(item[1]) in kept], self.variant)
         part.task, part.whole, part.entries = task, self, entries
         # Scores and flags must be those of the whole board.
-        part._newest, part._meanings = self._newest, self._meanings
+        part._newest, part._meanings, part._ensembles = self._newest, self._meanings, self._ensembles
         part.doubts, part.bounded = self.doubts, self.bounded
         return part
 
@@ -106,9 +106,9 @@ class Board:
     def lists(self) -> TrackLists:
         return self._newest.tracks or NO_TRACKS
 
-    def is_adversary(self, attack: str) -> bool:
-        """Whether this is the ladder's attack, at any budget."""
-        return without(attack, "eps") == without(next(iter(self.lists.ladder), ""), "eps")
+    def is_adversary(self, attack: str, *free: str) -> bool:
+        """Whether this is the ladder's attack at any budget, whatever its values for the keys that are `free`."""
+        return without(attack, "eps", *free) == without(next(iter(self.lists.ladder), ""), "eps", *free)
 
     @cached_property
     def off_ladder(self) -> set[str]:
@@ -136,12 +136,21 @@ class Board:
     @cached_property
     def _meanings(self) -> dict[str, Hashable]:
         """What each attack's spec stands for here: its newest revision, with that revision's commonest threat."""
-        counts = Counter((result.attack, _meaning(result)) for _, result in self.results)
+        counts = Counter((result.attack, self._meaning(result)) for _, result in self.results)
         ordered = sorted(counts, key=lambda key: (key[1][0].zfill(9), counts[key]))
         return dict(ordered)
 
+    @cached_property
+    def _ensembles(self) -> set[str]:
+        return {r.attack for _, r in self.results if r.provenance.attacker and r.provenance.attacker.winner}
+
+    def _meaning(self, result: Result) -> tuple[str, str, str | None, str, str, str, float]:
+        """An ensemble's revision is left out. Whichever search found an attack, its harm still counts."""
+        revision = "" if result.attack in self._ensembles else str(result.revisions.get("attack"))
+        return revision, *result.threat.model, result.threat.size
+
     def _column(self, result: Result) -> str:
-        if (meaning := _meaning(result)) == self._meanings[result.attack]:
+        if (meaning := self._meaning(result)) == self._meanings[result.attack]:
             return result.attack
         return f"{result.attack} (revision {meaning[0]}: {' '.join(str(part) for part in meaning[1:] if part)})"
 
@@ -171,7 +180,3 @@ def _setting(result: Result) -> Hashable:
 
 def _simulators(result: Result) -> tuple[tuple[str, str], ...]:
     return tuple(sorted(item for item in result.provenance.versions.items() if item[0] not in GENERAL_LIBRARIES))
-
-
-def _meaning(result: Result) -> tuple[str, str, str | None, str, str, str, float]:
-    return str(result.revisions.get("attack")), *result.threat.model, result.threat.size

@@ -73,4 +73,5 @@ def breaking_point(board: Board, entry: Entry) -> BreakingPoint | None:
 
 
 def _adversary_runs(board: Board, victim: Replicate) -> list[list[Result]]:
-    return [runs for name in victim.runs if board.is_adversary(name) and (runs := victim.scored(name))]
+    own = (name for name in victim.runs if board.is_adversary(name, "seed", "effort"))
+    return [runs for name in own if (runs := victim.scored(name))]

@@ -31,12 +31,17 @@ class Replicate:
     certificates: list[Certificate] = field(default_factory=list)
 
     def scored(self, column: str) -> list[Result]:
-        """For each evaluation seed, its longest run, of which any shorter one is a part. Never the best one."""
+        """For each evaluation seed, its longest run, of which any shorter one is a part. Never the best one.
+
+        Where two revisions of a search have each found an attack, the stronger counts.
+        """
         found = [result for result in self.runs.get(column, ()) if result.returns]
         if len(found) < 2:
             return found
-        by_seed = sorted(grouped(found, lambda result: result.seed).items())
-        return [max(runs, key=lambda run: (run.episodes, run.provenance.created)) for _, runs in by_seed]
+        alike = grouped(found, lambda result: (result.seed, str(result.revisions.get("attack")))).values()
+        longest = (max(runs, key=lambda run: (run.episodes, run.provenance.created)) for runs in alike)
+        by_seed = sorted(grouped(longest, lambda result: result.seed).items())
+        return [min(runs, key=lambda run: run.mean or 0) for _, runs in by_seed]
 
 
 @dataclass(frozen=True, eq=False)

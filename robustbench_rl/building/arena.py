@@ -1,6 +1,7 @@
 """One victim within one threat: where attacks are trained, compared and scored."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
@@ -16,6 +17,7 @@ from robustbench_rl.kit import Attack, Trajectories
 from robustbench_rl.sim.attacker import Adversary
 from robustbench_rl.sim.audit import Audit
 from robustbench_rl.sim.rollout import Step, rollout, smoothing_noise
+from robustbench_rl.sim.stream import Stream, streaming
 from robustbench_rl.spec.choices import AttackChoice
 from robustbench_rl.spec.siblings import beside
 from robustbench_rl.store.weights import Weights
@@ -55,22 +57,21 @@ class Arena(Setting):
             audit=Audit(self.victim),
         )
 
-    def validate(self, adversary: Callable[[], Adversary | None], episodes: int, stage: int = 0) -> list[float]:
-        """The victim's returns on validation seeds. Each stage has its own."""
-        task, seed = self.victim.task, seeds.VALIDATION + stage
-        joined = max(1, VALIDATION_BATCH // task.shard_size) if "vector-observations" in task.offers else 1
-        return [
-            value
-            for batch, count in shards(episodes, joined * task.shard_size)
-            for value in rollout(
-                self.victim, adversary(), seed=seed, shard=batch * joined, episodes=count, device=self.device
-            ).returns
+    def validate(self, adversary: Callable[[], Adversary | None], episodes: int) -> tuple[list[float], int]:
+        """The victim's returns on validation seeds, in the practice environments, and the steps that they took."""
+        task = self.victim.task.for_practice
+        if "vector-observations" in task.offers:
+            task = replace(task, shard_size=min(episodes, max(VALIDATION_BATCH, task.practice_width)))
+        victim = replace(self.victim, task=task)
+        outcomes = [
+            rollout(victim, adversary(), seed=seeds.VALIDATION, shard=shard, episodes=count, device=self.device)
+            for shard, count in shards(episodes, task.shard_size)
         ]
+        return [value for each in outcomes for value in each.returns], sum(sum(each.lengths) for each in outcomes)
 
     def practise(self, attack: Attack | None, episodes: int, horizon: int | None, stragglers: int) -> Trajectories:
         """One batch on training seeds. Torch's global generator chooses them, so a checkpoint restores the choice."""
-        if not 1 <= episodes <= MAX_BATCH:
-            raise ComponentError(f"a rollout has 1 to {MAX_BATCH:,} episodes, not {episodes:,}")
+        _require_width(episodes)
         steps: list[Step] = []
         task = self.victim.task
         victim = replace(self.victim, task=replace(task, shard_size=episodes, make_envs=task.practice_envs))
@@ -88,6 +89,17 @@ class Arena(Setting):
         )
         noise = partial(smoothing_noise, victim, seed=seeds.TRAINING, shard=shard, steps=len(steps), device=self.device)
         return Trajectories(**_columns(steps, episodes, self.device), _noise=noise)
+
+    def stream(self, attack: Attack | None, rows: int, horizon: int) -> AbstractContextManager[Stream]:
+        _require_width(rows)
+        return streaming(
+            self.victim, replace(self.held(attack, self.threat), measured=False), rows, horizon, self.device
+        )
+
+
+def _require_width(episodes: int) -> None:
+    if not 1 <= episodes <= MAX_BATCH:
+        raise ComponentError(f"a rollout has 1 to {MAX_BATCH:,} episodes, not {episodes:,}")
 
 
 _DROPPED = np.empty(0)

@@ -15,11 +15,11 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from robustbench_rl import files, seeds
-from robustbench_rl.building import build, cards, checkpoints
+from robustbench_rl.building import bouts, build, cards, checkpoints
 from robustbench_rl.building.arena import Arena, shards
 from robustbench_rl.building.attack_training import AttackWorkshop
-from robustbench_rl.building.contest_record import Bout, Trial
 from robustbench_rl.building.rivals import rivals
+from robustbench_rl.building.search import Bout, Trial
 from robustbench_rl.data.validation import load_checked
 from robustbench_rl.errors import ComponentError, InputError
 from robustbench_rl.files import digest, require_writable
@@ -69,7 +69,7 @@ class Assets:
             return self.delegate(training, out)
         if reason := training.why_again(out):
             self.reporter.warn(f"the stored weights for {training.label} are kept but not used, because {reason}.")
-        self.reporter.note(f"Training {training.label}: {training.cost}.")
+        self.reporter.note(training.announcement)
         dataset = self.dataset(training.task) if training.uses_dataset else None
         root = out or store.cache()
         require_writable(root)
@@ -80,18 +80,26 @@ class Assets:
             reads = (part.reads for part in training.parts[1:])  # not the task's, which other trainings share
             with isolated(self.device, self.threads), self._stepping(training), recording(*reads):
                 if isinstance(training, AttackTraining):
-                    weights = self.workshop(training, dataset).make(checkpoint, root / training.stem)
+                    workshop, subject = (
+                        self.workshop(training, dataset),
+                        partial(cards.about, training, dataset, self.device),
+                    )
+                    workshop.arena.audit()
+                    make = bouts.make if training.ensemble else AttackWorkshop.make
+                    weights = make(workshop, checkpoint, root / training.stem, subject)
                 else:
                     weights = self._train(training, dataset, checkpoint, root / training.stem)
             checkpoint.unlink(missing_ok=True)
             label.unlink(missing_ok=True)
         return weights
 
-    def play(self, training: AttackTraining, bout: Bout) -> tuple[Trial, Weights | None]:
-        """One bout of an ensemble's contest, and the weights of its member, if it has any of its own."""
+    def play(self, training: AttackTraining, bout: Bout, start: bytes) -> Trial:
+        """One bout of an ensemble's search."""
         dataset = self.dataset(training.task) if training.uses_dataset else None
         with isolated(self.device, self.threads), self._stepping(training):
-            return self.workshop(training, dataset).play(bout)
+            workshop = self.workshop(training, dataset)
+            workshop.arena.audit()
+            return bouts.play(workshop, bout, start)
 
     def attacker(self, spec: VictimSpec, attack: AttackChoice, protocol: Protocol) -> AttackTraining:
         """An attack's training, once its victim has been trained."""
@@ -99,7 +107,7 @@ class Assets:
             raise InputError("; ".join(unmet.values()))
         weights = self.victim_weights(spec)
         steps = replay(build.victim(spec, weights, torch.device("cpu"))) if spec.runs_own_code else None
-        return AttackTraining(spec, attack, protocol, weights, steps).building_on_stored()
+        return AttackTraining(spec, attack, protocol, weights, steps).shared
 
     def workshop(self, training: AttackTraining, dataset: Dataset | None) -> AttackWorkshop:
         victim = build.victim(training.victim, training.victim_weights, self.device, keep=True)
@@ -110,7 +118,7 @@ class Assets:
                 victim=victim, threat=training.threat, protocol=training.protocol, device=self.device, dataset_std=std
             ),
             dataset=dataset,
-            weights_of=self.weights,
+            weights_of=replace(self, reporter=Reporter(quiet=True)).weights if training.ensemble else self.weights,
             load_agent=partial(self._teacher, training, training.victim.agent.spec, Counter()),
             reporter=self.reporter,
         )
@@ -216,7 +224,10 @@ class Assets:
         with isolated(self.device):
             choice = only(catalog.attacks(attack, task.built), "attack")
             training = self.attacker(catalog.victim(task, agent, defense), choice, "strict")
-            found = rivals(self.workshop(training, self.dataset(task) if training.uses_dataset else None))
+            workshop = self.workshop(
+                training.at(choice.threat.size), self.dataset(task) if training.uses_dataset else None
+            )
+            found = rivals(workshop, self.weights(training) if training.ensemble else None)
         shares = [f"  {rival.spec} leaves {rival.kept:.0%} of the return" for rival in found]
         self.reporter.note("\n".join([f"Tried {training.label}:", *shares]))
         return found

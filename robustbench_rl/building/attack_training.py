@@ -1,8 +1,9 @@
-"""Training an attack, or choosing among an ensemble's, against one frozen victim."""
+"""Training an attack against one frozen victim."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -14,18 +15,19 @@ from torch import Tensor
 from robustbench_rl import seeds
 from robustbench_rl.building import build, cards
 from robustbench_rl.building.arena import Arena
-from robustbench_rl.building.contest_record import Bout, ContestRecord, Trial, candidates, named
-from robustbench_rl.building.ensemble import Contest
 from robustbench_rl.errors import Unsupported
-from robustbench_rl.kit import Attack, AttackTrainContext, Dataset, Learner, Trajectories
+from robustbench_rl.kit import Attack, AttackTrainContext, Dataset, Learner, Stream, Trajectories
+from robustbench_rl.plugin import Threat
 from robustbench_rl.progress import Reporter
 from robustbench_rl.sim.rollout import isolated
 from robustbench_rl.spec.attackers import AttackTraining, is_fitted
+from robustbench_rl.store.limits import half, lowest_return
 from robustbench_rl.store.weights import Weights
+from robustbench_rl.training.checkpoint import History
 from robustbench_rl.training.loop import fit
 
 
-class _Spent:
+class Spent:
     """What a learner has used through its context."""
 
     def __init__(self) -> None:
@@ -47,22 +49,30 @@ class AttackWorkshop:
     load_agent: Callable[[str | None, str], Any]
     reporter: Reporter
 
-    def make(self, checkpoint: Path, stem: Path) -> Weights:
-        training, arena = self.training, self.arena
-        arena.audit()
-        subject = partial(cards.about, training, self.dataset, arena.device)
-        if training.ensemble:
-            choice = Contest(training, arena, self.weights_of).choose(
-                ContestRecord(training, checkpoint), self.reporter
-            )
-            return cards.save_chosen(stem, subject(), choice)
-        spent = _Spent()
+    def of(self, training: AttackTraining, threat: Threat) -> "AttackWorkshop":
+        """For another attack on the same victim. It says nothing."""
+        return replace(self, training=training, arena=replace(self.arena, threat=threat), reporter=Reporter(quiet=True))
+
+    def make(self, checkpoint: Path, stem: Path, subject: Callable[[], Mapping[str, Any]]) -> Weights:
+        learner, history, borrowed = self.train(checkpoint)
+        by_return, schedule = learner.selection is None, self.training.schedule
+        return cards.save_learned(
+            stem, subject(), learner, schedule, history, by_return=by_return, lowest=by_return, borrowed=borrowed
+        )
+
+    def train(
+        self, checkpoint: Path, start: Mapping[str, Tensor] | None = None
+    ) -> tuple[Learner, History, dict[str, int]]:
+        """The last value is what it used, besides updates. `start` is weights to train on from."""
+        training, arena, spent = self.training, self.arena, Spent()
         learner, schedule, attack = self.learner(spent), training.schedule, training.attack.as_trained
         by_return = learner.selection is None
+        if start:
+            learner.model.load_state_dict(start)
 
         def score(tensors: dict[str, Tensor]) -> float | None:
             if by_return:
-                return fmean(arena.validate(lambda: arena.armed(attack, tensors), schedule.validation_episodes))
+                return fmean(arena.validate(lambda: arena.armed(attack, tensors), schedule.validation_episodes)[0])
             with isolated(arena.device):
                 return learner.validate(arena.armed(attack, tensors).attack)
 
@@ -76,30 +86,23 @@ class AttackWorkshop:
             lowest=by_return,
             played=spent.take_steps,
         )
-        borrowed = {"env_steps": history.env_steps, **spent.teachers}
-        return cards.save_learned(
-            stem, subject(), learner, schedule, history, by_return=by_return, lowest=by_return, borrowed=borrowed
-        )
+        return learner, history, {"env_steps": history.env_steps, **spent.teachers}
 
-    def play(self, bout: Bout) -> tuple[Trial, Weights | None]:
-        """One bout of an ensemble's contest, and the weights of its member, if it has any of its own."""
-        self.arena.audit()
-        contest, candidate = (
-            Contest(self.training, self.arena, self.weights_of),
-            named(candidates(self.training), bout.name),
-        )
-        trial = contest.play(candidate, bout.stage)
-        return trial, contest.weights(candidate) if candidate and not (candidate.carried or trial.reason) else None
-
-    def learner(self, spent: _Spent | None = None) -> Learner:
+    def learner(self, spent: Spent | None = None) -> Learner:
         """A fresh one. This seeds torch's global generator."""
-        training, arena, counts = self.training, self.arena, spent or _Spent()
+        training, arena, counts = self.training, self.arena, spent or Spent()
         assert training.attack.plugin.trainer
 
         def play(attack: Attack | None, episodes: int, horizon: int | None, stragglers: int) -> Trajectories:
             played = arena.practise(attack, episodes, horizon, stragglers)
             counts.env_steps += int(played.lengths.sum())
             return played
+
+        @contextmanager
+        def stream(attack: Attack | None, rows: int, horizon: int) -> Iterator[Stream]:
+            with arena.stream(attack, rows, horizon) as opened:
+                yield opened
+            counts.env_steps += opened.steps
 
         def load_attack(spec: str) -> Attack | None:
             other = training.sibling(spec)
@@ -124,6 +127,8 @@ class AttackWorkshop:
             _dataset=self.dataset,
             _load_agent=self.load_agent,
             _rollout=play,
+            _stream=stream,
+            _broken=partial(half, lowest=lowest_return(training.task.built)),
             _load_attack=load_attack,
         )
         return build.learner(training.attack.plugin.trainer, context)

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from robustbench_rl.building.ensemble import Choice
 from robustbench_rl.files import digest
 from robustbench_rl.kit import Dataset, Learner
 from robustbench_rl.plugin import TrainConfig
@@ -72,27 +71,4 @@ def save_learned(
         validations=history.scores,
         precision="float16" if learner.half_precision else "float32",
         seconds=round(history.seconds, 1),
-    )
-
-
-def save_chosen(stem: Path, subject: Mapping[str, Any], choice: Choice) -> Weights:
-    """An ensemble's folder holds its winner's tensors, so that it needs no other to be scored."""
-    made, winner = choice.weights.card if choice.weights else None, choice.winner
-    tried = sum(member.reason is None for member in choice.members)
-    return Weights.save(
-        stem,
-        choice.tensors,
-        {},
-        **subject,
-        winner=winner.attack,
-        members=choice.members,
-        seed=made.seed if made else 0,
-        steps=made.steps if made else 0,
-        budget=made.budget if made else {},
-        selection=f"lowest mean return over {winner.episodes} validation episodes, of {tried} attacks",
-        selected_step=made.selected_step if made else 0,
-        validation_return=winner.validation_return,
-        validations=made.validations if made else {},
-        precision=made.precision if made else "float32",
-        seconds=round(choice.seconds, 1),
     )

@@ -9,11 +9,11 @@ from robustbench_rl.errors import InputError, NewerFormatError
 from robustbench_rl.files import require_writable
 from robustbench_rl.grouping import grouped
 from robustbench_rl.jobs.batches import BatchJob, ReplayJob, batch_size, tally
-from robustbench_rl.jobs.contests import spread
 from robustbench_rl.jobs.graph import Graph, Node
 from robustbench_rl.jobs.job import Done
 from robustbench_rl.jobs.placement import Placement
 from robustbench_rl.jobs.resources import Resources
+from robustbench_rl.jobs.searching import spread
 from robustbench_rl.jobs.training import DatasetJob, TrainingJob
 from robustbench_rl.printing.table import brief
 from robustbench_rl.progress import Reporter
@@ -25,15 +25,20 @@ from robustbench_rl.spec.plan import Obstacle, Plan, Planner
 from robustbench_rl.spec.reuse import StoredCells, other_conditions
 from robustbench_rl.spec.trainable import Trainable
 from robustbench_rl.store import weights as store
+from robustbench_rl.store.limits import half, lowest_of
 from robustbench_rl.store.schema import Result
 from robustbench_rl.store.weights import Weights
 
 # What goes first. Cheap cells give the first rows, and a ladder's rungs wait for each other, so they start early.
 VICTIMS, CHEAP, RUNGS, ADAPTIVE, SEARCHES = range(5)
+GROWTHS = (1.06, 1.15, 1.3)
 
 
 def run(planner: Planner, stored: StoredCells, resources: Resources, reporter: Reporter) -> dict[Cell, Result]:
-    """Each cell's result, in order, but for a ladder's rungs above the floor. Each is stored as it is finished."""
+    """Each cell's result, in order, but for a ladder's rungs above the floor. Each is stored as it is finished.
+
+    After them come the cells that confirm where a ladder's search broke its victim.
+    """
     require_writable(stored.store.folder)
     total = sum(cell.episodes for cell in planner.cells)
     with resources.graph(planner.plugins, reporter) as graph, reporter.bar("Episodes", total) as advance:
@@ -61,7 +66,10 @@ class Runner:
 
     async def results(self) -> dict[Cell, Result]:
         nodes = {cell: self.node(cell) for cell in self._planner.cells}
+        breaks = [self._graph.start(partial(self._confirmed_break, cell)) for cell in nodes if cell.rung == 1]
         found = {cell: result for cell, node in nodes.items() if (result := await node)}
+        for node in breaks:
+            found |= await node
         self._stored.store.relabel((result, cell.victim.labels) for cell, result in found.items())
         self._disclose(found)
         return found
@@ -89,6 +97,22 @@ class Runner:
             return self._reused.setdefault(cell, stored.labelled(stored.labels | cell.victim.labels))
         result = blank if plan.obstacle else await self._score(plan, blank, stored)
         return self._save(cell, result.labelled((stored or result).labels | cell.victim.labels), stored)
+
+    async def _confirmed_break(self, rung: Cell) -> dict[Cell, Result]:
+        """The cell at the budget where a ladder's search broke the victim, and larger ones until one confirms that."""
+        attacker, unattacked = (await self.prepared(rung)).attacker, self._planner.clean(rung)
+        eps, clean = attacker and attacker.card.breaking_point, unattacked and await self.node(unattacked)
+        if not (eps and clean and clean.mean is not None):
+            return {}
+        found = {}
+        for size in (eps, *(float(f"{eps * growth:.3g}") for growth in GROWTHS)):
+            cell = self._planner.resized(rung, size)
+            own = cell in self._planner.cells  # the others are not counted in the progress bar
+            if result := await (self.node(cell) if own else self._cell(cell)):
+                found[cell] = result
+            if not result or result.mean is None or result.mean < half(clean.mean, lowest_of(clean)):
+                break
+        return found
 
     async def prepared(self, cell: Cell) -> Plan:
         """The cell's plan, once all of its weights exist or are known not to."""
@@ -121,9 +145,7 @@ class Runner:
         attack = training if isinstance(training, AttackTraining) else None
         device = await (self.placement.of(attack.victim, attack.victim_weights) if attack else self.placement.best())
         if attack and attack.ensemble:
-            for smaller in self._planner.smaller_budgets(attack):
-                await self._weights(smaller, cell)
-            done = await spread(self._graph, attack.building_on_stored(), device, self._reporter, SEARCHES)
+            done = await spread(self._graph, attack, device, self._reporter, SEARCHES)
         else:
             done = await TrainingJob(device=device, quiet=self._reporter.quiet, training=training)
         if done.refused:
@@ -156,7 +178,7 @@ class Runner:
         for node, each in zip(nodes, episodes, strict=True):
             done.append(await node)
             self._played[cell] += len(each)
-            self._advance(len(each))
+            self._advance(len(each) * (cell.attack.spec in self._rows))
             if done[-1].value is None:
                 break
         for node in nodes[len(done) :]:

@@ -13,6 +13,7 @@ from robustbench_rl.jobs.resources import Resources
 from robustbench_rl.plugin import Task, Threat
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.component import Component
+from robustbench_rl.registry.discovery import installed
 from robustbench_rl.spec.attackers import is_fitted
 from robustbench_rl.spec.catalog import Catalog, only
 from robustbench_rl.spec.cells import Cell
@@ -22,8 +23,10 @@ from robustbench_rl.spec.packages import absent_plugins
 from robustbench_rl.spec.plan import Planner
 from robustbench_rl.spec.preview import for_cell
 from robustbench_rl.spec.reuse import StoredCells
+from robustbench_rl.store import weights as store
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.schema import Result
+from robustbench_rl.store.weights import Weights
 
 C = TypeVar("C", bound=Component[Any])
 
@@ -48,7 +51,7 @@ class Rebuilder:
     def blank(self, result: Result) -> Result:
         """What would be written for this cell today, but for its scores. It names the weights that are here."""
         cell = self._cell(result)
-        return Planner([cell], _question(result)).plan(cell).blank()
+        return self._planner({cell: result}).plan(cell).blank()
 
     def trained_parts(self, result: Result) -> tuple[int, bool]:
         """How many sets of weights its victim has, and whether it has an attacker."""
@@ -58,7 +61,19 @@ class Rebuilder:
     def trainings(self, result: Result) -> list[str]:
         """The commands that make the weights and the attacker which are not here."""
         cell = self._cell(result)
-        return [each.command for each in for_cell(cell.victim, cell.attack, cell.protocol)]
+        attack = None if self.earlier_attacker(result) else cell.attack
+        return [each.command for each in for_cell(cell.victim, attack, cell.protocol)]
+
+    def earlier_attacker(self, result: Result) -> Weights | None:
+        """The weights that it names, where an ensemble's search has been revised since it found them.
+
+        Their winner is an attack in its own right, so the result can still be played again.
+        """
+        used, attack = result.provenance.attacker, self._cell(result).attack
+        if not (used and attack.plugin.ensemble) or result.revisions.get("attack") not in range(attack.plugin.revision):
+            return None
+        here = (each for each in store.folders([*installed().zoos, store.cache()]) if each.name.endswith(used.key))
+        return next((each for each in map(Weights.open, here) if each.sha256 == used.sha256), None)
 
     def rerun(
         self, results: Mapping[int, Result], episodes: int | None, resources: Resources, reporter: Reporter
@@ -68,12 +83,17 @@ class Rebuilder:
             for keys in grouped(results, lambda key: repr(_question(results[key]))).values():
                 cells = [self._cell(results[key]) for key in keys]
                 cells = [replace(cell, episodes=min(cell.episodes, episodes or cell.episodes)) for cell in cells]
-                planner = Planner(cells, _question(results[keys[0]]))
+                planner = self._planner({cell: results[key] for cell, key in zip(cells, keys, strict=True)})
                 yield from zip(
                     keys,
                     runner.run(planner, StoredCells(Path(folder), reporter.warn), resources, reporter).values(),
                     strict=True,
                 )
+
+    def _planner(self, cells: Mapping[Cell, Result]) -> Planner:
+        """The results must all ask one question."""
+        attackers = {cell: found for cell, result in cells.items() if (found := self.earlier_attacker(result))}
+        return Planner(cells, _question(next(iter(cells.values()))), attackers)
 
     def _cell(self, result: Result) -> Cell:
         if result.provenance.live:

@@ -51,10 +51,13 @@ def _against_specs(result: Result) -> str | None:
     return None
 
 
-def superseded(result: Result) -> str | None:
-    """Which of its components has been revised since. Such a result stays a record, but cannot be run again here."""
+def superseded(result: Result, but: str | None = None) -> str | None:
+    """Which of its components has been revised since. Such a result stays a record, but cannot be run again here.
+
+    `but` is a kind of component to pass over.
+    """
     for plugin, revision in _installed(result):
-        if isinstance(revision, int) and revision < plugin.revision:
+        if isinstance(revision, int) and revision < plugin.revision and plugin.kind != but:
             return (
                 f"it is a record of revision {revision} of {plugin.name}, which is now at {plugin.revision}. "
                 "Only the release that made it can run it again"

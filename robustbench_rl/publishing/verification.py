@@ -73,8 +73,11 @@ class Verification(Checked):
 def _obstacle(result: Result, rebuilder: Rebuilder, may_train: bool) -> str | None:
     """Why it cannot be run again here."""
     try:
-        if not result.provenance.live and (revised := claims.false_revision(result) or claims.superseded(result)):
-            return revised
+        if not result.provenance.live:
+            if revised := claims.false_revision(result) or claims.superseded(result, but="attack"):
+                return revised
+            if (revised := claims.superseded(result)) and not rebuilder.earlier_attacker(result):
+                return revised
         commands = rebuilder.trainings(result)
     except InputError as error:
         return str(error)

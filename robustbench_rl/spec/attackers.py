@@ -3,8 +3,8 @@
 # Cached properties supply the attributes of Trainable.
 # mypy: disable-error-code="override"
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,11 @@ from robustbench_rl.store.origin import Origin
 from robustbench_rl.store.weights import Weights
 
 
+def resized(attack: AttackChoice, eps: float) -> AttackChoice:
+    """The same attack with another budget."""
+    return AttackChoice.resolve(attack.plugin, attack.chosen | {"eps": eps}, attack.task)
+
+
 def is_fitted(attack: AttackChoice) -> bool:
     """Whether the attack has weights of its own for each victim."""
     return bool(attack.plugin.trainer or attack.plugin.ensemble)
@@ -44,8 +49,6 @@ class AttackTraining(Trainable):
     """By training key."""
     replay: list[float] | None = None
     """The victim's, where it runs the user's code and has been replayed."""
-    smaller: Weights | None = field(default=None, kw_only=True)
-    """For an ensemble: its weights at a smaller budget, whose winner it tries first."""
 
     @cached_property
     def threat(self) -> Threat:
@@ -65,15 +68,27 @@ class AttackTraining(Trainable):
         return self.attack.plugin.ensemble(self.context) if self.attack.plugin.ensemble else None
 
     @cached_property
-    def members(self) -> list["AttackTraining"]:
-        members = [self.sibling(spec) for spec in dict.fromkeys(self.ensemble.members if self.ensemble else ())]
-        if nested := next((member for member in members if member.attack.plugin.ensemble), None):
+    def members(self) -> dict[str, "AttackTraining"]:
+        """Every attack that an ensemble plays, by the spec that it gives."""
+        if (ensemble := self.ensemble) is None:
+            return {}
+        specs = (*ensemble.members, *ensemble.scouts, *ensemble.training_on.values())
+        members = {spec: self.sibling(spec) for spec in specs}
+        if nested := next((member for member in members.values() if member.attack.plugin.ensemble), None):
             raise InputError(f"{nested.attack.plugin.name} is an ensemble, so it cannot be a member of one")
         return members
 
+    @property
+    def shared(self) -> "AttackTraining":
+        """The training that serves this budget. An ensemble with budgets of its own has one for all."""
+        return self.at(self.ensemble.budgets[-1]) if self.ensemble and self.ensemble.budgets else self
+
+    def at(self, eps: float) -> "AttackTraining":
+        return self if eps == self.threat.size else replace(self, attack=resized(self.attack, eps))
+
     def sibling(self, spec: str) -> "AttackTraining":
         """Another attack on the same victim, in the same threat."""
-        return replace(self, attack=beside(self.attack, spec), smaller=None)
+        return replace(self, attack=beside(self.attack, spec))
 
     def misfit(self, other: "AttackTraining") -> str | None:
         """Why another attack cannot stand in for this one."""
@@ -125,7 +140,7 @@ class AttackTraining(Trainable):
     @cached_property
     def roles(self) -> dict[str, Component[Any]]:
         defenses = {f"defense {place}": each for place, each in enumerate(self.victim.defenses, 1)}
-        members = {f"member {place}": each.attack.as_trained for place, each in enumerate(self.members, 1)}
+        members = {f"member {place}": each.attack.as_trained for place, each in enumerate(self.members.values(), 1)}
         return {"task": self.task, "agent": self.victim.agent, **defenses, "attack": self.attack.as_trained, **members}
 
     @cached_property
@@ -157,7 +172,12 @@ class AttackTraining(Trainable):
 
     @cached_property
     def label(self) -> str:
-        return "{attack} against {agent} + {defense} on {task}".format(attack=self.attack.spec, **self.victim.specs)
+        attack = without(self.attack.spec, "eps") if self.ensemble and self.ensemble.budgets else self.attack.spec
+        return "{attack} against {agent} + {defense} on {task}".format(attack=attack, **self.victim.specs)
+
+    @property
+    def announcement(self) -> str:
+        return f"Searching for {self.label}: {self.size}." if self.ensemble else super().announcement
 
     @cached_property
     def command(self) -> str:
@@ -168,26 +188,29 @@ class AttackTraining(Trainable):
     def size(self) -> str:
         if not self.ensemble:
             return f"{self.schedule.steps:,} updates"
-        return f"up to {sum(not self.misfit(member) for member in self.members)} attacks"
+        count, steps = len(self._fitting(self.ensemble.members)), self.ensemble.steps
+        size = f"up to {count} attacks" + " at each budget" * bool(self.ensemble.budgets)
+        return size + (f", and about {float(f'{steps:.2g}'):,.0f} environment steps" if steps else "")
 
     @cached_property
     def seconds(self) -> float | None:
-        if trainer := self.attack.plugin.trainer:
-            return trainer.seconds(self.context) if trainer.seconds else None
-        return sum(member.seconds or 0 for member in self.members if not self.misfit(member))
+        if (ensemble := self.ensemble) is None:
+            trainer = self.attack.plugin.trainer
+            return trainer.seconds(self.context) if trainer and trainer.seconds else None
+        each, once = (
+            sum(x.seconds or 0 for x in self._fitting(specs)) for specs in (ensemble.members, ensemble.scouts)
+        )
+        return once + each * max(1, len(ensemble.budgets))
 
-    def building_on_stored(self) -> "AttackTraining":
-        """An ensemble with the largest of the smaller budgets that is stored for this victim."""
-        if not self.ensemble:
-            return self
-        fitting = {card.target.eps: folder for folder, card in self.cards() if card.target and not self.staleness(card)}
-        eps = max((each for each in fitting if each and each < (self.threat.eps or 0)), default=None)
-        return replace(self, smaller=Weights.open(fitting[eps])) if eps else self
+    def _fitting(self, specs: Iterable[str]) -> list["AttackTraining"]:
+        return [self.members[spec] for spec in dict.fromkeys(specs) if not self.misfit(self.members[spec])]
 
     @cached_property
     def _method(self) -> list[Any]:
         attack, plugin = self.attack.as_trained, self.attack.plugin
         teachers = {**self.teachers.raised, **self.teachers.code}
-        members = [member._method for member in self.members]
+        members: list[Any] = [member._method for member in self.members.values()]
+        if self.ensemble and self.ensemble.budgets:
+            members.append([[*self.ensemble.budgets], self.ensemble.episodes])
         files = Fingerprint(attack.files, fingerprint(self.attack).code).hashes
         return [without(attack.pathless, "eps"), plugin.revision, files, live_token(plugin), teachers, members]

@@ -66,11 +66,10 @@ def cells(grids: Iterable[Grid], *, certifying: bool = False) -> list[Cell]:
             task = victim.task.built
             episodes = grid.episodes or (task.certificate_episodes if certifying else tracks.episodes(grid.track, task))
             own = tracks.attacks(grid.track, task, catalog) if grid.track or not grid.attack else []
-            named = ((attack, 0) for choice in grid.attack for attack in catalog.attacks(choice, task))
+            named = (each for choice in grid.attack for each in tracks.named(choice, task, catalog))
             for attack, rung in chain(own, named):
-                cell = Cell(
-                    victim, attack, grid.protocol, grid.seed, episodes, rung, optional=bool(rung) and not grid.track
-                )
+                optional = bool(rung) and not (grid.track or grid.attack)
+                cell = Cell(victim, attack, grid.protocol, grid.seed, episodes, rung, optional)
                 found[cell.key] = _either(found.get(cell.key, cell), cell)
                 require_within_limit(len(found))
     return list(found.values())

@@ -1,7 +1,7 @@
 """What each cell still needs, worked out before anything is loaded."""
 
 import uuid
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -9,7 +9,8 @@ from typing import Any, Literal
 from robustbench_rl.errors import DamagedFileError
 from robustbench_rl.grouping import grouped
 from robustbench_rl.plugin import BLIND
-from robustbench_rl.spec.attackers import AttackTraining, is_fitted
+from robustbench_rl.registry.specs import without
+from robustbench_rl.spec.attackers import AttackTraining, is_fitted, resized
 from robustbench_rl.spec.cells import Cell
 from robustbench_rl.spec.certifying import Question
 from robustbench_rl.spec.live import is_live, is_local
@@ -95,8 +96,11 @@ class Plan:
 class Planner:
     """The cells of one request, and what has been found or made for them so far."""
 
-    def __init__(self, cells: Iterable[Cell], question: Question | None = None) -> None:
-        self.cells, self._question = [*cells], question
+    def __init__(
+        self, cells: Iterable[Cell], question: Question | None = None, attackers: Mapping[Cell, Weights] | None = None
+    ) -> None:
+        """`attackers` are for some cells to use in place of those that would be looked for."""
+        self.cells, self._question, self._attackers = [*cells], question, attackers or {}
         self.settled: dict[str, Weights | Obstacle | None] = {}
         """By training key: the weights, or why there will be none, or None while they are missing."""
         self.replays: dict[Hashable, list[float]] = {}
@@ -129,8 +133,11 @@ class Planner:
         plan = replace(plan, replay=replay, needs_replay=replay is None and cell.victim.runs_own_code)
         if not is_fitted(cell.attack):
             return plan
-        found, plan = self._look_for([AttackTraining(cell.victim, cell.attack, cell.protocol, weights, replay)], plan)
-        return replace(plan, attacker=next(iter(found.values()), None))
+        training = AttackTraining(cell.victim, cell.attack, cell.protocol, weights, replay)
+        if given := self._attackers.get(cell):
+            return replace(plan, attacker=given.at(training.threat.size))
+        found, plan = self._look_for([training.shared], plan)
+        return replace(plan, attacker=next((each.at(training.threat.size) for each in found.values()), None))
 
     def _look_for(self, trainings: Iterable[Trainable], plan: Plan) -> tuple[dict[str, Weights], Plan]:
         wanted = {each.key: each for each in trainings}
@@ -149,12 +156,22 @@ class Planner:
 
     def below(self, cell: Cell) -> tuple[Cell, Cell] | None:
         """For a ladder's second rung or a higher one: the clean cell, and the rung before."""
-        beside = (
-            [each for each in self._victims[cell.victim.key] if each.settings == cell.settings] if cell.rung > 1 else []
-        )
-        clean = next((each for each in beside if each.threat.harmless), None)
-        before = next((each for each in beside if each.rung == cell.rung - 1), None)
-        return (clean, before) if clean and before else None
+        if cell.rung < 2 or not (clean := self.clean(cell)):
+            return None
+        ladder = without(cell.attack.spec, "eps")
+        before = (x for x in self._beside(cell) if x.rung == cell.rung - 1 and without(x.attack.spec, "eps") == ladder)
+        return next(((clean, each) for each in before), None)
+
+    def clean(self, cell: Cell) -> Cell | None:
+        return next((each for each in self._beside(cell) if each.threat.harmless), None)
+
+    def resized(self, rung: Cell, eps: float) -> Cell:
+        """A rung's cell at any budget. It is one of the request's own, if that has it."""
+        cell = replace(rung, attack=resized(rung.attack, eps), rung=0)
+        return next((each for each in self._beside(rung) if each.key == cell.key), cell)
+
+    def _beside(self, cell: Cell) -> list[Cell]:
+        return [each for each in self._victims[cell.victim.key] if each.settings == cell.settings]
 
     @staticmethod
     def ends_ladder(clean: Result | None, last: Result | None) -> bool:
@@ -162,12 +179,6 @@ class Planner:
         if last is None or clean is None or last.mean is None or clean.mean is None:
             return last is None
         return at_floor(last.mean, last, clean.mean)
-
-    def smaller_budgets(self, training: AttackTraining) -> list[AttackTraining]:
-        """Those of an ensemble that this request still lacks, rising. Each builds on the last."""
-        missing = (each for cell in self._victims[training.victim.key] for each in self.plan(cell).missing)
-        same = [each for each in missing if isinstance(each, AttackTraining) and each.series == training.series]
-        return sorted((each for each in same if each.threat.size < training.threat.size), key=lambda e: e.threat.size)
 
 
 def _used(weights: Weights) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def for_cell(victim: VictimSpec, attack: AttackChoice | None, protocol: Protocol
     weights = {each.key: found for each in victim.trainings if (found := each.find())}
     missing: list[Trainable] = [each for each in victim.trainings if each.key not in weights]
     if attack and is_fitted(attack):
-        attacker = AttackTraining(victim, attack, protocol, weights)
+        attacker = AttackTraining(victim, attack, protocol, weights).shared
         missing += [attacker] if missing or not attacker.find() else []
     return missing
 

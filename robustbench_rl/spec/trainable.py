@@ -56,6 +56,10 @@ class Trainable(ABC):
     def cost(self) -> str:
         return f"{self.size}, {roughly(self.seconds)} on one CPU core" if self.seconds else self.size
 
+    @property
+    def announcement(self) -> str:
+        return f"Training {self.label}: {self.cost}."
+
     @cached_property
     def key(self) -> str:
         """A hash of all that the weights depend on, however their specs are spelled."""

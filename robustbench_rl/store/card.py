@@ -15,7 +15,7 @@ class MemberScore(BaseModel):
 
     attack: str
     learned_at: float | None = None
-    """The smaller budget whose winner this is, if it was carried over."""
+    """The other budget at which it was trained, if it was carried over."""
     validation_return: float | None = None
     """The victim's mean return. None where the member was not tried."""
     episodes: int = 0
@@ -23,6 +23,20 @@ class MemberScore(BaseModel):
     """Its training and its validation."""
     reason: str | None = None
     """Why it was not tried."""
+
+
+class Stage(BaseModel):
+    """What an ensemble's search found at one budget."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    eps: float
+    winner: str
+    """Its spec, which gives an `eps` only if it keeps to a smaller one."""
+    tensors: str
+    """What the names of its tensors begin with."""
+    validation_return: float
+    members: list[MemberScore]
 
 
 class Target(BaseModel):
@@ -51,9 +65,13 @@ class Card(Record):
     attack: str | None = None
     """Given for a trained attack, whose victim is the agent and defense."""
     target: Target | None = None
+    stages: list[Stage] = Field(default_factory=list)
+    """For an ensemble, by rising budget."""
+    breaking_point: float | None = None
+    """The smallest of those budgets at which the victim broke, on validation seeds."""
     winner: str | None = None
-    """For an ensemble: the member whose weights these are."""
     members: list[MemberScore] = Field(default_factory=list)
+    """These two are those of the stage that is in use, or of an ensemble's only budget where it has no stages."""
     configs: dict[str, dict[str, Any]]
     revisions: dict[str, int]
     code: dict[str, str] = Field(default_factory=dict)

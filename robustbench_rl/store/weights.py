@@ -27,6 +27,8 @@ SNAPSHOTS = "snapshots.safetensors"
 class Weights:
     folder: Path
     card: Card
+    prefix: str = ""
+    """Of the names of the tensors that are in use."""
 
     @classmethod
     def open(cls, folder: Path) -> Weights:
@@ -77,6 +79,14 @@ class Weights:
         """What `receive` takes."""
         return {path.name: path.read_bytes() for path in self.folder.iterdir()}
 
+    def at(self, eps: float) -> Weights:
+        """An ensemble's winner at the largest budget that it searched within `eps`, or else at its smallest."""
+        if not (stages := self.card.stages):
+            return self
+        stage = next((each for each in reversed(stages) if each.eps <= eps), stages[0])
+        found = {name: getattr(stage, name) for name in ("winner", "members", "validation_return")}
+        return Weights(self.folder, self.card.model_copy(update=found), stage.tensors)
+
     @property
     def sha256(self) -> str:
         return self.card.sha256[WEIGHTS]
@@ -84,7 +94,8 @@ class Weights:
     def tensors(self, snapshot: int | None = None) -> dict[str, Tensor]:
         from safetensors.torch import load_file
 
-        tensors = load_file(self.folder / WEIGHTS)
+        stored = load_file(self.folder / WEIGHTS).items()
+        tensors = {name.removeprefix(self.prefix): value for name, value in stored if name.startswith(self.prefix)}
         if snapshot is not None:
             for name, value in load_file(self.folder / SNAPSHOTS).items():
                 if name.startswith(f"{snapshot}/"):

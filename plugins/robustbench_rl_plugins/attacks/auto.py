@@ -1,40 +1,84 @@
-"""`auto`: every kind of attack that suits the victim, of which the strongest on validation seeds is scored."""
+"""`auto`: every kind of attack that suits the victim, of which the strongest at each budget is scored."""
 
 from pydantic import Field
 
-from robustbench_rl.plugin import AttackPlugin, BuildContext, Ensemble, hookimpl
-from robustbench_rl_plugins.attacks import adaptive_threat
-from robustbench_rl_plugins.attacks.trained import EffortConfig
+from robustbench_rl.plugin import AttackPlugin, BuildContext, Ensemble, Task, hookimpl
+from robustbench_rl_plugins.attacks import OnConfig, adaptive_threat
+from robustbench_rl_plugins.attacks.trained import WIDE, EffortConfig, widest
 
-FALLERS = ("hopper", "walker2d")  # shooting plans too briefly to make these fall, and would nearly double the search
+LENGTHS = {"low": 0.3, "standard": 1, "high": 4}  # of anneal's trainings
+VALIDATIONS = {"low": 0.5, "standard": 1, "high": 2}
+NARROWEST, EPISODES = 160, 70  # a search plays about so many training episodes for each row of anneal's batch
 
 
-class AutoConfig(EffortConfig):
+class AutoConfig(EffortConfig, OnConfig):
+    seed: int = Field(default=0, ge=0, lt=1_000, description="the search's seed")
     also: str = Field(default="", description='further members, as specs with spaces between: also="mine other:k=2"')
+
+
+def _untrained(config: AutoConfig, task: Task, annealed: bool) -> list[str]:
+    if annealed and not task.choices:  # there, only the critic's gradient has been seen to add anything
+        return ["pgd:objective=q,steps=2,unmask=true"]
+    specs = ["pgd:unmask=true"]
+    if config.effort != "low":
+        specs += ["pgd:objective=q,unmask=true", "apgd:unmask=true"]
+        specs += ["pgd:lean=20,unmask=true"] if task.discrete and config.per == "episode" else []
+    return specs + ["lookahead"] * task.discrete
+
+
+def _trained(config: AutoConfig, task: Task, annealed: bool) -> dict[str, str]:
+    """Those but `anneal`, each with the spec under which it trains on. Where steps are dear, `pa-ad` needs fewest."""
+    names = [] if annealed else ["offset", "switch", *["tilt"] * (config.per == "episode")]
+    names += [] if annealed and task.practice_width >= WIDE and not task.choices else ["pa-ad"]
+    keys = f"seed={config.seed}" + f",episodes={WIDE}" * (task.shard_size < WIDE <= task.practice_width)
+    briefer = "standard" if config.effort == "high" else "low"
+    return {f"{name}:effort={config.effort},{keys}": f"{name}:effort={briefer},{keys}" for name in names}
+
+
+def _annealing(config: AutoConfig, task: Task) -> tuple[str, dict[str, str]]:
+    """The member that races afresh at each budget, and it and the scouts with the specs under which they train on."""
+
+    def anneal(updates: int, keys: str) -> str:
+        steps = max(1, round(LENGTHS[config.effort] * updates))
+        return f"anneal:{keys},seed={config.seed},steps={steps},validations=1"
+
+    brief = f"episodes={min(512, widest(task))},race=1"
+    racing, learning = f"ceiling=1.25,{brief},starts=1", "ceiling=1.25,starts=0"
+    member = anneal(4, f"ceiling=1,{brief},starts=2")
+    return member, {
+        member: anneal(2, racing),
+        anneal(18, "race=1"): anneal(2, racing),
+        anneal(18, "horizon=320,starts=0"): anneal(2, learning),
+        anneal(8, "horizon=160,moves=errors,starts=0"): anneal(2, f"{learning},moves=errors"),
+    }
 
 
 def members(context: BuildContext[AutoConfig]) -> Ensemble:
     """Those that need no training come first. The core passes over any that does not suit the victim."""
     config, task = context.config, context.task
-    quick, per_episode = config.effort == "low", config.per == "episode"
-    untrained = ["pgd:unmask=true"]
-    if not quick:
-        untrained = ["uniform", "mad", "minq", *untrained, "pgd:objective=q,unmask=true", "apgd:unmask=true"]
-        untrained += ["pgd:lean=20,unmask=true"] if task.discrete and per_episode else []
-    untrained += ["lookahead"] if task.discrete else []
-    if per_episode:  # most of the search is for when to spend, which switch and tilt learn soonest
-        trained = ["offset", "switch", "tilt", *([] if quick else ["rs", "sa-rl"]), "pa-ad"]
-    else:
-        trained = ["offset", "pa-ad"] if quick else ["offset", "rs", "switch", "pa-ad", "sa-rl"]
-        if config.effort == "high":
-            untrained += [] if task.choices or task.family in FALLERS else ["shooting"]
-            trained += ["wave"]
-    specs = [*untrained, *(f"{name}:effort={config.effort}" for name in trained), *config.also.split()]
-    episodes = {"low": 0.5, "standard": 1, "high": 3}[config.effort] * min(200, task.shard_size)
-    return Ensemble(members=specs, episodes=max(8, round(episodes)))
+    annealed = config.per == "step" and "vector-observations" in task.offers
+    trained = _trained(config, task, annealed)
+    racer, annealing = _annealing(config, task) if annealed else ("", {})
+    steps = LENGTHS[config.effort] * max(NARROWEST, widest(task)) * EPISODES * min(task.horizon, 500)
+    return Ensemble(
+        members=[*_untrained(config, task, annealed), *[racer] * annealed, *trained, *config.also.split()],
+        episodes=round(VALIDATIONS[config.effort] * min(128, widest(task))),
+        budgets=task.ladder,
+        scouts=[spec for spec in annealing if spec != racer],
+        training_on=trained | annealing,
+        steps=round(steps) * annealed,
+    )
 
 
 @hookimpl
 def register_attacks() -> list[AttackPlugin]:
-    summary = "Tries every kind of attack that suits the victim, and scores the strongest"
-    return [AttackPlugin(name="auto", summary=summary, config=AutoConfig, threat=adaptive_threat, ensemble=members)]
+    return [
+        AttackPlugin(
+            name="auto",
+            summary="Tries every kind of attack that suits the victim, and scores the strongest",
+            revision=2,
+            config=AutoConfig,
+            threat=adaptive_threat,
+            ensemble=members,
+        )
+    ]

@@ -45,7 +45,11 @@ def noise(board: Board, entry: Entry) -> Placing | None:
 
 
 def adversary(board: Board, entry: Entry) -> Placing | None:
-    return _placing(board, entry, {**board.lists.ladder}, lambda victim: _climb(board, victim))
+    placing = _placing(board, entry, {**board.lists.ladder}, lambda victim: _climb(board, victim))
+    if placing or not (point := breaking_point(board, entry)):
+        return placing
+    reason, clean = "it has met the adversary, but not with the ladder's own keys", entry.cell(board.clean).estimate
+    return Placing(entry, [], entry.training_seeds, clean=clean, reason=reason, breaking=point)
 
 
 def _climb(board: Board, victim: Replicate) -> list[Found]:
