@@ -11,6 +11,8 @@ from robustbench_rl.store.limits import half, lowest_of
 from robustbench_rl.store.schema import Result
 
 BREAKING_POINT = "breaking point"
+SEARCH_KEYS = ("effort", "seed")
+"""With any values of these, an attack is still the task's adversary."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,5 +75,5 @@ def breaking_point(board: Board, entry: Entry) -> BreakingPoint | None:
 
 
 def _adversary_runs(board: Board, victim: Replicate) -> list[list[Result]]:
-    own = (name for name in victim.runs if board.is_adversary(name, "seed", "effort"))
+    own = (name for name in victim.runs if board.is_adversary(name, *SEARCH_KEYS))
     return [runs for name in own if (runs := victim.scored(name))]

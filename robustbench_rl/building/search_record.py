@@ -55,10 +55,10 @@ class SearchRecord:
         if not bout.spec:
             seconds = self._ensemble.steps * trial.seconds / trial.steps
             return f"  As fast as this victim plays, that takes {roughly(seconds)} on one core." if seconds else None
-        if bout.origin != bout:
-            return None
-        if bout.spec in self._ensemble.scouts:
+        if bout.spec in self._ensemble.scouts and not bout.source:
             return f"  {bout.spec}: {trial.reason or 'trained'}"
+        if bout.origin != bout or (trial.reason and bout.eps != next(iter(self._ensemble.budgets), bout.eps)):
+            return None  # a member that does not suit is named once, at the first budget
         outcome = trial.reason or f"validation return {fmean(trial.returns):.5g}"
         return f"  At {bout.eps:g}, {bout.spec}{', trained on' * bout.trains_on}: {outcome}"
 

@@ -188,9 +188,10 @@ class AttackTraining(Trainable):
     def size(self) -> str:
         if not self.ensemble:
             return f"{self.schedule.steps:,} updates"
-        count, steps = len(self._fitting(self.ensemble.members)), self.ensemble.steps
-        size = f"up to {count} attacks" + " at each budget" * bool(self.ensemble.budgets)
-        return size + (f", and about {float(f'{steps:.2g}'):,.0f} environment steps" if steps else "")
+        ensemble = self.ensemble
+        count = len(self._fitting([*ensemble.members, *ensemble.scouts]))
+        size = f"up to {count} attack{'s' * (count != 1)}" + " at each budget" * bool(ensemble.budgets)
+        return size + (f", and about {float(f'{ensemble.steps:.2g}'):,.0f} environment steps" if ensemble.steps else "")
 
     @cached_property
     def seconds(self) -> float | None:

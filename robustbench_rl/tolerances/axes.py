@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from robustbench_rl.board.breaking import SEARCH_KEYS
 from robustbench_rl.errors import InputError, hint
 from robustbench_rl.plugin import AttackPlugin, Size, Task
 from robustbench_rl.registry.discovery import installed
@@ -46,8 +47,8 @@ class Axis:
 @dataclass
 class Chosen:
     axes: list[Axis] = field(default_factory=list)
-    adversary: bool = False
-    """Whether the task's adversary is run too, for the breaking point."""
+    adversary: str | None = None
+    """The spec of the task's adversary, if that is run too, for the breaking point."""
     skipped: dict[str, str] = field(default_factory=dict)
     """The faults that this victim cannot have, each with the reason."""
 
@@ -55,15 +56,16 @@ class Chosen:
 def choose(asked: Sequence[str], victim: VictimSpec, protocol: str, catalog: Catalog) -> Chosen:
     """With none asked for, every installed fault. One that was asked for and cannot be had is refused."""
     faults = {name: plugin for name, plugin in installed().all(AttackPlugin).items() if plugin.sizes}
-    adversary, chosen = parse(victim.task.built.adversary)[0].name, Chosen(adversary=not asked)
+    adversary = parse(victim.task.built.adversary)[0].name
+    chosen = Chosen(adversary=None if asked else adversary)
     for text in dict.fromkeys(asked or faults):
         if not isinstance(text, str):
             raise InputError(f"a fault is given as a spec, such as 'delay', not as a {type(text).__name__}")
         (spec,) = parse(text)
         if spec.name == adversary and adversary not in faults:
-            if spec.values:
-                raise InputError(f"the breaking point is under the task's own {adversary}. Give other keys to run")
-            chosen.adversary = True
+            if spec.size > 1 or spec.values.keys() - {*SEARCH_KEYS}:
+                raise InputError(f"here, {adversary} takes one {' and one '.join(SEARCH_KEYS)}. Give other keys to run")
+            chosen.adversary = text
         elif spec.name not in faults:
             raise InputError(f"'{spec.name}' is no fault with a size. {hint(spec.name, [*faults, adversary])}")
         else:

@@ -47,12 +47,13 @@ class StressRequest(Checked):
         cell = Cell(victim, nothing, asked.protocol, asked.seed, asked.episodes or min(episodes, ENOUGH_EPISODES))
         ladder = [
             replace(cell, attack=attack, episodes=episodes, rung=rung, optional=bool(rung) and not self.fault)
-            for attack, rung in (tracks.attacks("adversary", task, catalog) if chosen.adversary else [])
+            for attack, rung in (tracks.named(chosen.adversary, task, catalog) if chosen.adversary else [])
         ]
         planner = Planner([cell, *(each for each in ladder if each.key != cell.key)])
         planner.check(may_train=resources.train, warn=reporter.warn)
         require_writable(folder := stored.store.folder)
-        reporter.note(f"Searching for {len(chosen.axes):,} tolerances{' and the breaking point' * chosen.adversary}.")
+        also = " and the breaking point" if chosen.adversary else ""
+        reporter.note(f"Searching for {len(chosen.axes):,} tolerances{also}.")
 
         async def work() -> tuple[StressReport, Example | None]:
             runner = Runner(planner, stored, graph, resources, reporter, lambda _: None)
