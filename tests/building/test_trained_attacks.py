@@ -200,4 +200,4 @@ def test_workers_train_the_same_attackers_as_one_process(monkeypatch):
     apart = run(**grid, jobs=2)
     monkeypatch.setenv("ROBUSTBENCH_RL_HOME", "elsewhere")
     assert [(r.identity, r.returns) for r in apart] == [(r.identity, r.returns) for r in run(**grid, out="alone")]
-    assert [result.provenance.attacker.members[0].learned_at for result in apart] == [0.1, None] * 2
+    assert {result.provenance.attacker.winner for result in apart} == {"bump"}

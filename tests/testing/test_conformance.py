@@ -15,7 +15,8 @@ from robustbench_rl import kit, plugin, testing
 from robustbench_rl.registry.discovery import installed
 
 NEED_FILES = {"sb3", "d3rlpy", "cleanrl", "onnx", "python", "atari", "gym", "minari", "d4rl"}
-SPECS = {"constant": "constant:action=1", "league": "league:rounds=0"}  # its rounds have a test of their own
+# The rounds of league, and the whole search of auto, have tests of their own.
+SPECS = {"constant": "constant:action=1", "league": "league:rounds=0", "auto": "auto:effort=low"}
 # Checking a robotics task would download its dataset, and a family's grades differ only in theirs.
 BUNDLED = [
     each
@@ -28,7 +29,9 @@ BUNDLED = [
 
 @pytest.mark.parametrize("bundled", BUNDLED, ids=lambda each: f"{each.kind}-{each.name}")
 @pytest.mark.slow
-def test_bundled_plugins_conform(bundled):
+def test_bundled_plugins_conform(bundled, ladder_alone, monkeypatch):
+    if bundled.name == "auto":
+        monkeypatch.setattr("robustbench_rl.plugin.task.LADDER", (0.1,))
     testing.assert_conforms(SPECS.get(bundled.name, bundled.name), kind=bundled.kind)
 
 

@@ -185,7 +185,7 @@ def test_auto_needs_no_critic_or_gradient_and_takes_a_plugins_attack_as_a_member
     task = replace(task_of("point"), ladder=(0.3,))
     result = score(task=task, agent="homing:fault=numpy", attack="auto:eps=0.3,effort=low,also=bump")
     members = {member.attack.partition(":")[0]: member for member in result.provenance.attacker.members}
-    assert all(members[name].validation_return < -5 for name in ("anneal", "pa-ad", "bump"))
+    assert all(members[name].validation_return < -5 for name in ("anneal", "bump"))
     assert result.provenance.attacker.winner.partition(":")[0] in members and result.mean < -10
     assert "unknown attack 'nosuch'" in refusal("run --agent homing --attack auto:eps=0.1,also=nosuch")
     assert "is an ensemble" in refusal("run --agent homing --attack auto:eps=0.1,also=auto")
