@@ -52,7 +52,7 @@ def breaking_point(board: Board, entry: Entry) -> BreakingPoint | None:
     """
     cleans = [victim.scored(board.clean) for victim in entry.victims]
     own = [_adversary_runs(board, victim) for victim in entry.victims]
-    if not (all(cleans) and all(own)):
+    if not (cleans and all(cleans) and all(own)):
         return None
     limit, threat = half(fmean(map(mean_return, cleans)), lowest_of(cleans[0][0])), own[0][0][0].threat
     if limit == -math.inf:

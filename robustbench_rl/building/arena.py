@@ -17,7 +17,7 @@ from robustbench_rl.kit import Attack, Trajectories
 from robustbench_rl.sim.attacker import Adversary
 from robustbench_rl.sim.audit import Audit
 from robustbench_rl.sim.rollout import Step, rollout, smoothing_noise
-from robustbench_rl.sim.stream import Stream, streaming
+from robustbench_rl.sim.stream import TrainingStream, streaming
 from robustbench_rl.spec.choices import AttackChoice
 from robustbench_rl.spec.siblings import beside
 from robustbench_rl.store.weights import Weights
@@ -34,6 +34,7 @@ class Arena(Setting):
             given = ((link, weights if link.plugin is choice.plugin else None) for link in choice.chain)
             links = tuple(replace(self, threat=link.threat).adversary(link, own) for link, own in given)
             return replace(self.held(None, self.threat), links=links)
+        weights = weights and weights.at(choice.plugin.threat(choice.config).size)
         if weights and weights.card.winner:
             choice = beside(choice, weights.card.winner)
         return self.armed(choice, weights.tensors() if weights else None)
@@ -90,7 +91,7 @@ class Arena(Setting):
         noise = partial(smoothing_noise, victim, seed=seeds.TRAINING, shard=shard, steps=len(steps), device=self.device)
         return Trajectories(**_columns(steps, episodes, self.device), _noise=noise)
 
-    def stream(self, attack: Attack | None, rows: int, horizon: int) -> AbstractContextManager[Stream]:
+    def stream(self, attack: Attack | None, rows: int, horizon: int) -> AbstractContextManager[TrainingStream]:
         _require_width(rows)
         return streaming(
             self.victim, replace(self.held(attack, self.threat), measured=False), rows, horizon, self.device

@@ -4,15 +4,15 @@ from safetensors.torch import load
 from torch import Tensor
 
 from robustbench_rl.building.search import Bout, Search
-from robustbench_rl.store.card import MemberScore, Stage
+from robustbench_rl.store.card import MemberScore, SearchStage
 
 
-def findings(search: Search, *, may_underspend: bool) -> tuple[list[Stage], dict[str, Tensor]]:
+def findings(search: Search, *, may_underspend: bool) -> tuple[list[SearchStage], dict[str, Tensor]]:
     """With `may_underspend`, a smaller budget's winner is used as it is wherever nothing does better.
 
     That is not so at the largest budget, whose winner must grow to serve any larger one.
     """
-    stages: list[Stage] = []
+    stages: list[SearchStage] = []
     prefixes: dict[Bout, str] = {}
     winners: list[Bout] = []
     for eps, entered in sorted(search.entered.items()):
@@ -20,7 +20,7 @@ def findings(search: Search, *, may_underspend: bool) -> tuple[list[Stage], dict
         best = min([search.best(eps), *smaller], key=search.mean)
         winners.append(best)
         stages.append(
-            Stage(
+            SearchStage(
                 eps=eps,
                 winner=_named(best, eps),
                 tensors=prefixes.setdefault(best.origin, f"{len(prefixes)}/"),

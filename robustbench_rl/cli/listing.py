@@ -1,5 +1,6 @@
 """`list`."""
 
+import re
 import shutil
 import textwrap
 from collections import Counter
@@ -14,6 +15,7 @@ from robustbench_rl.errors import InputError, hint
 from robustbench_rl.grouping import grouped
 
 SECTIONS = ("tasks", "agents", "defenses", "attacks", "zoo")
+CREDIT = re.compile(r" \([^()]+ \d{4}\)$")  # the plain list is shorter without it
 
 
 def show(
@@ -58,7 +60,7 @@ def show(
 
 
 def _component(item: dict[str, Any], with_keys: bool) -> Iterator[tuple[str, str]]:
-    yield item["name"], item["summary"]
+    yield item["name"], item["summary"] if with_keys else CREDIT.sub("", item["summary"])
     for key, about in item["keys"].items() if with_keys else ():
         default = about["default"]
         shown = "" if default is None else f"={str(default).lower() if isinstance(default, bool) else default}"

@@ -20,7 +20,7 @@ from robustbench_rl.sim.victim import Victim
 STARTS = 10**9  # the training seeds that a stream may begin at
 
 
-class Stream:
+class TrainingStream:
     """Implements `kit.Stream`. Torch's global generator chooses its seeds, so a checkpoint restores the choice."""
 
     def __init__(self, victim: Victim, adversary: Adversary, count: int, horizon: int, device: torch.device) -> None:
@@ -66,6 +66,8 @@ class Stream:
 
 
 @contextmanager
-def streaming(victim: Victim, adversary: Adversary, count: int, horizon: int, device: torch.device) -> Iterator[Stream]:
-    with closing(Stream(victim, adversary, count, horizon, device)) as stream, isolated(device):
+def streaming(
+    victim: Victim, adversary: Adversary, count: int, horizon: int, device: torch.device
+) -> Iterator[TrainingStream]:
+    with closing(TrainingStream(victim, adversary, count, horizon, device)) as stream, isolated(device):
         yield stream

@@ -25,7 +25,7 @@ class MemberScore(BaseModel):
     """Why it was not tried."""
 
 
-class Stage(BaseModel):
+class SearchStage(BaseModel):
     """What an ensemble's search found at one budget."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
@@ -65,7 +65,7 @@ class Card(Record):
     attack: str | None = None
     """Given for a trained attack, whose victim is the agent and defense."""
     target: Target | None = None
-    stages: list[Stage] = Field(default_factory=list)
+    stages: list[SearchStage] = Field(default_factory=list)
     """For an ensemble, by rising budget."""
     breaking_point: float | None = None
     """The smallest of those budgets at which the victim broke, on validation seeds."""

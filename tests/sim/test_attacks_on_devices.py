@@ -123,11 +123,13 @@ def test_lookahead_makes_its_tensors_where_the_observations_are(defense, monkeyp
 @pytest.mark.parametrize("moves", ["action", "errors"])
 def test_anneal_makes_its_tensors_where_the_observations_are(moves, monkeypatch):
     """In the same way, in its race and in its PPO."""
-    from robustbench_rl.sim.stream import Stream
+    from robustbench_rl.sim.stream import TrainingStream
     from robustbench_rl_plugins.attacks.trained.anneal.learner import Annealing
 
     grid = {"task": dataclasses.replace(task_of("point"), horizon=4), "agent": "homing"}
     grid["attack"] = f"anneal:eps=0.1,steps=2,starts=2,validations=1,moves={moves}"
     monkeypatch.setattr(Annealing, "update", defaulting(Annealing.update, "meta"))
-    monkeypatch.setattr(Stream, "__init__", defaulting(Stream.__init__, "cpu"))  # it draws its seeds on the CPU
+    monkeypatch.setattr(
+        TrainingStream, "__init__", defaulting(TrainingStream.__init__, "cpu")
+    )  # it draws its seeds on the CPU
     assert score(**grid).threat.max_used == pytest.approx(0.1, rel=1e-4)

@@ -18,7 +18,7 @@ def stored_labels():
 
 def test_a_label_trains_and_scores_nothing_and_names_all_of_its_victims_results(monkeypatch):
     plain = run(agent=DRIFT, attack=["none", "bump"], episodes=4)
-    monkeypatch.setattr("robustbench_rl.jobs.runner._Runner._score", pytest.fail)
+    monkeypatch.setattr("robustbench_rl.jobs.runner.Runner._score", pytest.fail)
     options = {"attack": "bump", "episodes": 4, "train": False}
     named = score(agent=f'{DRIFT},Label="Ours, é"', **options)
     assert named.labelled({}) == plain[1] and stored_labels() == [{"agent": "Ours, é"}] * 2

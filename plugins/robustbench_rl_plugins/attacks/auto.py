@@ -17,8 +17,8 @@ class AutoConfig(EffortConfig, OnConfig):
 
 
 def _untrained(config: AutoConfig, task: Task, annealed: bool) -> list[str]:
-    if annealed and not task.choices:  # there, only the critic's gradient has been seen to add anything
-        return ["pgd:objective=q,steps=2,unmask=true"]
+    if annealed and not task.choices:  # there, only these have been seen to add anything
+        return ["pgd:objective=q,steps=2,unmask=true", *["shooting"] * (config.effort == "high")]
     specs = ["pgd:unmask=true"]
     if config.effort != "low":
         specs += ["pgd:objective=q,unmask=true", "apgd:unmask=true"]
@@ -29,7 +29,8 @@ def _untrained(config: AutoConfig, task: Task, annealed: bool) -> list[str]:
 def _trained(config: AutoConfig, task: Task, annealed: bool) -> dict[str, str]:
     """Those but `anneal`, each with the spec under which it trains on. Where steps are dear, `pa-ad` needs fewest."""
     names = [] if annealed else ["offset", "switch", *["tilt"] * (config.per == "episode")]
-    names += [] if annealed and task.practice_width >= WIDE and not task.choices else ["pa-ad"]
+    needless = config.effort == "low" or (task.practice_width >= WIDE and not task.choices)
+    names += [] if annealed and needless else ["pa-ad"]
     keys = f"seed={config.seed}" + f",episodes={WIDE}" * (task.shard_size < WIDE <= task.practice_width)
     briefer = "standard" if config.effort == "high" else "low"
     return {f"{name}:effort={config.effort},{keys}": f"{name}:effort={briefer},{keys}" for name in names}
