@@ -76,7 +76,7 @@ def register_attacks() -> list[AttackPlugin]:
     return [
         AttackPlugin(
             name="auto",
-            summary="Tries every kind of attack that suits the victim, and scores the strongest",
+            summary="The strongest of the attacks that suit the victim, by search",
             revision=2,
             config=AutoConfig,
             threat=adaptive_threat,

@@ -240,7 +240,7 @@ def register_attacks() -> list[AttackPlugin]:
         ),
         AttackPlugin(
             name="anneal",
-            summary="Learns to break the victim at a large budget, which is lowered while it keeps winning",
+            summary="Learns at a large budget, which falls while it keeps winning",
             config=AnnealConfig,
             needs=["vector-observations"],
             threat=adaptive_threat,
