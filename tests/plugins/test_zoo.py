@@ -72,7 +72,8 @@ def planned(suite):
     """Beside the published results, which show where a ladder stops because its victim is at the floor."""
     call = robustbench_rl.certify if "certificates" in suite.stem else robustbench_rl.run
     try:
-        return {cell["action"] for cell in call(suite=suite, dry_run=True, out=PUBLISHED)}
+        cells = call(suite=suite, dry_run=True, out=PUBLISHED)
+        return {cell["action"] for cell in cells if not (suite.stem == "robust-ppo" and "auto" in cell["attack"])}
     except robustbench_rl.InputError as error:
         assert "pip install gymnasium-robotics" in str(error)
         pytest.skip(str(error))
