@@ -238,7 +238,7 @@ def train(
         # It goes through the cache, so that results name the same weights.
         weights = attacker.find(zoo) or resources.suiting(victim, reporter).assets(reporter).weights(attacker)
         kept = weights if zoo is None else Weights.receive(zoo / attacker.stem, weights.contents())
-        return kept.at(chosen.plugin.threat(chosen.config).size)
+        return kept.at(chosen.own_threat.size)
     if protocol is not None:
         raise InputError("only an attack is trained under a protocol")
     defended = victim.defense_spec != "none"

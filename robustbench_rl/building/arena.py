@@ -34,7 +34,7 @@ class Arena(Setting):
             given = ((link, weights if link.plugin is choice.plugin else None) for link in choice.chain)
             links = tuple(replace(self, threat=link.threat).adversary(link, own) for link, own in given)
             return replace(self.held(None, self.threat), links=links)
-        weights = weights and weights.at(choice.plugin.threat(choice.config).size)
+        weights = weights and weights.at(choice.own_threat.size)
         if weights and weights.card.winner:
             choice = beside(choice, weights.card.winner)
         return self.armed(choice, weights.tensors() if weights else None)
@@ -74,8 +74,7 @@ class Arena(Setting):
         """One batch on training seeds. Torch's global generator chooses them, so a checkpoint restores the choice."""
         _require_width(episodes)
         steps: list[Step] = []
-        task = self.victim.task
-        victim = replace(self.victim, task=replace(task, shard_size=episodes, make_envs=task.practice_envs))
+        victim = replace(self.victim, task=replace(self.victim.task.for_practice, shard_size=episodes))
         shard = int(torch.randint(10**9 // episodes, ()))
         rollout(
             victim,

@@ -52,7 +52,7 @@ class AttackTraining(Trainable):
 
     @cached_property
     def threat(self) -> Threat:
-        return self.attack.plugin.threat(self.attack.config)
+        return self.attack.own_threat
 
     @property
     def context(self) -> BuildContext[Any]:

@@ -47,8 +47,11 @@ class AttackChoice(Component[AttackPlugin]):
 
     @cached_property
     def threat(self) -> Threat:
-        if self.chain:
-            return Threat.chain([link.threat for link in self.chain])
+        return Threat.chain([link.threat for link in self.chain]) if self.chain else self.own_threat
+
+    @cached_property
+    def own_threat(self) -> Threat:
+        """That of its own plugin and config, without the other links of a chain."""
         try:
             return self.plugin.threat(self.config)
         except ValidationError as error:
@@ -99,13 +102,9 @@ _CHOICES: WeakValueDictionary[int, TaskChoice] = WeakValueDictionary()
 
 def choice_of(plugin: Plugin) -> type[Component[Any]]:
     """The class of this plugin's components."""
-    return (
-        TaskChoice
-        if isinstance(plugin, TaskPlugin)
-        else AttackChoice
-        if isinstance(plugin, AttackPlugin)
-        else Component
-    )
+    if isinstance(plugin, TaskPlugin):
+        return TaskChoice
+    return AttackChoice if isinstance(plugin, AttackPlugin) else Component
 
 
 def recipe_identity(recipe: Recipe) -> dict[str, Any]:

@@ -14,6 +14,6 @@ def beside(attack: AttackChoice, spec: str) -> AttackChoice:
     (parsed,) = parse(spec)
     if parsed.size != 1:
         raise InputError(f"{attack.plugin.name} cannot use '{spec}', which is several attacks")
-    plugin, threat = installed().find(AttackPlugin, parsed.name), attack.plugin.threat(attack.config)
+    plugin, threat = installed().find(AttackPlugin, parsed.name), attack.own_threat
     shared = threat.model_dump(include=THREAT_KEYS & plugin.config.model_fields.keys(), exclude_none=True)
     return AttackChoice.resolve(plugin, shared | next(parsed.sweep()), attack.task)
