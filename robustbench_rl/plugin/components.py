@@ -79,6 +79,8 @@ class Plugin:
     kind: ClassVar[str]
 
     name: str
+    title: str = ""
+    """What the leaderboard calls an agent or a defense, such as "SA-PPO". With none, it goes by its name."""
     summary: str = ""
     citation: str = ""
     """The work to cite for it, in one line. Results carry it."""

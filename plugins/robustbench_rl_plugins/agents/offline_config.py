@@ -46,6 +46,7 @@ class CriticConfig(OfflineConfig):
 def offline_agent(
     package: str,
     name: str,
+    title: str,
     summary: str,
     citation: str,
     config: type[OfflineConfig],
@@ -56,6 +57,7 @@ def offline_agent(
     return [
         AgentPlugin(
             name=name,
+            title=title,
             summary=summary,
             citation=citation,
             config=config,

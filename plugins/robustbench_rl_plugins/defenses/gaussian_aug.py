@@ -32,6 +32,7 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="gaussian-aug",
+            title="Gaussian augmentation",
             citation=CITATION,
             summary="DQN trained and tested on noisy frames (Kumar et al. 2022)",
             config=GaussianAugConfig,

@@ -42,6 +42,7 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="smoothing",
+            title="Smoothing",
             citation=CITATION,
             summary="Gaussian noise on each frame, for any agent (Kumar et al. 2022)",
             config=SmoothingConfig,

@@ -14,4 +14,6 @@ class BcConfig(OfflineConfig):
 def register_agents() -> list[AgentPlugin]:
     summary = "Behaviour cloning: regression on the dataset's actions"
     citation = "Pomerleau. ALVINN: An Autonomous Land Vehicle in a Neural Network. NeurIPS 1988."
-    return offline_agent(__name__, "bc", summary, citation, BcConfig, lambda c: 0.001 + 0.0006 * (c.hidden / 128) ** 2)
+    return offline_agent(
+        __name__, "bc", "BC", summary, citation, BcConfig, lambda c: 0.001 + 0.0006 * (c.hidden / 128) ** 2
+    )

@@ -39,6 +39,7 @@ def register_agents() -> list[AgentPlugin]:
     return offline_agent(
         __name__,
         "bcq",
+        "BCQ",
         summary,
         citation,
         BcqConfig,

@@ -13,10 +13,15 @@ class ConstantConfig(Config):
 def register_agents() -> list[AgentPlugin]:
     return [
         AgentPlugin(
-            name="random", summary="Uniformly random actions", offers=[BLIND], factory=f"{__name__}.method:Random"
+            name="random",
+            title="Random actions",
+            summary="Uniformly random actions",
+            offers=[BLIND],
+            factory=f"{__name__}.method:Random",
         ),
         AgentPlugin(
             name="constant",
+            title="Constant action",
             summary="The same action at every step",
             config=ConstantConfig,
             offers=[BLIND],

@@ -22,6 +22,7 @@ def register_agents() -> list[AgentPlugin]:
     return [
         AgentPlugin(
             name="cleanrl",
+            title="CleanRL",
             summary="A CleanRL model: PPO, SAC, TD3, DDPG, DQN or C51",
             revision=2,
             config=CleanRlConfig,

@@ -45,6 +45,7 @@ def register_agents() -> list[AgentPlugin]:
     return offline_agent(
         __name__,
         "cql",
+        "CQL",
         summary,
         citation,
         CqlConfig,

@@ -57,4 +57,4 @@ def _seconds(config: DiffusionQlConfig) -> float:
 def register_agents() -> list[AgentPlugin]:
     summary = "A diffusion policy guided by Q, trained offline (Wang et al. 2023)"
     citation = "Wang et al. Diffusion Policies as an Expressive Policy Class for Offline RL. ICLR 2023."
-    return offline_agent(__name__, "diffusion-ql", summary, citation, DiffusionQlConfig, _seconds)
+    return offline_agent(__name__, "diffusion-ql", "Diffusion-QL", summary, citation, DiffusionQlConfig, _seconds)

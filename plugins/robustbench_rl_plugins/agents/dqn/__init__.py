@@ -166,6 +166,7 @@ def register_agents() -> list[AgentPlugin]:
     return [
         AgentPlugin(
             name="dqn",
+            title="DQN",
             citation="Mnih et al. Human-level control through deep reinforcement learning. Nature, 2015.",
             summary="Deep Q-learning, trained online (Mnih et al. 2015)",
             config=DqnConfig,

@@ -35,4 +35,6 @@ class IqlConfig(CriticConfig):
 def register_agents() -> list[AgentPlugin]:
     summary = "Implicit Q-learning, trained offline (Kostrikov et al. 2022)"
     citation = "Kostrikov, Nair and Levine. Offline Reinforcement Learning with Implicit Q-Learning. ICLR 2022."
-    return offline_agent(__name__, "iql", summary, citation, IqlConfig, lambda c: 0.004 + 0.004 * (c.hidden / 128) ** 2)
+    return offline_agent(
+        __name__, "iql", "IQL", summary, citation, IqlConfig, lambda c: 0.004 + 0.004 * (c.hidden / 128) ** 2
+    )

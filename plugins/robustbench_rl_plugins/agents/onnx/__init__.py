@@ -27,6 +27,7 @@ def register_agents() -> list[AgentPlugin]:
     return [
         AgentPlugin(
             name="onnx",
+            title="ONNX",
             summary="An ONNX export, as from RLlib, Isaac Lab, ML-Agents or SB3",
             config=OnnxConfig,
             factory=f"{__name__}.method:build",

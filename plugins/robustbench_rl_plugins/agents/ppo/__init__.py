@@ -69,6 +69,7 @@ def register_agents() -> list[AgentPlugin]:
     return [
         AgentPlugin(
             name="ppo",
+            title="PPO",
             citation="Schulman et al. Proximal Policy Optimization Algorithms. arXiv:1707.06347, 2017.",
             summary="Proximal policy optimisation, trained online (Schulman et al. 2017)",
             config=PpoAgentConfig,

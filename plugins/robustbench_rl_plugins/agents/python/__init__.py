@@ -14,6 +14,7 @@ def register_agents() -> list[AgentPlugin]:
     return [
         AgentPlugin(
             name="python",
+            title="Python",
             summary="Your own module or callable, from observations to actions",
             revision=2,
             config=PythonConfig,

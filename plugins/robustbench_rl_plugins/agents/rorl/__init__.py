@@ -77,4 +77,4 @@ def _seconds(config: RorlConfig) -> float:
 def register_agents() -> list[AgentPlugin]:
     summary = "An ensemble SAC with smoothed critics and policy, trained offline (Yang et al. 2022)"
     citation = "Yang et al. RORL: Robust Offline Reinforcement Learning via Conservative Smoothing. NeurIPS 2022."
-    return offline_agent(__name__, "rorl", summary, citation, RorlConfig, _seconds)
+    return offline_agent(__name__, "rorl", "RORL", summary, citation, RorlConfig, _seconds)

@@ -55,6 +55,7 @@ def register_agents() -> list[AgentPlugin]:
     return [
         AgentPlugin(
             name="sac",
+            title="SAC",
             citation="Haarnoja et al. Soft Actor-Critic Algorithms and Applications. arXiv:1812.05905, 2018.",
             summary="Soft actor-critic, trained online (Haarnoja et al. 2018)",
             config=SacConfig,

@@ -41,6 +41,7 @@ def register_agents() -> list[AgentPlugin]:
     return [
         AgentPlugin(
             name="sb3",
+            title="SB3",
             summary="A zip or a zoo run of Stable-Baselines3 or sb3-contrib",
             config=Sb3Config,
             factory=f"{__name__}.method:build",

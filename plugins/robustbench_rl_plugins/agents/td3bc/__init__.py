@@ -20,5 +20,5 @@ def register_agents() -> list[AgentPlugin]:
     summary = "TD3 with a cloning term, trained offline (Fujimoto and Gu 2021)"
     citation = "Fujimoto and Gu. A Minimalist Approach to Offline Reinforcement Learning. NeurIPS 2021."
     return offline_agent(
-        __name__, "td3bc", summary, citation, Td3BcConfig, lambda c: 0.003 + 0.003 * (c.hidden / 128) ** 2
+        __name__, "td3bc", "TD3+BC", summary, citation, Td3BcConfig, lambda c: 0.003 + 0.003 * (c.hidden / 128) ** 2
     )

@@ -33,6 +33,7 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="atla",
+            title="ATLA",
             citation="Zhang et al. Robust Reinforcement Learning on State Observations with Learned Optimal Adversary. "
             "ICLR 2021.",
             summary="PPO trained against an attacker that learns along with it (Zhang et al. 2021)",

@@ -45,6 +45,7 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="camp",
+            title="CAMP",
             citation="Wang et al. CAMP in the Odyssey: Provably Robust Reinforcement Learning with Certified Radius "
             "Maximization. USENIX Security 2025.",
             summary="Imitates a DQN while widening its Q gaps, for larger certified radii (Wang et al. 2025)",

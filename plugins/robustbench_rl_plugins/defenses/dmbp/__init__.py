@@ -169,6 +169,7 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="dmbp",
+            title="DMBP",
             citation="Yang and Xu. DMBP: Diffusion Model-Based Predictor for Robust Offline Reinforcement Learning "
             "against State Observation Perturbations. ICLR 2024.",
             summary="A diffusion model that denoises or infills each state from the last few (Yang and Xu 2024)",

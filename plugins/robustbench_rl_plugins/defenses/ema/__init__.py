@@ -14,6 +14,7 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="ema",
+            title="Moving average",
             summary="An exponential moving average of the observations",
             config=EmaConfig,
             factory=f"{__name__}.method:MovingAverage",

@@ -16,6 +16,7 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="noisynet",
+            title="NoisyNet",
             citation="Fortunato et al. Noisy Networks for Exploration. ICLR 2018.",
             summary="gaussian-aug with noisy linear layers (Fortunato et al. 2018)",
             config=NoisyNetConfig,

@@ -26,6 +26,7 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="radial",
+            title="RADIAL",
             citation="Oikarinen et al. Robust Deep Reinforcement Learning through Adversarial Loss. NeurIPS 2021.",
             summary="PPO or DQN with a second loss, at the worst that interval bounds allow (Oikarinen et al. 2021)",
             config=RadialConfig,

@@ -30,6 +30,7 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="sa-dqn",
+            title="SA-DQN",
             citation=CITATION,
             summary="DQN with a hinge that keeps its best action ahead under any small error (Zhang et al. 2020)",
             config=SaDqnConfig,

@@ -33,6 +33,7 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="sa-ppo",
+            title="SA-PPO",
             citation=CITATION,
             summary="PPO with a penalty on how far an error can move its actions (Zhang et al. 2020)",
             config=SaPpoConfig,

@@ -18,6 +18,7 @@ def register_defenses() -> list[DefensePlugin]:
     return [
         DefensePlugin(
             name="wocar",
+            title="WocaR",
             citation="Liang et al. Efficient Adversarial Training without Attacking: Worst-Case-Aware Robust "
             "Reinforcement Learning. NeurIPS 2022.",
             summary="sa-ppo that also prefers the actions with the best worst-case value (Liang et al. 2022)",
