@@ -11,6 +11,7 @@ from robustbench_rl.kit import AttackTrainContext
 from robustbench_rl_plugins.attacks.trained import AnnealConfig
 from robustbench_rl_plugins.attacks.trained.anneal.baseline import Baseline
 from robustbench_rl_plugins.attacks.trained.anneal.policy import Anneal
+from robustbench_rl_plugins.attacks.trained.anneal.rules import mutated, random_rules
 
 FEWEST_RULES = 32  # in a population
 EASY = 0.2  # the share of random rules that win at an easy budget
@@ -19,7 +20,7 @@ TASTES = ((1.0, 0.0), (1.0, 0.3), (0.3, 1.0))  # before any win: the weights of 
 WINS, GAIN, RISE, FALL = 0.15, 0.3, 0.04, 0.15  # a budget moves to keep this share winning, by at most these shares
 FEW_WINS = 0.02  # a population with fewer is behind all that win, and the further behind the smaller its budget
 JITTER = 0.05  # of each rule's budget
-PARENTS, MUTATION = 0.1, 0.6
+PARENTS = 0.1
 CUTS = (0.4, 0.7)  # the shares of the race after which half of the populations drop out
 FINALISTS = 16
 
@@ -37,7 +38,7 @@ class Race(nn.Module):
         self._context, self._baseline, self._attack = context, baseline, [model]  # a list keeps it out of the state
         self._least, self._most = config.eps, config.eps * config.ceiling
         size = max(FEWEST_RULES, config.episodes // count)
-        self.register_buffer("rules", self._random(count * size))
+        self.register_buffer("rules", random_rules(model.rule.expand(count * size, -1, -1)))
         self.register_buffer("budgets", torch.full((count * size,), config.eps))
         self.register_buffer("tastes", torch.tensor(TASTES * count)[:count].repeat_interleave(size, 0))
         self.register_buffer("populations", torch.tensor(count))
@@ -54,7 +55,7 @@ class Race(nn.Module):
         shares = STARTS[0] * (STARTS[1] / STARTS[0]) ** self._spread(count)
         self.budgets.copy_((easy * shares).clamp_min(self._least).repeat_interleave(len(self.rules) // count))
         if not afresh:
-            self.rules = self._mutated(self._attack[0].rule.expand_as(self.rules))
+            self.rules = mutated(self._attack[0].rule.expand_as(self.rules))
 
     def advance(self, done: float, progress: float) -> float:
         """Take the race from a share `done` to `progress`. At its end, the attacker gets the best rule.
@@ -97,7 +98,7 @@ class Race(nn.Module):
     def _breed(self, parents: Tensor) -> None:
         picks = torch.randint(parents.shape[1], (len(parents), len(self.rules) // len(parents)), device=parents.device)
         rows = parents.gather(1, picks).flatten()
-        self.rules, self.budgets, self.tastes = self._mutated(self.rules[rows]), self.budgets[rows], self.tastes[rows]
+        self.rules, self.budgets, self.tastes = mutated(self.rules[rows]), self.budgets[rows], self.tastes[rows]
         self.populations.fill_(len(parents))
 
     def _surest(self, parents: Tensor, budget: Tensor) -> Tensor:
@@ -120,14 +121,3 @@ class Race(nn.Module):
 
     def _share(self, wins: Tensor) -> Tensor:
         return (wins - self._baseline.mishaps) / (1 - self._baseline.mishaps)
-
-    def _random(self, count: int) -> Tensor:
-        """Some are nearly constant, and some follow the state closely."""
-        rule = self._attack[0].rule
-        rules = torch.randn(count, *rule.shape, device=rule.device)
-        rules[..., 1:] *= torch.rand_like(rules[:, :1, :1])
-        return rules
-
-    def _mutated(self, rules: Tensor) -> Tensor:
-        share = MUTATION * torch.rand_like(rules[:, :1, :1]).square()
-        return (1 - share.square()).sqrt() * rules + share * self._random(len(rules))
