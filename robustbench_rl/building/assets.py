@@ -18,12 +18,13 @@ from robustbench_rl import files, seeds
 from robustbench_rl.building import bouts, build, cards, checkpoints
 from robustbench_rl.building.arena import Arena, shards
 from robustbench_rl.building.attack_training import AttackWorkshop
+from robustbench_rl.building.gains import gains
 from robustbench_rl.building.rivals import rivals
 from robustbench_rl.building.search import Bout, Trial
 from robustbench_rl.data.validation import load_checked
 from robustbench_rl.errors import ComponentError, InputError
 from robustbench_rl.files import digest, require_writable
-from robustbench_rl.kit import Coach, Dataset, Learner, Policy, Rival, TrainContext
+from robustbench_rl.kit import Coach, Dataset, Filter, Learner, Policy, Rival, TrainContext
 from robustbench_rl.plugin import Recipe, Rollouts, StoredDataset, stepping
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.component import load
@@ -127,17 +128,19 @@ class Assets:
         """A fresh learner. This seeds torch's global generator, and adds the budget of any teacher to `borrowed`."""
         agent = training.components["agent"].spec if training.agent else None
         load_agent = partial(self._teacher, training, agent, borrowed)
-        seed = training.schedule.seed
+        seed, original = training.schedule.seed, training.original
         torch.manual_seed(seeds.stream_seed("training", seed))
         context = TrainContext(
             **vars(training.context),
             device=self.device,
             seed=seed,
+            original=self._borrow(VictimSpec(training.task, original, ()), borrowed) if original else None,
             _dataset=dataset,
             _load_agent=load_agent,
+            _load_filter=partial(self._filter, training, borrowed),
             _challenge=partial(self._challenge, training.task, agent) if agent else None,
         )
-        usual = training.agent.plugin.trainer if training.agent and training.defense else None
+        usual = training.agent_as_built.plugin.trainer if training.agent and training.defense else None
         if not (training.trainer.coach and usual):
             return build.learner(training.trainer, context)
         coach = load(training.trainer.coach)(context)
@@ -213,11 +216,25 @@ class Assets:
         spec = Catalog().victim(pupil.task, agent or usual, defense)
         for warning in pupil.undeclared([spec.agent, *spec.defenses]):
             self.reporter.warn(warning)
+        return self._borrow(spec, borrowed).policy
+
+    def _borrow(self, spec: VictimSpec, borrowed: Counter[str]) -> Victim:
         with isolated(self.device):
             weights = self.victim_weights(spec)
-            for card in (each.card for each in weights.values()):
-                borrowed.update({f"teacher_{k}": v for k, v in {"steps": card.steps, **card.budget}.items()})
-            return build.victim(spec, weights, self.device).policy
+            for each in weights.values():
+                borrowed.update(_spent(each))
+            return build.victim(spec, weights, self.device)
+
+    def _filter(self, pupil: Training, borrowed: Counter[str], defense: str) -> Filter:
+        choice = only([*only(Catalog().defenses(defense, pupil.task.built), "defense")], "defense")
+        if not choice.plugin.factory:
+            raise ComponentError(f"the defense '{choice.plugin.name}' has no filter to load")
+        for warning in pupil.undeclared([choice]):
+            self.reporter.warn(warning)
+        with isolated(self.device):
+            weights = self.weights(Training(pupil.task, None, choice)) if choice.plugin.trainer else None
+            borrowed.update(_spent(weights) if weights else {})
+            return build.filter_of(pupil.task.built, choice, weights.tensors() if weights else None, self.device)
 
     def _challenge(self, task: TaskChoice, agent: str, attack: str, defense: str) -> list[Rival]:
         catalog = Catalog()
@@ -257,18 +274,25 @@ class Assets:
         borrowed: Counter[str] = Counter()
         learner = self.learner(training, dataset, borrowed)
 
+        def victim(model: Policy) -> Victim:
+            return Victim(task.built, model, build.smoothing(components.get("defense")))
+
         def score(tensors: dict[str, Tensor]) -> float | None:
             model = build.trained(training, tensors, self.device)
             with isolated(self.device, self.threads):
                 own = learner.validate(model)
             if own is not None or training.agent is None:
                 return own
-            victim = Victim(task.built, model, build.smoothing(components.get("defense")))
-            return self._mean_return(victim, schedule.validation_episodes)
+            return self._mean_return(victim(model), schedule.validation_episodes)
 
         history = fit(learner, schedule, score, path=checkpoint, device=self.device, reporter=self.reporter)
         subject, by_return = cards.about(training, dataset, self.device), bool(training.agent) and not learner.selection
-        return cards.save_learned(stem, subject, learner, schedule, history, by_return=by_return, borrowed=borrowed)
+        saved = cards.save_learned(stem, subject, learner, schedule, history, by_return=by_return, borrowed=borrowed)
+        if training.agent and training.trainer.checks:
+            before = self._borrow(VictimSpec(task, training.original, ()), Counter()) if training.original else None
+            after = victim(build.trained(training, history.best, self.device))
+            self.reporter.note(gains(training, before, after, self.device))
+        return saved
 
     def _mean_return(self, victim: Victim, episodes: int) -> float:
         return fmean(
@@ -276,6 +300,14 @@ class Assets:
             for shard, count in shards(episodes, victim.task.shard_size)
             for value in rollout(victim, seed=seeds.VALIDATION, shard=shard, episodes=count, device=self.device).returns
         )
+
+
+def _spent(teacher: Weights) -> dict[str, int]:
+    """What it took to train, as its pupil's card counts it."""
+    spent = Counter[str]()
+    for name, count in {"steps": teacher.card.steps, **teacher.card.budget}.items():
+        spent[f"teacher_{name.removeprefix('teacher_')}"] += count
+    return spent
 
 
 def dataset_std(dataset: Dataset) -> list[Any]:

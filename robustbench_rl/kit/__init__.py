@@ -2,13 +2,14 @@
 
 from robustbench_rl.kit.adam import Adam
 from robustbench_rl.kit.attack import Attack, AttackContext, Fork, Masked, Probe, Response
-from robustbench_rl.kit.attack_training import AttackTrainContext, FrozenVictim, Stream, Stretch, Trajectories
+from robustbench_rl.kit.attack_training import AttackTrainContext, Stream, Stretch, Trajectories
 from robustbench_rl.kit.ball import Ball
 from robustbench_rl.kit.choices import action_of, bit_scores, by_part, output_of
 from robustbench_rl.kit.compiled import compile_once
 from robustbench_rl.kit.dataset import Dataset
 from robustbench_rl.kit.experience import Experience
 from robustbench_rl.kit.frames import by_row
+from robustbench_rl.kit.frozen import FrozenVictim
 from robustbench_rl.kit.graphs import Graphed
 from robustbench_rl.kit.intervals import interval_bounds
 from robustbench_rl.kit.learner import Coach, Learner, TrainContext

@@ -7,10 +7,10 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor
 
-from robustbench_rl.kit.attack import Attack, Response
+from robustbench_rl.kit.attack import Attack
+from robustbench_rl.kit.frozen import FrozenVictim
 from robustbench_rl.kit.learner import TrainContext
-from robustbench_rl.kit.policy import Policy, State
-from robustbench_rl.plugin import Config, Task, Threat
+from robustbench_rl.plugin import Config, Threat
 
 C = TypeVar("C", bound=Config, covariant=True)
 
@@ -60,23 +60,6 @@ class Stream(Protocol):
 
     def play(self, steps: int, stragglers: int = 0) -> Stretch:
         """Play some steps, or until no more than `stragglers` are running. Then restart the episodes that ended."""
-
-
-class FrozenVictim(Protocol):
-    """An agent behind its defenses, with its weights fixed."""
-
-    @property
-    def task(self) -> Task: ...
-
-    @property
-    def policy(self) -> Policy: ...
-
-    def step(self, observation: Any, memory: State = None, action_mask: Any = None) -> tuple[Response, State]:
-        """The response to one frame or a batch of frames, and the memory to pass with the next.
-
-        `memory` is None at an episode's start. Any noise comes from torch's global generator.
-        A `masked` task needs the step's `action_mask`.
-        """
 
 
 @dataclass(frozen=True, kw_only=True)

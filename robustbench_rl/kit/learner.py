@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from robustbench_rl.errors import ComponentError, Unsupported
 from robustbench_rl.kit.ball import Ball
 from robustbench_rl.kit.dataset import Dataset
+from robustbench_rl.kit.frozen import FrozenVictim
 from robustbench_rl.kit.policy import Policy
 from robustbench_rl.kit.rival import Rival
 from robustbench_rl.kit.scene import Lesson, Scene, Segment
 from robustbench_rl.kit.state import load_state, state_of
-from robustbench_rl.plugin import BuildContext, Config
+from robustbench_rl.plugin import BuildContext, Config, Task
 
 C = TypeVar("C", bound=Config, covariant=True)
 
@@ -30,8 +31,11 @@ class TrainContext(BuildContext[C], Generic[C]):
     seed: int
     coach: "Coach | None" = None
     """For an agent that offers `coaching`: the coach of the defense that it is trained with, if there is one."""
+    original: FrozenVictim | None = None
+    """Where a defense trains its `pupil` in place of another agent: that agent."""
     _dataset: Dataset | None
     _load_agent: Callable[[str | None, str], Any]
+    _load_filter: Callable[[str], Any] | None = None
     _challenge: Callable[[str, str], list[Rival]] | None = None
 
     @property
@@ -46,6 +50,12 @@ class TrainContext(BuildContext[C], Generic[C]):
         The default agent is the one that is being trained.
         """
         return self._load_agent(agent, defense)
+
+    def load_filter(self, defense: str) -> Any:
+        """The filter of a defense on this task, by its spec. It is trained first if need be."""
+        if self._load_filter is None:
+            raise ComponentError("only the training of an agent or a filter can load a filter")
+        return self._load_filter(defense)
 
     def challenge(self, attack: str, *, defense: str = "none") -> list[Rival]:
         """Try an attack on the agent as `load_agent` gives it with that defense. Both are trained first if need be.
@@ -67,6 +77,10 @@ class Coach:
     """The share of training before which no checkpoint is validated, and so none is kept."""
     satisfied = False
     """True if the starting policy needs no more training. It is then saved as it is."""
+    pace = 0.1
+    """The share of its usual rate at which a starting policy learns. It explores little, so a full step ruins it."""
+    world: Task | None = None
+    """Under `policy-gradient`: the task inside a learned model, for the learner to play in place of the simulator."""
 
     def __init__(self, context: TrainContext[Any]) -> None:
         self.context, self.config = context, context.config

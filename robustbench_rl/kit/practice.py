@@ -88,7 +88,12 @@ class Practice(TrainingBatch):
     """True where the newest frame is an episode's first."""
 
     def __init__(self, context: TrainContext[Any], envs: int) -> None:
-        super().__init__(context, context.task.for_practice, envs, context.coach)
+        self._world = context.coach and context.coach.world
+        super().__init__(context, self._world or context.task.for_practice, envs, context.coach)
+
+    def budget(self) -> dict[str, int]:
+        """Its steps, for a learner's own `budget`."""
+        return {"model_steps" if self._world else "env_steps": self.steps}
 
     def observe(self, scene: Callable[[Tensor], Scene]) -> Tensor:
         """The frame stacks that the policy sees now. `scene` describes the policy at any such stacks."""

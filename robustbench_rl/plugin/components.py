@@ -66,8 +66,11 @@ class Trainer:
     teachers: Callable[[BuildContext[Any]], Sequence[Mapping[str, str]]] | None = None
     """What the learner loads, as specs by kind, such as `[{"defense": "gaussian-aug"}]` or `[{"attack": "offset"}]`.
 
-    When a teacher's revision rises, these weights are trained again.
+    A defense that it loads by `load_filter` is of the kind `filter`. When a teacher's revision rises, these
+    weights are trained again.
     """
+    checks: Callable[[BuildContext[Any]], Sequence[str]] | None = None
+    """In a defense's `agent_trainer`: untrained attacks, under which the user is then told the agent's return."""
 
     def __post_init__(self) -> None:
         if (self.learner is None) == (self.coach is None):
@@ -155,6 +158,10 @@ class DefensePlugin(Plugin):
     """Builds the policy that `agent_trainer` trains, where that is not the agent's own network."""
     agent_defaults: Callable[[BuildContext[Any]], Mapping[str, Any]] | None = None
     """With an `agent_trainer`: values for those of the agent's keys that its spec leaves at their defaults."""
+    pupil: str | None = None
+    """The agent that `agent_trainer` trains in place of any other, which it gets as `context.original`."""
+    defaults_beside: Callable[[Collection[str]], Mapping[str, Any]] | None = None
+    """From what the agent needs, such as `"dataset"`, to other defaults for this defense's own keys."""
     smoothing: Callable[[Any], float | None] | None = None
     """From the config to the std of Gaussian noise that goes on each frame ahead of this defense's filter.
 

@@ -8,18 +8,35 @@ from typing import Any
 from robustbench_rl.errors import InputError
 from robustbench_rl.plugin import AgentPlugin, BuildContext, DefensePlugin
 from robustbench_rl.registry.component import Component
+from robustbench_rl.registry.discovery import installed
 
 Agent = Component[AgentPlugin]
 Defense = Component[DefensePlugin]
 
 
 def trained_by(agent: Agent, defenses: Iterable[Defense]) -> Defense | None:
-    return next((each for each in defenses if each.plugin.agent_trainer and agent.plugin.trainer), None)
+    trainers = (each for each in defenses if each.plugin.agent_trainer)
+    return next((each for each in trainers if agent.plugin.trainer or each.plugin.pupil), None)
+
+
+def replaces(agent: Agent, defense: Defense | None) -> bool:
+    """Whether the defense trains its pupil in this agent's place."""
+    if not (defense and defense.plugin.pupil):
+        return False
+    return agent.plugin is not installed().find(AgentPlugin, defense.plugin.pupil)
+
+
+def suited(defense: Defense, agent: Agent) -> Defense:
+    """The defense with its defaults for this agent. Its spec names those keys, so that it means the same when read."""
+    if not (values := defense.plugin.defaults_beside(agent.needs) if defense.plugin.defaults_beside else {}):
+        return defense
+    given = {**values, **{key: defense.values[key] for key in defense.given}}
+    return replace(defense.resolve(defense.plugin, given, defense.task), label=defense.label, pinned=frozenset(values))
 
 
 def beside(agent: Agent, defense: Defense | None) -> Agent:
     """The agent with the shortest spec that means the same beside this defense."""
-    if defense is None:
+    if defense is None or replaces(agent, defense):
         return agent
     given = {key: agent.values[key] for key in agent.given}
     if "preset" in defense.given - {*defense.chosen} and "preset" in agent.values:
@@ -37,7 +54,9 @@ def beside(agent: Agent, defense: Defense | None) -> Agent:
 
 
 def as_built(agent: Agent, defense: Defense | None) -> Agent:
-    """The agent with the keys that the defense sets, unless it has its own."""
+    """The agent, or the pupil in its place, with the keys that the defense sets, unless it has its own."""
+    if defense and defense.plugin.pupil and replaces(agent, defense):
+        agent = Component.resolve(installed().find(AgentPlugin, defense.plugin.pupil), {}, agent.task)
     if not (imposed := _imposed(agent, defense)):
         return agent
     return agent.resolve(agent.plugin, imposed | agent.chosen, agent.task)

@@ -74,6 +74,6 @@ class Cell:
         """
         task, agent, *defenses = map(value, self.victim.parts)
         attack = [*map(value, self.attack.chain)] or value(self.attack)
-        if training := self.victim.policy_training:
+        if (training := self.victim.policy_training) and not training.original:
             agent = value(training.agent_as_built)
         return {"task": task, "agent": agent, "defense": defenses, "attack": attack}

@@ -85,10 +85,16 @@ def _making(training: Trainable) -> Iterator[Preparation]:
 
 def _teachers(pupil: Trainable) -> Iterator[Trainable]:
     catalog, agent = Catalog(), pupil.roles.get("agent")
+    if isinstance(pupil, Training) and pupil.original:
+        yield from for_cell(VictimSpec(pupil.task, pupil.original, ()), None)
     for specs in pupil.teachers.declared:
         if isinstance(pupil, AttackTraining) and specs.keys() == {"attack"}:
             teacher = pupil.sibling(specs["attack"])
             yield from for_cell(pupil.victim, teacher.attack, pupil.protocol)
+        elif specs.keys() == {"filter"}:
+            (chain,) = catalog.defenses(specs["filter"], pupil.task.built)
+            filters = (Training(pupil.task, None, each) for each in chain if each.plugin.trainer)
+            yield from (each for each in filters if not each.find())
         elif (name := specs.get("agent", agent and agent.spec)) and specs.keys() != {"attack"}:
             victim = catalog.victim(pupil.task, name, specs.get("defense", NOTHING))
             attack = catalog.attacks(specs["attack"], pupil.task.built)[0] if "attack" in specs else None

@@ -17,7 +17,11 @@ class Teachers:
         self.declared = [*trainer.teachers(context)] if trainer and trainer.teachers else []
         self._task = context.task
         links = [
-            (installed().find(KINDS[f"{kind}s"], link.name), link, kind == "attack" and len(teacher) > 1)
+            (
+                installed().find(KINDS["defenses" if kind == "filter" else f"{kind}s"], link.name),
+                link,
+                kind == "attack" and len(teacher) > 1,
+            )
             for teacher in self.declared
             for kind, spec in teacher.items()
             for link in parse(spec, chain=True)

@@ -48,8 +48,14 @@ class Training(Trainable):
         return parts
 
     @cached_property
+    def original(self) -> AgentChoice | None:
+        """The agent that was asked for, where the defense trains its pupil in that one's place."""
+        return self.agent if self.agent and pairing.replaces(self.agent, self.defense) else None
+
+    @cached_property
     def roles(self) -> dict[str, Component[Any]]:
-        return {"task": self.task, **self.components}
+        copying = {"agent": self.original, "pupil": self.components["agent"]} if self.original else {}
+        return {"task": self.task, **self.components, **copying}
 
     @cached_property
     def agent_as_built(self) -> AgentChoice:
@@ -58,7 +64,7 @@ class Training(Trainable):
 
     @cached_property
     def specs(self) -> dict[str, str | None]:
-        specs = {kind: part.spec for kind, part in self.components.items()}
+        specs = {kind: self.roles[kind].spec for kind in self.components}
         return {"task": self.task.spec, "agent": None, "defense": None, "attack": None} | specs
 
     @cached_property
@@ -94,14 +100,14 @@ class Training(Trainable):
 
     @cached_property
     def seconds(self) -> float | None:
-        trainer, own = self.trainer, self.agent and self.agent.plugin.trainer
+        trainer, own = self.trainer, self.agent and self.agent_as_built.plugin.trainer
         if trainer.coach and not trainer.seconds and own and own.seconds:
             return COACHED_COST * own.seconds(BuildContext(task=self.task.built, config=self.schedule))
         return trainer.seconds(self.context) if trainer.seconds else None
 
     @cached_property
     def uses_dataset(self) -> bool:
-        return any("dataset" in part.needs for part in self.components.values())
+        return any("dataset" in part.needs for role, part in self.roles.items() if role != "task")
 
     @cached_property
     def teachers(self) -> Teachers:
@@ -110,7 +116,7 @@ class Training(Trainable):
     @cached_property
     def origin(self) -> Origin:
         made = dataset_origin(self.task, collector(self.task) if self.uses_dataset else None)
-        trained = self.components if self.task.built.family else self.roles
+        trained = {role: part for role, part in self.roles.items() if role != "task" or not self.task.built.family}
         configs = {role: part.training_values for role, part in trained.items()}
         codes = {part.plugin.kind: fingerprint(part).code.sha256 for part in self.parts}
         return Origin(
@@ -120,26 +126,34 @@ class Training(Trainable):
         )
 
     def seal(self, specs: Mapping[str, str | None]) -> str:
-        task, parts = self.task, self.components
+        task, parts = self.task, {kind: self.roles[kind] for kind in self.components}
         tokens = [token for part in (task, *parts.values()) if (token := live_token(part.plugin))]
-        spelled = {role: without(specs[role] or "", *p.paths, *p.test_time_keys) for role, p in self.roles.items()}
+        named = {"task": task, **parts}
+        spelled = {role: without(specs[role] or "", *p.paths, *p.test_time_keys) for role, p in named.items()}
         return digest(
             {
                 "task": [task.built.family or spelled["task"], task.plugin.revision, task.files],
                 "dataset": task.dataset_identity if self.uses_dataset else None,
                 **{kind: [spelled[kind], part.plugin.revision, part.files] for kind, part in parts.items()},
                 **({"live": tokens} if tokens else {}),
+                **({"copy": self._copied(self.original)} if self.original else {}),
                 **({"teachers": revisions} if (revisions := self.teachers.raised) else {}),
             }
         )
 
+    def _copied(self, original: AgentChoice) -> list[Any]:
+        """What else decides how the original acts, and what learns from it."""
+        played = {key: original.values[key] for key in original.test_time_keys}
+        return [played, fingerprint(original).files, self.agent_as_built.plugin.revision]
+
     @cached_property
     def stem(self) -> Path:
         family = None if self.uses_dataset else self.task.built.family
-        trained = "+".join(part.pathless for part in self.components.values())
+        trained = "+".join(self.roles[kind].pathless for kind in self.components)
         return Path(slug(family or self.task.as_trained.pathless), slug(trained))
 
     @cached_property
     def command(self) -> str:
         asked = {part.plugin.kind: without(part.spec, *part.test_time_keys) for part in self.parts}
-        return command("train", **asked | {"task": self.task.spec})
+        whole = {part.plugin.kind: part.spec for part in (self.task, self.original) if part}
+        return command("train", **asked | whole)

@@ -27,8 +27,9 @@ class VictimSpec:
 
     @classmethod
     def of(cls, task: TaskChoice, agent: AgentChoice, defenses: tuple[DefenseChoice, ...]) -> Self:
+        defenses = tuple(pairing.suited(each, agent) for each in defenses)
         trainer = pairing.trained_by(agent, defenses)
-        for key in ("preset", "seed"):
+        for key in () if pairing.replaces(agent, trainer) else ("preset", "seed"):
             if trainer and key in agent.given & trainer.given and agent.values[key] != trainer.values[key]:
                 raise InputError(f"set {key} on the agent or on the defense that trains it, not on both")
         return cls(task, pairing.beside(agent, trainer), defenses)
@@ -68,9 +69,13 @@ class VictimSpec:
 
     @cached_property
     def policy_training(self) -> Training | None:
-        if self.agent.plugin.trainer is None:
-            return None
-        return Training(self.task, self.agent, pairing.trained_by(self.agent, self.defenses))
+        trainer = pairing.trained_by(self.agent, self.defenses)
+        return Training(self.task, self.agent, trainer) if trainer or self.agent.plugin.trainer else None
+
+    @property
+    def pupil(self) -> AgentChoice | None:
+        """The agent that acts, where a defense trains it in place of the one that was asked for."""
+        return training.agent_as_built if (training := self.policy_training) and training.original else None
 
     @property
     def agent_hashes(self) -> dict[str, str]:
@@ -85,7 +90,7 @@ class VictimSpec:
     @property
     def agent_offers(self) -> frozenset[str]:
         """What the agent declares, and what its inspection finds."""
-        return self.agent.offers.union(fingerprint(self.agent).offers)
+        return self.pupil.offers if self.pupil else self.agent.offers.union(fingerprint(self.agent).offers)
 
     @property
     def sigma(self) -> float | None:
@@ -106,17 +111,17 @@ class VictimSpec:
 
     def unmet(self, *more: Component[Plugin], protocol: str = "strict") -> dict[str, str]:
         """Each need that nothing here offers, with the reason in words."""
-        parts = [self.agent, *self.defenses]
+        parts = [self.pupil or self.agent, *self.defenses]
         offered = {f"{protocol}-protocol", *(["smoothing"] if self.sigma else [])}
         unmet = {
             need: f"{part.plugin.kind} '{part.spec}' needs '{need}', which {self.agent.plugin.name} "
             f"on {self.task.plugin.name} under the {protocol} protocol does not offer"
-            for part in [*parts, *more]
+            for part in [self.agent, *parts, *more]
             for need in self.task.lacks(part, *parts)
             if need not in offered and need not in self.agent_offers
         }
         trainers = [defense.plugin.name for defense in self.defenses if defense.plugin.agent_trainer]
-        if trainers and self.agent.plugin.trainer is None:
+        if trainers and self.policy_training is None:
             unmet["training"] = f"defense '{trainers[0]}' changes training, and {self.agent.plugin.name} has none"
         if len(trainers) > 1:
             unmet["training"] = f"only one defense can train the agent, not {' and '.join(trainers)}"

@@ -81,10 +81,11 @@ def _victim(result: Result, task: Task) -> dict[str, str]:
         return pairing.beside(agent, pairing.trained_by(agent, defenses))
 
     def as_built(agent: Component[Any]) -> Component[Any]:
-        return pairing.as_built(beside(agent), pairing.trained_by(agent, defenses))
+        trainer = pairing.trained_by(agent, defenses)
+        return agent if pairing.replaces(agent, trainer) else pairing.as_built(beside(agent), trainer)
 
     agent = _component(AgentPlugin, parse(result.agent)[0], result.configs["agent"], task, as_built)
-    return {"agent": beside(agent).spec, "defense": "+".join(each.spec for each in defenses)}
+    return {"agent": beside(agent).spec, "defense": "+".join(pairing.suited(each, agent).spec for each in defenses)}
 
 
 def _component(

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from robustbench_rl.kit import (
     Adam,
+    Coach,
     Graphed,
     Learner,
     Lesson,
@@ -29,7 +30,6 @@ from robustbench_rl_plugins.agents.ppo import PpoAgentConfig
 from robustbench_rl_plugins.agents.ppo.moments import RunningMoments
 from robustbench_rl_plugins.agents.ppo.policy import PpoPolicy, build
 
-CARRYING_ON = 0.1  # of lr. A trained policy explores so little that a full step ruins it.
 PENALTY_RISES = (0.2, 0.6)  # shares of training. An agent that fears a fall from the start learns only to stand.
 
 
@@ -70,6 +70,7 @@ class PpoLearner(Learner):
         self.model = model = build(context).to(self.device)
         start = self.coach and self.coach.starting_policy()
         self._fresh = start is None
+        self._penalises = self.coach is not None and type(self.coach).penalty is not Coach.penalty
         if start is not None:
             model.load_state_dict(start.state_dict())
         self.practice = Practice(context, config.envs)
@@ -79,7 +80,7 @@ class PpoLearner(Learner):
         self.earned = RunningMoments().to(self.device)
         inputs = sum(part.shape[1] for part in self._situation())
         value = TanhNetwork.through([inputs, *[config.hidden] * config.layers, 1]).to(self.device)
-        lr = config.lr if self._fresh else CARRYING_ON * config.lr
+        lr = config.lr * (self.coach.pace if self.coach and not self._fresh else 1)
         settings = PpoSettings(lr=lr, critic_lr=config.lr, **config.model_dump(include={"final_lr", "clip", "entropy"}))
         self.ppo = Ppo(model.actor, settings, critic=value, memory=model.memory.parameters())
         self.q_optimizer = Adam(model.critic.parameters(), config.lr, final_share=config.final_lr)
@@ -141,9 +142,9 @@ class PpoLearner(Learner):
         features, choice, before, advantage, situation, target = (x.flatten(0, 1) for x in columns)
         surrogate, remembers = ppo.surrogate(before, advantage), model.memory.unroll > 1
         penalty: Tensor | float = 0.0
-        if self.coach or remembers:
+        if self._penalises or remembers:
             output, states = self._unrolled(runs)
-        if self.coach:
+        if self.coach and self._penalises:
             lesson = Lesson(
                 **vars(model.scene(runs.seen.flatten(0, 1), states)),
                 output=output,
@@ -174,7 +175,7 @@ class PpoLearner(Learner):
         return model.actor(features.flatten(0, 1)), torch.stack(states, 1).flatten(0, 1)
 
     def budget(self) -> Mapping[str, int]:
-        return {"env_steps": self.practice.steps}
+        return self.practice.budget()
 
     def _gather(self) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
         """The situations, including the one that follows the last step; what the policy did; and what came of it."""
