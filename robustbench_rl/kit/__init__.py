@@ -23,6 +23,8 @@ from robustbench_rl.kit.replay import ReplayBuffer, Transitions, Windows
 from robustbench_rl.kit.rival import Rival
 from robustbench_rl.kit.rng import Rng
 from robustbench_rl.kit.scene import Lesson, Scene, Segment
+from robustbench_rl.kit.world import Prediction, WorldModel
+from robustbench_rl.kit.world_fit import WorldFit
 from robustbench_rl.progress import note
 
 __all__ = [
@@ -49,6 +51,7 @@ __all__ = [
     "PpoActor",
     "PpoSettings",
     "Practice",
+    "Prediction",
     "Probe",
     "RecurrentPolicy",
     "ReplayBuffer",
@@ -67,6 +70,8 @@ __all__ = [
     "Trajectories",
     "Transitions",
     "Windows",
+    "WorldFit",
+    "WorldModel",
     "action_of",
     "advantages",
     "bit_scores",

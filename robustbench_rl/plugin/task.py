@@ -127,6 +127,8 @@ class Task:
     """Whether continuous actions are clipped to their bounds. Otherwise one outside them is taken, and flagged."""
     horizon: int
     """Episodes are cut after this many steps."""
+    terminates: Callable[[Any], Any] | None = None
+    """The rule for an episode's end, for a learned model: from a tensor of frames to True where one is the last."""
     frames: int = 1
     """The policy sees this many frames, oldest first, joined along their first axis."""
     observation_range: tuple[float, float] | None = None

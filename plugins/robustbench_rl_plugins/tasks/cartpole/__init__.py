@@ -10,7 +10,7 @@ STANDARD_ATTACKS = ("none", "pgd:eps=0.2", "pgd:eps=0.6", "apgd:eps=0.2", "apgd:
 
 
 def build(frames: int, config: Config) -> Task:
-    from robustbench_rl_plugins.tasks.cartpole.envs import CartPoles
+    from robustbench_rl_plugins.tasks.cartpole.envs import CartPoles, fallen
 
     return Task.from_gymnasium(
         "CartPole-v1",
@@ -19,6 +19,7 @@ def build(frames: int, config: Config) -> Task:
         copyable=True,
         sensors=SENSORS["CartPole"],
         horizon=HORIZON,
+        terminates=fallen,
         frames=frames,
         min_return=0,
         max_return=HORIZON,

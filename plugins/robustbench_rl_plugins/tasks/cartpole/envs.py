@@ -28,7 +28,11 @@ def advance(xp: Any, states: Any, actions: Any) -> tuple[Any, Any]:
     push = (xp.where(actions == 1, FORCE, -FORCE) + moment * spin**2 * sin) / TOTAL_MASS
     turn = (GRAVITY * sin - cos * push) / (HALF_LENGTH * (4 / 3 - POLE_MASS * cos**2 / TOTAL_MASS))
     states = states + SECONDS_PER_STEP * xp.stack([speed, push - moment * turn * cos / TOTAL_MASS, spin, turn], 1)
-    return states, (abs(states[:, 0]) > MAX_POSITION) | (abs(states[:, 2]) > MAX_ANGLE)
+    return states, fallen(states)
+
+
+def fallen(states: Any) -> Any:
+    return (abs(states[..., 0]) > MAX_POSITION) | (abs(states[..., 2]) > MAX_ANGLE)
 
 
 class CartPoles:
@@ -45,9 +49,9 @@ class CartPoles:
 
     def step(self, slots: Any, actions: Any) -> tuple[Any, Any, Any, Any]:
         xp = self._xp
-        states, fallen = advance(xp, self._states[slots], actions)
+        states, ended = advance(xp, self._states[slots], actions)
         self._states[slots] = states
-        return xp.asarray(states, dtype=xp.float32), xp.ones_like(states[:, 0]), fallen, xp.zeros_like(fallen)
+        return xp.asarray(states, dtype=xp.float32), xp.ones_like(states[:, 0]), ended, xp.zeros_like(ended)
 
     def copy(self, slots: Any, seeds: Sequence[int]) -> "CartPoles":
         twin = CartPoles(0, self._device)

@@ -4,6 +4,7 @@ The datasets are rolled out from this project's own SAC snapshots. They are not 
 """
 
 from functools import partial
+from math import inf
 from typing import Any
 
 from robustbench_rl.plugin import Config, Envs, Recipe, References, Rollouts, Task, TaskPlugin, hookimpl
@@ -15,6 +16,14 @@ FAMILIES = {
     "hopper": ("Hopper-v5", -20.272305, 3234.3),
     "walker2d": ("Walker2d-v5", 1.629008, 4592.3),
     "halfcheetah": ("HalfCheetah-v5", -280.178953, 12135.0),
+}
+
+# The heights, and the torso's angles, between which a robot has not fallen.
+UPRIGHT = {
+    "Hopper-v5": ((0.7, inf), (-0.2, 0.2)),
+    "Walker2d-v5": ((0.8, 2.0), (-1.0, 1.0)),
+    "HalfCheetah-v5": ((-inf, inf), (-inf, inf)),
+    "Ant-v5": ((0.2, 1.0), (-inf, inf)),
 }
 
 STEPS = 200_000
@@ -31,6 +40,12 @@ def grades(family: str) -> dict[str, tuple[Rollouts, ...]]:
         "expert": (Rollouts(steps=STEPS),),
         "full-replay": (Rollouts(steps=STEPS, ladder=True),),
     }
+
+
+def fallen(env_id: str, frames: Any) -> Any:
+    (lowest, highest), (back, forward) = UPRIGHT[env_id]
+    height, angle = frames[..., 0], frames[..., 1]
+    return (height <= lowest) | (height >= highest) | (angle <= back) | (angle >= forward)
 
 
 def practice_fields(env_id: str) -> dict[str, Any]:
@@ -70,6 +85,7 @@ def build(family: str, grade: str | None, config: Config) -> Task:
         copyable=True,
         adjustable=True,
         sensors=sensors_of(env_id),
+        terminates=partial(fallen, env_id),
         joined_shards=3,
         dataset=recipe,
         references=References(low=low, high=high, source=source),
@@ -87,6 +103,7 @@ def build_ant(config: Config) -> Task:
     return Task.from_gymnasium(
         "Ant-v5",
         sensors=sensors_of("Ant-v5"),
+        terminates=partial(fallen, "Ant-v5"),
         references=references,
         clips_actions=False,
         joined_shards=3,
