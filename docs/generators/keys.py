@@ -1,12 +1,14 @@
 """What a method works with, and its keys with their defaults on each task."""
 
+from collections import Counter
 from contextlib import suppress
 from typing import get_args
 
-from generators.markdown import code, paragraph, table
+from generators.markdown import code, item, paragraph, table
 from robustbench_rl.errors import InputError
 from robustbench_rl.grouping import grouped
-from robustbench_rl.plugin import TEST_TIME, AgentPlugin, SensorConfig
+from robustbench_rl.plugin import PLAIN_ACTIONS, TEST_TIME, UNMASKED_ACTIONS, AgentPlugin, SensorConfig
+from robustbench_rl.plugin.task import NUMERIC_OBSERVATIONS
 from robustbench_rl.registry.component import Component
 from robustbench_rl.registry.discovery import installed
 from robustbench_rl.spec.catalog import Catalog
@@ -18,22 +20,24 @@ TASKS = (
 )
 SELECTORS = ("preset", "effort")
 """Keys that set the defaults of other keys."""
-REQUIRED, UNCHANGED = "required", "no change"
+REQUIRED = "required"
+SHARED_BY = 4
+"""A key that so many methods of one kind describe alike is explained once, on the methods' index."""
 NEEDS = {
     "continuous-actions": "continuous actions",
     "discrete-actions": "discrete actions",
-    "vector-observations": "observations that are vectors",
-    "image-observations": "observations that are images",
-    "dataset": "a task with a dataset",
+    "vector-observations": "vector observations",
+    "image-observations": "images",
+    "dataset": "a dataset",
     "smoothing": "a victim whose first filter is smoothing",
     "copyable-simulators": "a task that can copy its simulators",
     "critic": "an agent with a critic",
-    "coaching": "an agent that [takes a coach](../plugins.md#a-coach)",
-    "policy-gradient": "a policy-gradient learner such as `ppo`'s",
+    "policy-gradient": "a policy-gradient agent such as `ppo`",
     "interval-bounds": "a policy that gives interval bounds",
-    "obs-std": "a policy with its own std for `units=policy-std`",
-    "dqn-training": "the agent `dqn`, whose training it changes",
+    "dqn-training": "the agent `dqn`",
 }
+USUAL_NEEDS = {NUMERIC_OBSERVATIONS, PLAIN_ACTIONS, UNMASKED_ACTIONS, "coaching", "obs-std"}
+"""Whole kinds of method share these, so docs/plugins.md states them once."""
 CATALOG = Catalog()
 
 
@@ -54,63 +58,55 @@ def suitable(plugin):
 def works_with(plugin):
     component = _resolved(plugin, suitable(plugin)[0])[0]
     needs = [words for need, words in NEEDS.items() if need in component.needs]
-    needs += map(code, sorted(component.needs - NEEDS.keys()))
-    text = f"It needs {_listed(needs)}." if needs else "It works with any task and any agent."
-    if plugin.kind == "agent":
-        text = text.replace(" and any agent", "")
-        text += f" It has {'a' if 'critic' in component.offers else 'no'} critic for attacks such as `minq` to use."
+    needs += map(code, sorted(component.needs - NEEDS.keys() - USUAL_NEEDS))
+    sentences = [f"It needs {_listed(needs)}."] if needs else []
+    if "critic" in component.offers:
+        sentences.append("It has a critic.")
     if getattr(plugin, "smoothing", None):
-        text += " It adds Gaussian noise to each frame, so its return can be [certified](../certificates.md)."
-    if plugin.kind == "attack" and (plugin.trainer or plugin.ensemble):
-        text += " It is fitted once for each victim, threat and protocol."
-    yield paragraph(text)
+        sentences.append("Its return can be [certified](../certificates.md).")
+    if sentences:
+        yield paragraph(" ".join(sentences))
     if plugin.citation:
         yield paragraph(f"Cite: {plugin.citation}")
 
 
-def keys(plugin):
-    fields, (first, *others) = plugin.config.model_fields, suitable(plugin)
-    shared = SensorConfig.model_fields if getattr(plugin, "takes_sensors", False) else {}
-    if not (fields := {key: field for key, field in fields.items() if key not in shared}):
-        yield "It takes no keys."
+def fields(plugin):
+    """Its keys, but for those that the core gives to every attack."""
+    added = SensorConfig.model_fields if getattr(plugin, "takes_sensors", False) else {}
+    return {key: field for key, field in plugin.config.model_fields.items() if key not in added}
+
+
+def shared(plugins):
+    """The meaning of each key that many of these methods share. Of two meanings, the commoner one is shared."""
+    counts = Counter((key, field.description) for plugin in plugins for key, field in fields(plugin).items())
+    return {key: meaning for (key, meaning), count in reversed(counts.most_common()) if count >= SHARED_BY}
+
+
+def keys(plugin, meanings):
+    """The section on its keys. Those that have one of the shared `meanings` are named, and not explained again."""
+    if not (taken := fields(plugin)):
         return
-    settings = _settings(plugin, [first, *others])
-    usual = {label: _defaults(plugin, first, given) for label, given in settings.items()}
-    plain, *variants = usual.values()
-    text = f"These are the defaults on {code(first)}."
-    text += " An empty cell keeps the default." if variants else ""
-    if any(TEST_TIME in field.metadata for field in fields.values()):
-        text += " A key marked † acts only at test time, so changing it trains nothing again."
-    text += " It also takes [`sensors` and `scale`](../faults.md#sensors)." if shared else ""
-    yield paragraph(text)
-    rows = [
-        [
-            code(key) + (" †" if TEST_TIME in field.metadata else ""),
-            plain[key],
-            *("" if each[key] == plain[key] else each[key] for each in variants),
-            field.description or "",
+    task, *others = suitable(plugin)
+    usual = _defaults(plugin, task, {})
+    own = {key: field for key, field in taken.items() if meanings.get(key) != field.description}
+    yield "## Keys"
+    if own:
+        rows = [
+            [_setting(key, usual[key]) + (" †" if TEST_TIME in field.metadata else ""), field.description or ""]
+            for key, field in own.items()
         ]
-        for key, field in fields.items()
-    ]
-    yield table(["Key", *usual, "Meaning"], *rows)
-
-    def changes(task, label):
-        try:
-            found = _defaults(plugin, task, settings[label])
-        except InputError:
-            return "not offered"
-        return (
-            ", ".join(_setting(key, value) for key, value in found.items() if value != usual[label][key]) or UNCHANGED
-        )
-
-    def differences(task):
-        first, *rest = (changes(task, label) for label in settings)
-        return (first, *("the same" if each == first != UNCHANGED else each for each in rest))
-
-    alike = grouped(others, differences).items()
-    if rows := [[code(*tasks), *found] for found, tasks in alike if {*found} != {UNCHANGED}]:
-        yield "Other tasks change some of those values:"
-        yield table(["Task", *usual], *rows)
+        yield table(["Key", "Meaning"], *rows)
+    lines = []
+    if common := {key: usual[key] for key in taken if key not in own}:
+        lines.append(f"Its [shared keys](README.md#keys-that-{plugin.kind}s-share) are {_settings(common)}.")
+    for key, choice, values in _choices(plugin, task):
+        if changed := _changes(usual | {key: choice}, values):
+            lines.append(f"{_setting(key, choice)} sets {changed}.")
+    for changed, tasks in grouped(others, lambda other: _changes(usual, _defaults(plugin, other, {}))).items():
+        if changed:
+            lines.append(f"On {_listed([*map(code, tasks)])}, it has {changed}.")
+    if lines:
+        yield "\n".join(item(line) for line in lines)
 
 
 def shown(value):
@@ -120,7 +116,11 @@ def shown(value):
 
 
 def _setting(key, value):
-    return f"{code(key)} is required" if value == REQUIRED else code(f"{key}={value}")
+    return f"{code(key)} (required)" if value == REQUIRED else code(key if value == "–" else f"{key}={value}")
+
+
+def _settings(values):
+    return ", ".join(_setting(key, value) for key, value in values.items())
 
 
 def _resolved(plugin, task, given=()):
@@ -135,16 +135,16 @@ def _defaults(plugin, task, given):
     return {key: REQUIRED if key in missing else shown(value) for key, value in component.values.items()}
 
 
-def _settings(plugin, tasks):
-    """By heading: no keys, and then each other choice of a selector that changes another key on some task."""
-    found = {"Default": {}}
+def _changes(old, new):
+    return _settings({key: value for key, value in new.items() if value != old[key]})
+
+
+def _choices(plugin, task):
+    """Each preset or effort that it offers on the task, with the defaults that follow."""
     for key in (key for key in SELECTORS if key in plugin.config.model_fields):
-        choices, usual = get_args(plugin.config.model_fields[key].annotation), _defaults(plugin, tasks[0], {})[key]
-        for given in ({key: choice} for choice in choices if choice != usual):
-            with suppress(InputError):  # not every method offers every preset
-                if any(_defaults(plugin, task, given) != _defaults(plugin, task, {}) | given for task in tasks):
-                    found[code(f"{key}={given[key]}")] = given
-    return found
+        for choice in get_args(plugin.config.model_fields[key].annotation):
+            with suppress(InputError):
+                yield key, choice, _defaults(plugin, task, {key: choice})
 
 
 def _listed(items):

@@ -21,11 +21,12 @@ def outdated(root=ROOT):
     """Each page that must change, with its new text."""
     texts = {path: path.read_text(encoding="utf-8") for path in root.glob("docs/**/*.md")}
     wanted = {path: _with_tables(text) for path, text in texts.items()}
-    for plugin in reference.bundled("agent", "defense", "attack"):
-        if plugin.name not in reference.ELSEWHERE:
+    for kind in reference.KINDS:
+        meanings = keys.shared(reference.methods(kind))
+        for plugin in reference.methods(kind):
             path = root / f"docs/methods/{plugin.name}.md"
             prose = wanted[path].partition(MARK)[0] if path in wanted else _first_draft(plugin)
-            sections = ["## What it works with", *keys.works_with(plugin), "## Keys", *keys.keys(plugin)]
+            sections = [*keys.works_with(plugin), *keys.keys(plugin, meanings)]
             wanted[path] = "\n\n".join([prose.strip(), MARK, *sections]) + "\n"
     return [(path, text) for path, text in sorted(wanted.items()) if text != texts.get(path)]
 

@@ -10,16 +10,9 @@ from robustbench_rl.grouping import grouped
 from robustbench_rl.registry.discovery import OURS, installed
 from robustbench_rl_plugins.attacks.faults import FAULTS
 
-ELSEWHERE = {
-    "none": "../glossary.md#components",
-    "sb3": "../sb3.md",
-    "d3rlpy": "../own-policies.md#d3rlpy",
-    "cleanrl": "../own-policies.md#cleanrl",
-    "onnx": "../own-policies.md#onnx",
-    "python": "../own-policies.md#any-python-policy",
-    **{fault.name: "../faults.md#the-faults" for fault in FAULTS},
-}
-"""The components that are no methods, and so have no page in docs/methods: where each is described."""
+KINDS = ("agent", "defense", "attack")
+ELSEWHERE = {"none", "sb3", "d3rlpy", "cleanrl", "onnx", "python", *(fault.name for fault in FAULTS)}
+"""The components that are no methods, and so have no page in docs/methods."""
 
 
 def bundled(*kinds):
@@ -27,10 +20,18 @@ def bundled(*kinds):
     return sorted(ours, key=lambda plugin: plugin.name)
 
 
+def methods(kind):
+    return [plugin for plugin in bundled(kind) if plugin.name not in ELSEWHERE]
+
+
 def index(kind):
     yield [kind.title(), "What it is"]
-    for plugin in bundled(kind):
-        yield [f"[`{plugin.name}`]({ELSEWHERE.get(plugin.name, f'{plugin.name}.md')})", plugin.summary]
+    for plugin in methods(kind):
+        yield [f"[`{plugin.name}`]({plugin.name}.md)", plugin.summary]
+
+
+def shared_keys(kind):
+    return [["Key", "Meaning"], *([code(key), meaning] for key, meaning in sorted(keys.shared(methods(kind)).items()))]
 
 
 def flag_meanings():
@@ -38,25 +39,15 @@ def flag_meanings():
 
 
 def task_rules():
-    yield ["Task", "Most steps", "Episodes in a run", "In a certificate", "Default σ", "Standard attacks"]
-    for name in keys.TASKS:
+    yield ["Task", "Most steps", "Episodes", "In a certificate", "Standard attacks, besides `none`"]
+
+    def rules(name):
         task = keys.built(name)
         counts = (f"{count:,}" for count in (task.horizon, task.episodes, task.certificate_episodes))
-        yield [code(name), *counts, keys.shown(task.defaults.get("sigma")), code(*task.standard_attacks)]
+        return *counts, code(*(attack for attack in task.standard_attacks if attack != "none"))
 
-
-def task_keys():
-    def default(field):
-        return keys.REQUIRED if field.is_required() else keys.shown(field.get_default(call_default_factory=True))
-
-    yield ["Tasks", "Key", "Default", "Meaning"]
-    found = [
-        (plugin.name, (code(key), default(field), field.description or ""))
-        for plugin in bundled("task")
-        for key, field in plugin.config.model_fields.items()
-    ]
-    rows = [[code(*(name for name, _ in alike)), *row] for row, alike in grouped(found, lambda pair: pair[1]).items()]
-    yield from sorted(rows, key=lambda row: row[0])
+    for row, names in grouped(keys.TASKS, rules).items():
+        yield [code(*names), *row]
 
 
 def sensors():
@@ -72,9 +63,9 @@ def sensors():
 
 
 TABLES = {
-    **{f"{kind}_index": partial(index, kind) for kind in ("agent", "defense", "attack")},
+    **{f"{kind}_index": partial(index, kind) for kind in KINDS},
+    **{f"{kind}_keys": partial(shared_keys, kind) for kind in KINDS},
     "flag_meanings": flag_meanings,
     "sensors": sensors,
     "task_rules": task_rules,
-    "task_keys": task_keys,
 }
