@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from robustbench_rl.board import comparison, ranking
 from robustbench_rl.board.breaking import BreakingPoint
 from robustbench_rl.errors import InputError
+from robustbench_rl.exporting.exported import Exported
 from robustbench_rl.files import atomic, require_writable
 from robustbench_rl.jobs import runner
 from robustbench_rl.jobs.resources import Resources
@@ -25,6 +26,7 @@ from robustbench_rl.spec.plan import Planner
 from robustbench_rl.spec.recipes import Collected
 from robustbench_rl.spec.reuse import StoredCells
 from robustbench_rl.spec.suite import read_suite
+from robustbench_rl.spec.victims import VictimSpec
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.results import read_all
 from robustbench_rl.store.schema import Result
@@ -33,6 +35,7 @@ from robustbench_rl.tolerances.findings import StressReport
 from robustbench_rl.tolerances.request import StressRequest
 
 if TYPE_CHECKING:
+    from robustbench_rl.building.assets import Assets
     from robustbench_rl.building.loaded import LoadedVictim
     from robustbench_rl.publishing.submission import Submission
     from robustbench_rl.publishing.verification import Verdict
@@ -298,7 +301,40 @@ def load_victim(
     """
     from robustbench_rl.building.loaded import LoadedVictim
 
-    reporter = _reporter(quiet)
+    return LoadedVictim(*_one_victim(task, agent, defense, train, device, _reporter(quiet)))
+
+
+def export(
+    *,
+    task: Any = None,
+    agent: Any = None,
+    defense: Any = None,
+    output: Location,
+    train: bool = True,
+    device: str = "auto",
+    quiet: bool = False,
+) -> Exported:
+    """Write a victim as one function from `observation` and `state` to `action` and `next_state`.
+
+    The three components are given as for `run`, and missing weights are trained on `device`. `output` ends in `.onnx`
+    or, for torch.export, in `.pt2`. It is written only once it has given the victim's own actions on real steps.
+    A victim that cannot be traced raises `InputError`, which names the part.
+    """
+    from robustbench_rl.building import build
+    from robustbench_rl.exporting import formats, writing
+
+    path, reporter = _path(output), _reporter(quiet)
+    format = formats.format_of(path)
+    spec, assets = _one_victim(task, agent, defense, train, device, reporter)
+    require_writable(path.parent)
+    victim = build.victim(spec, assets.victim_weights(spec), build.find_device("cpu"))
+    reporter.note(f"Tracing and checking {spec.label}.")
+    return writing.write(victim, spec.specs, path, format)
+
+
+def _one_victim(
+    task: Any, agent: Any, defense: Any, train: bool, device: str, reporter: Reporter
+) -> tuple[VictimSpec, "Assets"]:
     asked = Grid.of(task=task, agent=agent, defense=defense, baseline=False)
     victim = only(list(grid.victims(asked, Catalog())), "task, agent and defense")
     for part in victim.parts:
@@ -306,7 +342,7 @@ def load_victim(
     for warning in victim.warnings:
         reporter.warn(warning)
     resources = Resources.of(device=device, train=train, jobs=1).suiting(victim, reporter)
-    return LoadedVictim(victim, resources.assets(reporter))
+    return victim, resources.assets(reporter)
 
 
 def load_results(*places: Location) -> list[Result]:

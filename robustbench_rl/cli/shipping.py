@@ -1,4 +1,4 @@
-"""`stress` and `compare`."""
+"""`stress`, `compare` and `export`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -87,3 +87,24 @@ def compare(
     if found.failed:
         typer.echo(f"Error: {len(found.failed)} of the old cells failed in {new}, so it has not passed.", err=True)
         raise typer.Exit(BAD_INPUT)
+
+
+def export(
+    output: Annotated[Path, typer.Option(metavar="FILE", help="FILE.onnx, or FILE.pt2 for torch.export.")],
+    task: Tasks = None,
+    agent: Annotated[list[str] | None, specs("agent", "The agent, as for run.")] = None,
+    defense: Annotated[list[str] | None, specs("defense", "Its defenses, joined by +. Default: none.")] = None,
+    no_train: NoTrain = False,
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where missing weights are trained.")] = "auto",
+    as_json: Json = False,
+) -> None:
+    """Write one victim, filters included, as a file that runs without this package.
+
+    The file is a function from observation and state to action and next_state. A state of zeros starts an episode.
+    """
+    with working():
+        written = robustbench_rl.export(**keywords(locals()))
+    if as_json:
+        print_json(asdict(written))
+    else:
+        typer.echo("\n".join(map(printable, str(written).split("\n"))))

@@ -32,7 +32,7 @@ def output_of(action: Tensor, task: Task) -> Tensor:
 
 def require_allowed(chosen: Tensor, mask: Tensor | None) -> None:
     """For a policy that chose without the mask, and whose choice no other may replace. `chosen` is one-hot."""
-    if mask is not None and (chosen.bool() & ~mask).any():
+    if mask is not None and not torch.compiler.is_exporting() and (chosen.bool() & ~mask).any():
         raise ComponentError(
             "the policy chose an action that the environment masks. To let it, as a loop with no masks would, give "
             "the task masks=false. A function can return scores instead, or take a parameter named action_masks"

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 from robustbench_rl.errors import ComponentError, Unsupported
 from robustbench_rl.kit.choices import bit_scores, require_allowed
@@ -35,12 +36,22 @@ def map_rows(function: Callable[[Tensor], Tensor], state: State) -> State:
     )
 
 
+def tensors_in(state: State) -> list[Tensor]:
+    """Those of a nested state, in the order in which `map_rows` meets them."""
+    found: list[Tensor] = []
+    map_rows(found.append, state)  # type: ignore[arg-type]
+    return found
+
+
 @dataclass(frozen=True, kw_only=True)
 class StepContext:
     """All that a victim knows besides its observation. It holds no reward and no true state."""
 
     step: int
-    """0 at an episode's first observation. A batch is at one step, unless it restarts its episodes in training."""
+    """0 at an episode's first observation. A batch is at one step, unless it restarts its episodes in training.
+
+    While a victim is exported, each row has its own step, so this is a tensor of shape (batch, 1).
+    """
     last_action: Tensor
     """The victim's previous action, one-hot if discrete. Zeros at step 0."""
     rng: Rng
@@ -135,7 +146,7 @@ class FunctionPolicy(Policy):
         one_for_each_part = output.shape == (len(observation), parts) or (parts, output.ndim) == (1, 1)
         if sum(self._choices) == parts or not one_for_each_part:
             return output
-        if self._bits and (output.requires_grad or not ((output == 0) | (output == 1)).all()):
+        if self._bits and (output.requires_grad or is_exporting() or not ((output == 0) | (output == 1)).all()):
             return bit_scores(output)
         scores = self._chosen(output.reshape(len(output), parts))
         require_allowed(scores, mask)
@@ -145,7 +156,7 @@ class FunctionPolicy(Policy):
         parts = []
         for index, options in zip(indices.T, self._choices, strict=True):
             parts.append(chosen := index[:, None] == torch.arange(options, device=index.device))
-            if not chosen.any(1).all():
+            if not is_exporting() and not chosen.any(1).all():
                 raise ComponentError(
                     f"the policy returned {index[~chosen.any(1)][0]:g} as an action. "
                     f"Return an index from 0 to {options - 1}, or a score for each action"
@@ -163,3 +174,11 @@ class Filter(nn.Module):
         delivered, and only the runner decides which state is kept.
         """
         raise NotImplementedError
+
+
+def name_of(part: Filter | Policy) -> str:
+    """A part of a victim, for a message."""
+    inner = part.function if isinstance(part, FunctionPolicy) else part
+    return (
+        f"the {'filter' if isinstance(part, Filter) else 'policy'} {getattr(inner, '__name__', type(inner).__name__)}"
+    )

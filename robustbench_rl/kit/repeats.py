@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.errors import ComponentError, describe
-from robustbench_rl.kit.policy import Filter, FunctionPolicy, Policy, RecurrentPolicy, State, StepContext
+from robustbench_rl.kit.policy import Filter, Policy, RecurrentPolicy, State, StepContext, name_of
 from robustbench_rl.kit.rng import Rng
 
 TOLERANCE = 1e-4  # relative: room for a library that sums in no fixed order
@@ -125,16 +125,15 @@ def alike(one: Tensor, other: Tensor) -> bool:
 
 def _complaint(part: Filter | Policy, did: str, step: int) -> str:
     if isinstance(part, Filter):
-        who, memory = f"the filter {type(part).__name__}", "keep it in the state that forward returns, not on self"
+        memory = "keep it in the state that forward returns, not on self"
     elif isinstance(part, RecurrentPolicy):
-        who, memory = f"the policy {type(part).__name__}", "keep it in the state that step returns, not on self"
+        memory = "keep it in the state that step returns, not on self"
     else:
-        inner = part.function if isinstance(part, FunctionPolicy) else part
-        who = f"the policy {getattr(inner, '__name__', type(inner).__name__)}"
         memory = "make it a robustbench_rl.kit.RecurrentPolicy, whose step returns its state"
     return (
-        f"{who} {did} when its call at step {step} was repeated, so it has hidden state or unseeded randomness. "
-        f"If it needs memory, {memory}. If it needs noise, draw from context.rng or from torch's global generator"
+        f"{name_of(part)} {did} when its call at step {step} was repeated, so it has hidden state or unseeded "
+        f"randomness. If it needs memory, {memory}. "
+        "If it needs noise, draw from context.rng or from torch's global generator"
     )
 
 

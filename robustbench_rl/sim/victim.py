@@ -10,8 +10,8 @@ from torch import Tensor
 from robustbench_rl.errors import ComponentError, InputError, Unsupported
 from robustbench_rl.kit import Filter, Policy, RecurrentPolicy, Response, Rng, State, StepContext
 from robustbench_rl.kit.choices import action_of, by_part, output_of
-from robustbench_rl.kit.frames import push
-from robustbench_rl.kit.policy import map_rows
+from robustbench_rl.kit.frames import by_row, push
+from robustbench_rl.kit.policy import map_rows, tensors_in
 from robustbench_rl.kit.repeats import Watch
 from robustbench_rl.kit.rng import Streams
 from robustbench_rl.plugin import Task
@@ -93,7 +93,7 @@ class Victim:
         """With minus infinity for the masked actions, and for no others."""
         expect_shape(mask, scores.shape, "the environment's action mask")
         scores = scores.float().clamp_min(torch.finfo(torch.float32).min).masked_fill(~mask, -torch.inf)
-        if by_part(scores, self.task).isneginf().all(-1).any():
+        if not torch.compiler.is_exporting() and by_part(scores, self.task).isneginf().all(-1).any():
             raise ComponentError("the environment's mask allows no action. Let it allow one, or end the episode")
         return scores
 
@@ -122,18 +122,38 @@ def _continued(
     part: Callable[..., tuple[Tensor, State]], seen: Tensor, memory: State, context: StepContext
 ) -> tuple[Tensor, State]:
     """Call a filter or a recurrent policy. Episodes that restart now get what it gives at step 0, with no state."""
+    if memory is not None and isinstance(context.step, Tensor):
+        return _both_ways(part, seen, memory, context)
     if memory is None or context.first is None or not len(rows := context.first.nonzero()[:, 0]):
         return part(seen, memory, context)
     fresh = replace(_of_rows(context, rows, context.rng.select(rows)), step=0)
-    started, parts = part(seen[rows], None, fresh), list[Tensor]()
-    map_rows(parts.append, started)  # type: ignore[arg-type]
+    started = part(seen[rows], None, fresh)
+    return _merged(started, part(seen, memory, context), lambda new, old: old.index_copy(0, rows, new))
 
-    def merged(running: Tensor) -> Tensor:
-        if not parts or parts[0].shape[1:] != running.shape[1:]:
+
+def _both_ways(
+    part: Callable[..., tuple[Tensor, State]], seen: Tensor, memory: State, context: Any
+) -> tuple[Tensor, State]:
+    """The same in an export, which cannot pick rows by their values. Every row both starts and continues."""
+
+    def chosen(new: Tensor, old: Tensor) -> Tensor:
+        kind = old.dtype if old.is_floating_point() else torch.long  # ONNX Runtime cannot choose between bools
+        return new.to(kind).where(by_row(context.first, old), old.to(kind)).to(old.dtype)
+
+    started = part(seen.clone(), None, replace(context, step=0, first=None))
+    memory = _merged(started[1], memory, chosen)  # a part may fail on a state of zeros
+    return _merged(started, part(seen, memory, replace(context, step=context.step.clamp_min(1), first=None)), chosen)
+
+
+def _merged(started: State, running: State, merge: Callable[[Tensor, Tensor], Tensor]) -> State:
+    parts = tensors_in(started)
+
+    def merged(old: Tensor) -> Tensor:
+        if not parts or parts[0].shape[1:] != old.shape[1:]:
             raise Unsupported("the victim's state changes its shape, so its episodes cannot restart within a batch")
-        return running.index_copy(0, rows, parts.pop(0).to(running))
+        return merge(parts.pop(0).to(old), old)
 
-    return map_rows(merged, part(seen, memory, context))
+    return map_rows(merged, running)
 
 
 def _of_rows(context: StepContext, index: Tensor, rng: Rng) -> StepContext:

@@ -47,6 +47,7 @@ class OnnxGraph:
                 ) from None
         self.inputs = {each.name: each for each in self.session.get_inputs()}
         self.outputs = [each.name for each in self.session.get_outputs()]
+        self.metadata: dict[str, str] = self.session.get_modelmeta().custom_metadata_map
 
     def __deepcopy__(self, memo: object) -> Self:
         """A session cannot be copied, and never changes."""

@@ -13,6 +13,7 @@ from robustbench_rl.plugin import BuildContext, InputError, InspectContext, Task
 from robustbench_rl_plugins.agents.checkpoints import examine, other_environment, pixel_scale
 from robustbench_rl_plugins.agents.normalizer import Normalizer
 from robustbench_rl_plugins.agents.onnx import OnnxConfig
+from robustbench_rl_plugins.agents.onnx.exported import KEY, ExportedPolicy
 from robustbench_rl_plugins.agents.onnx.graph import OnnxGraph
 from robustbench_rl_plugins.agents.onnx.ports import Ports
 
@@ -23,6 +24,7 @@ class OnnxPolicy(Policy):
     def __init__(self, ports: Ports, task: Task, config: OnnxConfig) -> None:
         super().__init__()
         self.ports, self.size, graph = ports, task.action_size, ports.graph
+        self.graph = graph
         from_unity = "version_number" in graph.outputs
         if ports.masks and not (task.masked or from_unity):  # ML-Agents always has that input
             raise InputError(
@@ -114,20 +116,27 @@ def _evident_actions(task: Task, config: OnnxConfig, width: int) -> str:
     )
 
 
-def build(context: BuildContext[OnnxConfig]) -> OnnxPolicy:
-    ports = Ports(OnnxGraph(context.config.path), context.task, context.config.input)
+def build(context: BuildContext[OnnxConfig]) -> OnnxPolicy | ExportedPolicy:
+    if KEY in (graph := OnnxGraph(context.config.path)).metadata:
+        return ExportedPolicy(graph, context.task, context.config)
+    ports = Ports(graph, context.task, context.config.input)
     return (OnnxRecurrentPolicy if ports.states else OnnxPolicy)(ports, context.task, context.config)
 
 
 def inspect(context: InspectContext[OnnxConfig]) -> dict[str, str]:
     policy = build(context)
+    if isinstance(policy, OnnxPolicy):
+        _require_deterministic(policy)
+    examine(policy, context)
+    return policy.graph.hashes
+
+
+def _require_deterministic(policy: OnnxPolicy) -> None:
     ports = policy.ports
     rows = np.random.default_rng(0).uniform(0, 1, (64, sum(ports.widths.values())))
     given = policy.output, rows, np.ones((len(rows), policy.size)), ports.blank_memory(len(rows))
     if not np.array_equal(ports.play(*given)[0], ports.play(*given)[0], equal_nan=True):
         raise InputError(
-            f"{context.config.path} draws its output {policy.output} at random, with noise that cannot be seeded. "
+            f"{ports.graph.path} draws its output {policy.output} at random, with noise that cannot be seeded. "
             "Name a deterministic one with output=, or export the policy again with deterministic=True"
         )
-    examine(policy, context)
-    return ports.graph.hashes

@@ -116,7 +116,7 @@ class Input(nn.Module):
         if self.scale != 1:
             frame = frame * self.scale
         if fit.timed:
-            frame = nn.functional.pad(frame, (0, 1), value=time)
+            frame = torch.cat([frame, frame.new_zeros(len(frame), 1) + time], 1)
         if not self.normalizes_stack:
             frame = self._normalized(frame)
         frame = frame.unflatten(1, self.shape).movedim(3, 1) if fit.transposed else frame.unflatten(1, fit.one)

@@ -101,6 +101,8 @@ class LiveNetwork(Sb3Network):
                 each.observation_space = _one_hot(each.observation_space)
         self.range = None if task.choices else ActionRange(task)
         self.recurrent = hasattr(policy, "lstm_actor")
+        if self.recurrent:
+            self.policy._process_sequence = _one_step
         self.has_critic = not hasattr(policy, "action_net")
 
     def forward(self, parts: Parts, memory: State, rng: Rng | None) -> tuple[Tensor, State]:
@@ -149,6 +151,12 @@ class LiveNetwork(Sb3Network):
         finally:
             torch.backends.cudnn.enabled = enabled
         return distribution, [each.transpose(0, 1) for each in states]
+
+
+def _one_step(features: Tensor, states: State, starts: Tensor, lstm: torch.nn.LSTM) -> tuple[Tensor, State]:
+    """What SB3 does where no episode starts. Its own method branches on `starts`, so it cannot be exported."""
+    output, states = lstm(features[None], states)
+    return output[0], states
 
 
 def _one_hot(space: Any) -> Any:

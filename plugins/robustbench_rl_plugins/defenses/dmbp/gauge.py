@@ -1,7 +1,7 @@
 """`k=auto`: how noisy the observations are, judged by how far they fall from the least-squares prediction."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,10 +28,12 @@ def first_reading(observation: Tensor, length: int, mean: Tensor, variance: Tens
     return Reading(observation[:, None].expand(-1, length, -1), excess, excess[:, None].expand_as(observation))
 
 
-def next_reading(last: Reading, observation: Tensor, action: Tensor, step: int, linear: LeastSquares) -> Reading:
+def next_reading(
+    last: Reading, observation: Tensor, action: Tensor, step: int | Tensor, linear: LeastSquares
+) -> Reading:
     """Noise of variance v in each input adds v times the squared weights to the square of a weighted sum."""
     window, length = torch.cat([last.observations, observation[:, None]], 1), last.observations.shape[1]
-    if step < length:  # the window is still padded, and no trajectory looks like that
+    if isinstance(step, int) and step < length:  # the window is still padded, and no trajectory looks like that
         return last._replace(observations=window[:, 1:])
     predicted = linear(torch.cat([window.flatten(1), action], 1), 1)
     variance = predicted.square().sum(1) / linear.weight[1, : window[0].numel()].square().sum()
@@ -39,7 +41,14 @@ def next_reading(last: Reading, observation: Tensor, action: Tensor, step: int, 
     windows = step - length + 1
     return Reading(
         window[:, 1:],
-        last.variance.lerp(variance, max(RATE, 1 / windows)),
+        last.variance[:, None].lerp(variance[:, None], _rate(windows, 0))[:, 0],
         # The first reading counts too, because in one window some dimension is always smooth by chance.
-        last.roughness.lerp(roughness, max(RATE, 1 / (windows + 1))),
+        last.roughness.lerp(roughness, _rate(windows, 1)),
     )
+
+
+def _rate(windows: int | Tensor, earlier: int) -> Any:
+    """The newest window's weight in a mean that began with `earlier` readings. An export has a count for each row."""
+    if isinstance(windows, int):
+        return max(RATE, 1 / (windows + earlier))
+    return (1 / (windows.clamp_min(1) + earlier)).clamp_min(RATE) * (windows > 0)

@@ -1,0 +1,1 @@
+"""Writing a victim as one function, in a file that runs without this package."""
