@@ -1,16 +1,20 @@
+import ctypes
 import os
+import shutil
 import subprocess
 import sys
+from functools import cache
 
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 import robustbench_rl
 from helpers import CPU, ROOT, score, task_of
 from practice_checks import assert_steps_as_the_cpu_does
-from robustbench_rl_plugins.tasks.locomotion import device, envs, lanes, planar
+from robustbench_rl_plugins.tasks.locomotion import device, envs, lanes, planar, threads
 
 ROBOTS = ["hopper", "walker2d", "halfcheetah"]
 
@@ -131,35 +135,35 @@ def test_a_quiet_run_leaves_out_the_note(quiet, monkeypatch, capsys):
 
 
 def test_with_no_cuda_a_device_gets_the_cpus_lanes_and_the_reason(monkeypatch, capsys):
-    monkeypatch.setattr("numba.cuda.is_available", lambda: False)
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     monkeypatch.setattr(device, "checked_kernel", device.checked_kernel.__wrapped__)
     assert_steps_as_the_cpu_does(task_of("hopper"), CPU, device.Transferred, count=9, steps=3)
-    assert "pip install 'numba-cuda[cu" in capsys.readouterr().err
+    assert "stays on the CPU, because its CUDA kernel could not be built" in capsys.readouterr().err
 
 
-SIMULATED = """
-import sys, numpy as np, torch
-from helpers import CPU, task_of
-from practice_checks import assert_steps_as_the_cpu_does
+def test_scoring_waits_for_no_compiler(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+    code = "import sys, helpers; [helpers.task_of(each).make_envs(1) for each in ('hopper', 'gym:id=Hopper-v5')]"
+    done = subprocess.run([sys.executable, "-c", f"{code}; print(*sys.modules)"], capture_output=True, text=True)
+    assert "mujoco" in done.stdout.split() and not {"numba", "llvmlite"} & {*done.stdout.split()}
 
-task_of("hopper").make_envs(1), task_of("gym:id=Hopper-v5").make_envs(1)
-assert not {"numba", "llvmlite"} & set(sys.modules), "scoring must not wait for a compiler"
-from robustbench_rl_plugins.tasks.locomotion import device, lanes
 
-for task in map(task_of, sys.argv[1:]):
-    lanes.TRIAL_STEPS = 3  # the simulator is slow
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+@pytest.mark.parametrize("name", ROBOTS)
+def test_the_cuda_kernels_statements_agree_with_mujoco_on_the_cpu(name, monkeypatch, tmp_path):
+    def kernel(program):
+        loop = f"for (int lane = 0; lane < lanes; lane++) {{ {threads.statements(program)} }}"
+        source = f"#include <math.h>\nvoid run(float *table, int lanes) {{ {loop} }}"
+        subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", "run.so", "-lm"], input=source.encode(), check=True)
+        run = ctypes.CDLL(str(tmp_path / "run.so")).run
+        return lambda table: run(ctypes.c_void_p(table.data_ptr()), table.shape[1])
+
+    monkeypatch.setattr(threads, "kernel", kernel)
+    monkeypatch.setattr(device, "checked_kernel", cache(device.checked_kernel.__wrapped__))
+    task = task_of(name)
     assert_steps_as_the_cpu_does(task, CPU, device.DeviceLanes, count=3, steps=2)
-    lanes.TRIAL_STEPS = 170
     before, actions, after = (torch.tensor(each[::5]) for each in lanes.trial(task.env_id))
-    practice = task.make_device_practice_envs(len(before), CPU)  # more than a block of threads
+    practice = task.make_device_practice_envs(len(before), CPU)
     practice.states[:] = before
     practice.step(torch.arange(len(before)), actions)
     np.testing.assert_allclose(practice.states, after, atol=1e-3)
-"""
-
-
-def test_the_cuda_kernel_agrees_with_mujoco_in_numbas_simulator(monkeypatch):
-    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
-    done = subprocess.run([sys.executable, "-c", SIMULATED, *ROBOTS], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.kit import note
-from robustbench_rl_plugins.tasks.locomotion import lanes
+from robustbench_rl_plugins.tasks.locomotion import lanes, threads
 from robustbench_rl_plugins.tasks.locomotion.envs import template
 
 
@@ -72,18 +72,14 @@ def checked_kernel(env_id: str, device: torch.device) -> Callable[[Tensor], None
     """None if it cannot be built, or disagrees with MuJoCo."""
     env = template(env_id)
     before, actions, after = lanes.trial(env_id)
+    note(f"Compiling the physics of {env_id} for the GPU. This is done once in each process.")
     try:
-        from robustbench_rl_plugins.tasks.locomotion import threads
-
         kernel = threads.kernel(lanes.trace_step(env))
-        note(f"Compiling the physics of {env_id} for the GPU. This is done once in each process.")
         tried = DeviceLanes(env, kernel, torch.tensor(before, device=device).float())
         tried.step(torch.arange(len(before), device=device), torch.tensor(actions, device=device))
         cause = lanes.disagreement(tried.states.cpu().numpy(), after)
-    except Exception as error:  # Numba, the toolkit and the driver each have errors of their own
-        package = f"numba-cuda[cu{(torch.version.cuda or '13').partition('.')[0]}]"
-        failure = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
-        cause = f"its CUDA kernel could not be built ({failure}). The kernel needs: pip install '{package}'"
+    except (ImportError, RuntimeError) as error:
+        cause = f"its CUDA kernel could not be built ({error}). That needs the package cuda-bindings, and NVRTC"
     if cause:
         note(f"The physics of {env_id} stays on the CPU, because {cause}")
     return None if cause else kernel
