@@ -14,6 +14,7 @@ from torch import Tensor
 from robustbench_rl_plugins.tasks.locomotion.tracing import Program
 
 BLOCK = 32  # threads. Small blocks spread a thousand episodes over many of a GPU's processors.
+HUGE = 3e38  # C has no literal for infinity
 
 STATEMENTS = {
     "add": "{target} = {0} + {1};",
@@ -44,7 +45,7 @@ def statements(program: Program) -> str:
     """One thread's work on its column `lane` of `table`, which has `lanes` of them."""
     lines = [f"float {name} = 0;" for name in dict.fromkeys(each.target for each in program.instructions)]
     for operation, target, operands in program.instructions:
-        words = [x if isinstance(x, str) else f"{x:.9e}f" for x in operands]
+        words = [x if isinstance(x, str) else f"{max(-HUGE, min(x, HUGE)):.9e}f" for x in operands]
         lines.append(STATEMENTS[operation].format(*words, target=target))
     return "\n".join(lines)
 
