@@ -46,7 +46,11 @@ class Exported:
                 f"state = torch.zeros(1, {width})",
                 f"action, state = victim({', '.join(self.inputs)})",
             ]
-        noise = ["It draws new noise at every call, as the victim does."] if self.random else []
+        noise = (
+            ["It draws new noise at every call, as the victim does. Load it once, and fix no seed."]
+            if self.random
+            else []
+        )
         lines = [
             f"Wrote {self.path}: {self.agent} + {self.defense} on {self.task}.",
             *ports,

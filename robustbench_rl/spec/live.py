@@ -53,7 +53,7 @@ _EXPECTED = {
 
 
 def _wrap(kind: type[Plugin], value: Any) -> Plugin | None:
-    from torch import nn
+    from torch import nn, no_grad
 
     from robustbench_rl.kit import Attack, Filter, Policy, has_critic
     from robustbench_rl.kit.policy import FunctionPolicy
@@ -61,6 +61,7 @@ def _wrap(kind: type[Plugin], value: Any) -> Plugin | None:
     label = value.env_id if isinstance(value, Task) else getattr(value, "__name__", type(value).__name__)
     name = "live-" + re.sub(r"[^a-z0-9]+", "-", label.lower()).strip("-")
 
+    @no_grad()  # or the copy of a TorchScript module could not be frozen
     def duplicate(_: Any) -> Any:
         # Scoring freezes a module and moves it to the device, which must not happen to the caller's own.
         return copy.deepcopy(value) if isinstance(value, nn.Module | Attack) else value

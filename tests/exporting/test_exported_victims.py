@@ -200,6 +200,23 @@ def test_restated_samplers_have_torchs_distributions(draw):
     assert ours.dtype == draw(x).dtype and kstest(ours, draw(x), method="asymp").statistic < 0.04
 
 
+def test_a_tie_that_rounding_decides_is_no_reason_to_refuse(monkeypatch):
+    def tied(x):
+        scores = torch.stack([x[:, 0] + x[:, 1] + x[:, 2], x[:, 0] + (x[:, 1] + x[:, 2])], 1)
+        return scores.flip(1) if torch.compiler.is_exporting() else scores
+
+    assert export(task="gym:id=CartPole-v1", agent=tied).path.is_file()
+    monkeypatch.setattr("robustbench_rl.exporting.check.NUDGE", 0)
+    with pytest.raises(InputError, match="another answer"):
+        export(task="gym:id=CartPole-v1", agent=tied)
+
+
+def test_a_live_torchscript_module():
+    network = torch.nn.Linear(3, 2)
+    export(agent=torch.jit.script(network))
+    play_beside("victim.pt2", robustbench_rl.load_victim(task=TASK, agent=network), LOPSIDED)
+
+
 def in_numpy(x):
     return np.tanh(x.numpy()[:, :2])
 
