@@ -111,7 +111,6 @@ def trace(victim: Victim, first: Call) -> ExportedProgram:
     validates = torch.distributions.Distribution._validate_args
     torch.distributions.Distribution.set_default_validate_args(False)  # which would read values
     try:
-        program = torch.export.export(function, inputs, dynamic_shapes=[{0: batch} for _ in inputs], strict=False)
+        return torch.export.export(function, inputs, dynamic_shapes=[{0: batch} for _ in inputs], strict=False)
     finally:
         torch.distributions.Distribution.set_default_validate_args(validates)
-    return program

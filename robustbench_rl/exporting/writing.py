@@ -34,21 +34,21 @@ LIBRARIES = ("torch", "numpy", "sympy", "onnx", "onnx_ir", "onnxscript", "onnxru
 def write(victim: Victim, specs: Mapping[str, str], path: Path, format: Format) -> Exported:
     """A victim that cannot be exported raises `InputError`, and whatever is at `path` stays."""
     with isolated(torch.device("cpu")), torch.no_grad():
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         try:
             calls = check.play(victim)
         except ComponentError as error:
             raise InputError(f"the victim cannot be exported: {error}") from None
-        action, state = calls[0].answer(victim)
-        inputs = dict(zip(INPUTS, map(_port, calls[0].inputs(state.shape[1])), strict=False))
-        outputs = dict(zip(OUTPUTS, map(_port, (action, state)), strict=True))
-        description = {**specs, "version": __version__, "state": state.shape[1]}
         try:
+            action, state = calls[0].answer(victim)
+            description = {**specs, "version": __version__, "state": state.shape[1]}
             content, random = _checked(victim, calls, format, description)
         except Exception as error:
             raise _refusal(victim, calls, format, error) from None
     with atomic(path) as draft:
         draft.write_bytes(content)
+    inputs = dict(zip(INPUTS, map(_port, calls[0].inputs(state.shape[1])), strict=False))
+    outputs = dict(zip(OUTPUTS, map(_port, (action, state)), strict=True))
     steps = sum(len(call.observation) for call in calls)
     return Exported(path=path, **specs, inputs=inputs, outputs=outputs, random=random, checked_steps=steps)
 

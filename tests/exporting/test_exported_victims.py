@@ -211,6 +211,7 @@ def test_a_tie_that_rounding_decides_is_no_reason_to_refuse(monkeypatch):
         export(task="gym:id=CartPole-v1", agent=tied)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_live_torchscript_module():
     network = torch.nn.Linear(3, 2)
     export(agent=torch.jit.script(network))
