@@ -80,6 +80,7 @@ def _onnx(program: ExportedProgram, description: str) -> tuple[bytes, Function]:
         output_names=OUTPUTS,
         dynamic_shapes=[{0: "batch"} for _ in names],
         opset_version=OPSET,
+        optimize=False,  # its rules take an added 1e-8 for zero, and drop it
         verbose=False,
     )
     model = converted.model_proto
