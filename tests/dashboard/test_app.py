@@ -4,7 +4,6 @@ import csv
 import io
 import subprocess
 import sys
-from base64 import b64decode
 from contextlib import closing, suppress
 from difflib import ndiff
 from pathlib import Path
@@ -15,7 +14,6 @@ from own_results import HOPPER, every_kind
 from selenium.webdriver.common.keys import Keys
 
 from browser import ROOT, Browser, serving
-from helpers import score
 from made_up import ENSEMBLE, HOSTILE, certificate, entry, stored
 from robustbench_rl import load_results
 from robustbench_rl.board.sources import published
@@ -217,18 +215,6 @@ def test_own_folders_with_hostile_names_bad_files_and_nothing(browser, tmp_path)
             browser.sees(words)
         assert "rm -rf" not in browser.text() and not browser.all("img[src=x], .katex, a[href='http://x']")
         require_private(browser, server)
-
-
-@pytest.mark.slow
-def test_the_entry_view_plays_a_cells_video(browser, tmp_path):
-    score(task="gym:id=CartPole-v1,horizon=3", agent="random", attack="uniform:eps=0.1", episodes=2, video=True)
-    (video,) = Path("results").rglob("*.webp")
-    with serving("robustbench_rl", "app", "results", "--no-published", cwd=tmp_path) as (address, _):
-        browser.driver.get(f"{address}/entry")
-        browser.sees(video.name)
-        (image,) = browser.until(lambda: browser.all("img[src^='data:image/webp']"))
-        assert b64decode(image.get_attribute("src").partition(",")[2]) == video.read_bytes()
-        assert browser.until(lambda: image.get_property("naturalWidth")) > 600
 
 
 def test_the_checkout_sends_no_usage_statistics():

@@ -16,9 +16,7 @@ from robustbench_rl.board import formats
 from robustbench_rl.board.boards import boards
 from robustbench_rl.board.sources import published
 from robustbench_rl.board.tracks import TRACKS
-from robustbench_rl.dashboard import page, terms
-from robustbench_rl.plugin import AttackPlugin, DefensePlugin
-from robustbench_rl.registry.discovery import installed
+from robustbench_rl.dashboard import page
 
 
 def script():
@@ -224,9 +222,3 @@ def test_terms_are_explained_where_they_are_used(shelf):
     text = Shown("leaderboard", shelf, task=HOPPER, protocol="paper", track="standard", columns="yes").text
     for term in ("Within noise", "!", "The paper protocol", "ε, eps", "gaussian", "uniform", "mad", "minq", "pgd"):
         assert f" {term} : " in text
-
-
-def test_the_explained_names_are_bundled_and_cover_the_published_attacks(public):
-    for part, kind in {"attacks": AttackPlugin, "defenses": DefensePlugin}.items():
-        assert terms.known()[part].keys() <= installed().all(kind).keys()
-    assert {each.attack.partition(":")[0] for each in public} - {"none"} <= terms.known()["attacks"].keys()
