@@ -43,11 +43,11 @@ def measure(tasks):
             browser.driver.get(f"{address}/leaderboard?track=standard")
             browser.sees("standard track")
             browser.settled()
-            option = browser.offered("Defenses", "ema")
+            option = browser.offered("Defenses", "Moving average")
             clicked = time.perf_counter()
             option.click()
             browser.until(
-                lambda: browser.driver.execute_script("return !/dmbp/.test(document.querySelector('.rb').innerText)")
+                lambda: browser.driver.execute_script("return !/DMBP/.test(document.querySelector('.rb').innerText)")
             )
             seconds = [start - launched, first - start, spent]
             print(f"| {tasks} | {' | '.join(f'{s:.1f} s' for s in seconds)} | {time.perf_counter() - clicked:.2f} s |")

@@ -371,17 +371,22 @@ def report(
     published: bool = False,
     attack: str | Sequence[str] | None = None,
     track: str | None = None,
+    entry: str | Sequence[str] | None = None,
+    variants: bool = False,
 ) -> str | bytes:
-    """The leaderboard's tables as text, or its curves as the bytes of a PDF, SVG or PNG. With `output`, also a file.
+    """The leaderboard as text or HTML, or its curves as the bytes of a PDF, SVG or PNG. With `output`, also a file.
 
     With no place given, it reads `results` or, if there is no such folder, the published results.
     With `attack`, all tasks share one table, whose columns are the clean score, those attacks and the worst of them.
     Boards are ranked on `adversary`, with the other tracks beside it, or else on the `track` that is named.
+    Published variants of a method are left out, unless they are asked for with `variants` or named by `entry`.
     """
     from robustbench_rl.board.report import ReportRequest
 
     file = None if output is None else _path(output)
-    request = ReportRequest(format, file, _several(task), protocol, _several(view), _several(attack), track)
+    request = ReportRequest(
+        format, file, _several(task), protocol, _several(view), _several(attack), track, _several(entry), variants
+    )
     return request.fulfil([*map(_path, places)], published, Reporter().warn)
 
 

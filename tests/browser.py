@@ -150,7 +150,8 @@ class Browser:
 
     def offered(self, label, option):
         box = self.until(lambda: self.all(f"input[aria-label$='{label}']"))[0]
-        box.click()
+        self.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", box)  # a scroll closes its list
+        self.until(lambda: box.click() or box.get_attribute("aria-expanded") == "true")
         box.send_keys(Keys.CONTROL, "a")
         box.send_keys(option)
         return self.until(lambda: next((o for o in self.all("[role=option]") if o.text == option), None))

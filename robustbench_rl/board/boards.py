@@ -1,7 +1,7 @@
 """Sorting results into boards. Only what is on one board is ever ranked or drawn together."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,8 +27,11 @@ class Board:
     """One version of one environment under one protocol, whatever its entries were trained on."""
 
     results: Sequence[Sourced]
-    variant: str = ""
+    version: str = ""
     """What sets it apart from other boards of its environment and protocol."""
+    published: bool = False
+    """Whether its results that have no source are the published ones."""
+    shows_variants: bool = False
 
     def __post_init__(self) -> None:
         self.example = example = self.results[0][1]
@@ -38,7 +41,7 @@ class Board:
 
     @property
     def title(self) -> str:
-        return f"{self.task}, {self.protocol} protocol" + (f" ({self.variant})" if self.variant else "")
+        return f"{self.task}, {self.protocol} protocol" + (f" ({self.version})" if self.version else "")
 
     @property
     def simulator(self) -> str:
@@ -68,7 +71,7 @@ class Board:
 
     @cached_property
     def entries(self) -> list[Entry]:
-        return pooled(self.results, self._column)
+        return pooled(self.results, self._column, published=self.published)
 
     @cached_property
     def baselines(self) -> list[Entry]:
@@ -77,14 +80,40 @@ class Board:
     @cached_property
     def parts(self) -> list["Board"]:
         """For each task that names a dataset, the board with only the baselines and the entries scored under it."""
-        tasks = sorted({result.task for _, result in self.results} - {self.task}) if self.whole is self else []
-        return [*map(self._part, tasks)]
+        tasks = {result.task for _, result in self.results} - {self.task} if self.task == self.whole.task else ()
+        return [*map(self._part, sorted(tasks))]
 
     def _part(self, task: str) -> "Board":
-        entries = [each for each in self.entries if each.blind or any(r.task == task for r in each.results)]
+        return self.only(lambda entry: any(result.task == task for result in entry.results), task)
+
+    @cached_property
+    def has_variants(self) -> bool:
+        return len({entry.family for entry in self.entries if not entry.blind}) + len(self.baselines) < len(
+            self.entries
+        )
+
+    @cached_property
+    def with_variants(self) -> "Board":
+        return self.only(lambda _: True, variants=True) if self.has_variants else self
+
+    def lineup(self, entries: Collection[Entry], preferred: Collection[Entry] = ()) -> list[Entry]:
+        """Those to show, of the entries that a view has scores for: of each family, the nearest to the defaults.
+
+        A nearer one gives way to one that is `preferred`.
+        """
+        if self.shows_variants or not self.has_variants:
+            return [*entries]
+        families = grouped(entries, lambda entry: entry.family).values()
+        kept = {min(family, key=lambda entry: (entry not in preferred, entry.distance)) for family in families}
+        return [entry for entry in entries if entry.blind or entry in kept]
+
+    def only(self, wanted: Callable[[Entry], bool], task: str = "", *, variants: bool = False) -> "Board":
+        """With just these entries and the baselines, which rank among themselves."""
+        entries = [each for each in self.entries if each.blind or wanted(each)]
         kept = {id(result) for entry in entries for result in entry.results}
-        part = Board([item for item in self.results if id(item[1]) in kept], self.variant)
-        part.task, part.whole, part.entries = task, self, entries
+        results = [item for item in self.results if id(item[1]) in kept]
+        part = Board(results, self.version, self.published, variants or self.shows_variants)
+        part.task, part.whole, part.entries = task or self.task, self.whole, entries
         # Scores and flags must be those of the whole board.
         part._newest, part._meanings, part._ensembles = self._newest, self._meanings, self._ensembles
         part.doubts, part.bounded = self.doubts, self.bounded
@@ -155,16 +184,16 @@ class Board:
         return f"{result.attack} (revision {meaning[0]}: {' '.join(str(part) for part in meaning[1:] if part)})"
 
 
-def boards(results: Iterable[Sourced]) -> list[Board]:
+def boards(results: Iterable[Sourced], *, published: bool = False) -> list[Board]:
     by_source = grouped(results, lambda item: item[0]).items()
     named = [(source, r) for source, items in by_source for r in with_labels_shared([result for _, result in items])]
-    found = [Board(items) for items in grouped(named, lambda item: _setting(item[1])).values()]
+    found = [Board(items, published=published) for items in grouped(named, lambda item: _setting(item[1])).values()]
     for rivals in grouped(found, lambda board: (board.task, board.protocol)).values():
         if len(rivals) > 1:
             alike = Counter(board.simulator for board in rivals)
             for board in rivals:
                 rules = f", rules {digest(str(_setting(board.example)))[:6]}" if alike[board.simulator] > 1 else ""
-                board.variant = board.simulator + rules
+                board.version = board.simulator + rules
     return sorted(found, key=lambda board: (board.task, board.protocol != "strict"))
 
 

@@ -9,9 +9,10 @@ from robustbench_rl.board.boards import Board
 from robustbench_rl.board.certified import Certified
 from robustbench_rl.board.curves import Figure, Point, Series, setting
 from robustbench_rl.board.entries import Entry
-from robustbench_rl.board.flags import entry_flags, flag_notes
+from robustbench_rl.board.flags import entry_flags, flag_notes, flagged
 from robustbench_rl.board.ranking import ranking
 from robustbench_rl.board.tables import Item, Table, digits, measured, point_record
+from robustbench_rl.board.titles import rounded
 from robustbench_rl.board.units import interval_notes
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.limits import score_limits
@@ -36,7 +37,7 @@ class Bracket:
 
     @property
     def name(self) -> str:
-        return self.bound.label if self.bound else self.entry.label
+        return self.bound.title if self.bound else self.entry.title
 
     @property
     def reach(self) -> float:
@@ -51,13 +52,13 @@ class Bracket:
         counts = dict.fromkeys(each.episodes for each in self.attacked[1:] or self.attacked)
         doubts, episodes = entry_flags(self.board, self.entry), f"{' or '.join(counts)} episodes"
         marks = [after for before, after in pairwise(self.attacked) if after.label != before.label]
-        series, lower = [Series("Best attack found", "above", steps, marks, episodes, doubts)], []
+        series, lower = [Series("Best attack found", steps, marks, episodes, doubts)], []
         if bound := self.bound:
             lower, episodes = bound.line(self.reach), f"{bound.certificate.episodes:,} episodes"
-            series.append(Series("Certified", "below", lower, (), episodes, bound.flags))
+            series.append(Series("Certified", lower, (), episodes, bound.flags))
         elif self.floor is not None:
             lower = [Point(0, self.floor), Point(self.reach, self.floor)]
-            series.append(Series("The task's lowest return", "below", lower))
+            series.append(Series("The task's lowest return", lower))
         gap = _between(lower, steps)
         return Figure(self.name, self.board.title, self.x_label, self.unit, series, False, self._notes(), gap=gap)
 
@@ -74,20 +75,20 @@ class Bracket:
             gap = None if low is None else high.y - low
             lower = Item(certified.bound_text(low, places) if self.bound or low is not None else "", "number")
             width = Item("" if gap is None else f"{gap:z.{places}f}", "number")
-            start = [Item(f"{budget:.3g}", "number"), Item(high.label)]
+            start = [Item(f"{budget:.3g}", "number"), Item(rounded(high.label))]
             made.rows.append([*start, measured(high, places), lower, width, Item(", ".join(high.flags))])
             about = setting(self.board) | {"entry": name, "unit": self.unit, "size_unit": self.x_label, "size": budget}
             values = {"attack": high.label, "value": high.y, "certified": low if self.bound else None, "gap": gap}
             made.records.append(about | values | point_record(high))
         made.notes += [*flag_notes(made.doubts), *interval_notes([self.board.example])]
-        return made
+        return made.trimmed()
 
     def _notes(self) -> list[str]:
         if not self.bound:
             unknown = "no lower bound is known" if self.floor is None else "only the task's lowest return is certain"
             return [f"This entry has no certificate, so {unknown}."]
         untried = "No attack with an ℓ₂ budget for the episode has been run on these weights."
-        return [*filter(None, [self.bound.remark]), *[untried] * (len(self.attacked) == 1)]
+        return [self.bound.terms, *filter(None, [self.bound.remark]), *[untried] * (len(self.attacked) == 1)]
 
 
 def bracket(board: Board, entry: Entry, bound: Certified | None) -> Bracket | None:
@@ -96,16 +97,18 @@ def bracket(board: Board, entry: Entry, bound: Certified | None) -> Bracket | No
         start = replace(bound.measured(bound.certificate), label=UNATTACKED)
         unit = f"{bound.statistic.title()} return"
         return Bracket(board, entry, bound, _lowest(start, bound.attacks()), certified.BUDGET, unit)
-    if not (clean := entry.cell(board.clean)).estimate:
+    if not (clean := flagged(board, entry, board.clean)).estimate:
         return None
     start, ladder = replace(Point.scored(board, clean), label=UNATTACKED), ranking(board, "adversary")
     if (placing := ladder.by_entry.get(entry)) and placing.points:
         return Bracket(board, entry, None, [start, *placing.points], ladder.x_label, board.unit)
-    threats = {name: board.columns[name].threat for name in sorted(entry.columns) if entry.cell(name).estimate}
+    threats = {
+        name: board.columns[name].threat for name in sorted(entry.columns) if flagged(board, entry, name).estimate
+    }
     bounded = (name for name, threat in threats.items() if threat.bounded and threat.size and not threat.scope)
     if not (names := max(grouped(bounded, lambda name: threats[name].model).values(), key=len, default=None)):
         return None
-    points = [Point.scored(board, entry.cell(name)) for name in names]
+    points = [Point.scored(board, flagged(board, entry, name)) for name in names]
     return Bracket(board, entry, None, _lowest(start, points), threats[names[0]].perturbation.label, board.unit)
 
 

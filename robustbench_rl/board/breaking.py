@@ -32,6 +32,12 @@ class BreakingPoint:
         return f"above {self.held:.3g}" if self.budget is None else f"{self.budget:.3g}"
 
     @property
+    def sentence(self) -> str:
+        if self.budget is None:
+            return f"It has not broken at {self.held:.3g}."
+        return f"It breaks between {self.held:.3g} and {self.budget:.3g}."
+
+    @property
     def interval(self) -> str:
         return "" if self.budget is None else f"({self.held:.3g}, {self.budget:.3g}]"
 

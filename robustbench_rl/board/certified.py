@@ -9,7 +9,11 @@ from robustbench_rl.board.boards import Board
 from robustbench_rl.board.curves import Figure, Point, Series, setting
 from robustbench_rl.board.entries import Entry, Replicate
 from robustbench_rl.board.flags import entry_flags, flag_notes, score_flags
+from robustbench_rl.board.ranking import ranking
+from robustbench_rl.board.ranking_tables import baseline
 from robustbench_rl.board.tables import NAMES, Item, Table, digits, measured, names, point_record
+from robustbench_rl.board.titles import rounded
+from robustbench_rl.board.units import as_return
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.certificate import Certificate
 from robustbench_rl.store.rounding import rounded_down
@@ -40,11 +44,24 @@ class Certified:
         return ", ".join(dict.fromkeys(str(used.seed) for used in self.certificate.provenance.weights))
 
     @property
-    def label(self) -> str:
+    def detail(self) -> str:
+        """What tells it from its entry's other certificates."""
         seed = f", seed {self.seed}" if len(self.entry.victims) > 1 else ""
         others = {each.band for each in self.victim.certificates} != {self.certificate.band}
         confidence = f", {100 * self.certificate.confidence:g}%" if self.certificate.confidence != 0.95 else ""
-        return f"{self.entry.label}{seed}{f', {self.certificate.band}' if others else ''}{confidence}"
+        return f"{seed}{f', {self.certificate.band}' if others else ''}{confidence}"
+
+    @property
+    def title(self) -> str:
+        return self.entry.title + self.detail
+
+    @property
+    def terms(self) -> str:
+        made = self.certificate
+        return (
+            f"The certificate bounds the {self.statistic} return with {100 * made.confidence:g}% confidence, "
+            f"from {made.episodes:,} episodes at σ = {self.sigma:g}, by the band called {made.band}."
+        )
 
     @property
     def statistic(self) -> str:
@@ -72,7 +89,7 @@ class Certified:
             return None
         count = self.certificate.episodes
         return (
-            f"{self.label} certifies nothing: {count} episode{'s are' if count > 1 else ' is'} too few to bound a "
+            f"{self.title} certifies nothing: {count} episode{'s are' if count > 1 else ' is'} too few to bound a "
             f"median with {100 * self.certificate.confidence:g}% confidence. Give certify more --episodes."
         )
 
@@ -112,13 +129,15 @@ class Certified:
 
 @lru_cache(maxsize=64)
 def certificates(board: Board) -> list[Certified]:
-    """For each victim, band and confidence, the one from the most episodes."""
+    """For each victim, band and confidence, the one from the most episodes. Each σ has its own lineup."""
     found = []
-    for entry in board.entries if board.has_certificates else ():
+    proved = (each for each in board.entries if any(victim.certificates for victim in each.victims))
+    by_sigma = grouped(proved, lambda each: next(c.sigma for victim in each.victims for c in victim.certificates))
+    for entry in (each for alike in by_sigma.values() for each in board.lineup(alike)):
         for victim in entry.victims:
             for alike in grouped(victim.certificates, lambda each: (each.band, each.confidence)).values():
                 found.append(Certified(board, entry, victim, max(alike, key=lambda each: (each.episodes, -each.seed))))
-    return sorted(found, key=lambda each: (each.sigma, each.label))
+    return sorted(found, key=lambda each: (each.sigma, each.entry.label, each.detail))
 
 
 def reach(shown: Sequence[Certified]) -> float:
@@ -129,21 +148,22 @@ def figure(board: Board, shown: Sequence[Certified]) -> Figure:
     end, mixed, series = reach(shown), len({each.statistic for each in shown}) > 1, []
     for each in shown:
         detail = f"{each.statistic} of " * mixed + f"{each.certificate.episodes:,} episodes"
-        group = each.entry.defense.partition(":")[0]
-        series.append(Series(each.label, group, each.line(end), each.attacks(), detail, each.flags))
+        series.append(Series(each.title, each.line(end), each.attacks(), detail, each.flags, group=each.entry.title))
     title = "Certified (lines) and attacked (marks), σ = " + ", ".join(dict.fromkeys(f"{c.sigma:g}" for c in shown))
     notes = [each.remark for each in shown if each.remark]
-    return Figure(title, board.title, BUDGET, f"{_statistic(shown).capitalize()} return", series, False, notes)
+    made = Figure(title, board.title, BUDGET, f"{_statistic(shown).capitalize()} return", series, False, notes)
+    if not (blind := baseline(ranking(board, "certified"))):
+        return made
+    return replace(made, baseline=(blind[0], as_return(board.references, blind[1])))
 
 
 def _statistic(shown: Sequence[Certified]) -> str:
     return " or ".join(sorted({each.statistic for each in shown}))
 
 
-def figures(board: Board) -> list[Figure]:
-    """One for each σ, with each entry's first training seed."""
-    by_sigma = grouped(first_seeds(certificates(board)), lambda each: each.sigma)
-    return [figure(board, shown) for shown in by_sigma.values()]
+def figures(board: Board, shown: Sequence[Certified]) -> list[Figure]:
+    """One for each σ, so that there are few enough lines for each to have its own colour, as its marks do."""
+    return [figure(board, alike) for alike in grouped(shown, lambda each: each.sigma).values()]
 
 
 def first_seeds(shown: Sequence[Certified]) -> list[Certified]:
@@ -197,13 +217,13 @@ def attack_table(board: Board, shown: Sequence[Certified]) -> Table:
                 Item(bound_text(bound, places), "number"),
             ]
             made.rows.append(
-                [Item(each.label), Item(point.label), *figures, Item(point.episodes, "number"), Item(doubts)]
+                [Item(each.title), Item(rounded(point.label)), *figures, Item(point.episodes, "number"), Item(doubts)]
             )
             record = {"training_seed": each.seed, "unit": f"{each.statistic.title()} return", "attack": point.label}
             values = {"radius": point.x, "value": point.y, "certified": bound}
             made.records.append(setting(board) | each.entry.record | record | values | point_record(point))
     made.notes += flag_notes(made.doubts)
-    return made
+    return made.trimmed()
 
 
 def bound_text(value: float | None, places: int) -> str:

@@ -1,21 +1,20 @@
-"""Return against the size of an attack, as figures that any renderer can draw."""
+"""Figures that any renderer can draw."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from itertools import cycle
+from itertools import accumulate, cycle
 
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.entries import Score
-from robustbench_rl.board.flags import entry_flags, score_flags
-from robustbench_rl.board.sweeps import sweeps
-from robustbench_rl.board.units import interval_notes
+from robustbench_rl.board.flags import SHORT_RUN
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.schema import Result
 
 # Okabe and Ito's colours, less black and yellow, and Tol's: they stay apart on light and dark, and for most eyes.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6BB1", "#999933", "#888888")
 DASHES = ((1, 0), (5, 3), (1.5, 2), (7, 2, 1.5, 2), (11, 3), (7, 2, 1.5, 2, 1.5, 2), (1.5, 5), (3, 2, 3, 6))
+BASELINE = ("#888888", (4, 3))
+"""The colour and dashes of the blind baseline."""
 SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-left", "triangle-right")
 
 
@@ -32,6 +31,8 @@ class Point:
     """How to write `y`, where rounding to the nearest would overstate it."""
     own_size: bool = False
     """Whether its size was chosen for this entry, so that others are not expected to have it."""
+    apart: bool = False
+    """Whether no line may lead to it, because a budget before it was never run."""
 
     @classmethod
     def of(cls, score: Score) -> "Point":
@@ -41,8 +42,9 @@ class Point:
 
     @classmethod
     def scored(cls, board: Board, cell: Score) -> "Point":
-        """A cell that is shown away from a ranking, at its attack's size."""
-        point = cls.of(replace(cell, x=cell.results[0].threat.size, doubts=score_flags(board, cell.results)))
+        """A flagged cell that is shown away from a ranking, at its attack's size."""
+        doubts = [*cell.doubts, *[SHORT_RUN] * board.is_short(cell.results)]
+        point = cls.of(replace(cell, x=cell.results[0].threat.size, doubts=doubts))
         return replace(point, own_size=cell.name in board.off_ladder)
 
     @property
@@ -53,8 +55,6 @@ class Point:
 @dataclass(frozen=True)
 class Series:
     label: str
-    group: str
-    """Series of one group share a colour, where there are few enough of them."""
     points: Sequence[Point]
     """Joined by a line."""
     marks: Sequence[Point] = ()
@@ -63,6 +63,15 @@ class Series:
     """For the legend, after the label."""
     flags: tuple[str, ...] = ()
     """Those of the whole entry. Each point has its own."""
+    about: Mapping[str, str] = field(default_factory=dict)
+    """Its entry, for a spreadsheet."""
+    group: str = ""
+    """Where there are more series than colours, those of one group share one."""
+
+    @property
+    def pieces(self) -> list[int]:
+        """For each point, the number of the unbroken line that it is on."""
+        return [*accumulate(int(point.apart) for point in self.points)]
 
     @property
     def doubts(self) -> list[str]:
@@ -89,6 +98,23 @@ class Figure:
     """An area to shade, as x with the lower and the upper y."""
     bounds: bool = False
     """Whether its points are falling lower bounds, so that a line steps down at once to the next."""
+    rungs: Sequence[float] = ()
+    """If there are any, every x is one of these, and they are drawn evenly spaced."""
+    baseline: tuple[str, float] | None = None
+    """The name and the score of the best agent that ignores its observations."""
+    from_zero: bool = True
+
+    def place(self, x: float) -> float:
+        return self.rungs.index(x) if self.rungs else x
+
+    def heights(self) -> tuple[float, float]:
+        """The range to draw. It holds every score, and an interval that reaches far beyond them is cut off."""
+        points = [point for series in self.series for point in (*series.points, *series.marks)]
+        levels = [point.y for point in points] + [0.0] * self.from_zero + ([self.baseline[1]] if self.baseline else [])
+        low, high = min(levels, default=0), max(levels, default=0)
+        spare, ends = (high - low) or 1, [end for point in points for end in point.ends]
+        low, high = max(min([low, *ends]), low - spare / 8), min(max([high, *ends]), high + spare / 8)
+        return low - spare / 50, high + spare / 50
 
     def only(self, labels: Collection[str]) -> "Figure":
         kept = [each for each in self.series if each.label in labels]
@@ -103,7 +129,7 @@ class Figure:
     def styles(self) -> list[tuple[str, tuple[float, ...]]]:
         """Each series' colour and dashes."""
         groups = grouped(range(len(self.series)), lambda i: self.series[i].group)
-        if 1 < len(groups) <= len(COLOURS):
+        if 1 < len(groups) <= len(COLOURS) < len(self.series):
             found = {i: (c, d) for c, members in enumerate(groups.values()) for d, i in enumerate(members)}
         else:
             found = {i: (i % len(COLOURS), i // len(COLOURS)) for i in range(len(self.series))}
@@ -134,36 +160,5 @@ def setting(board: Board) -> dict[str, str]:
         "board": board.whole.task,
         "task": board.task,
         "protocol": board.protocol,
-        "environment": board.variant or board.simulator,
+        "environment": board.version or board.simulator,
     }
-
-
-@lru_cache(maxsize=64)
-def robustness(board: Board, only: frozenset[str] | None = None) -> list[Figure]:
-    """A figure for each attack and threat model. Sweeps come first. `only` chooses among the columns."""
-    current = (name for name, result in board.columns.items() if name == result.attack)
-    figures = []
-    for sweep, places in sweeps(board, (name for name in current if only is None or name in only)).items():
-        if series := list(_series(board, places, sweep.start)):
-            figures.append(
-                Figure(
-                    sweep.title,
-                    board.title,
-                    sweep.x_label,
-                    board.unit,
-                    series,
-                    notes=interval_notes([board.example]),
-                    about=setting(board),
-                )
-            )
-    return sorted(figures, key=lambda figure: (-max(len(each.points) for each in figure.series), figure.title))
-
-
-def _series(board: Board, places: Mapping[str, float], start: float | None) -> Iterator[Series]:
-    for entry in sorted(board.entries, key=lambda entry: entry.label):
-        if scored := {name: places[name] for name in places.keys() & entry.columns if entry.cell(name).estimate}:
-            scored |= {board.clean: start} if start is not None and entry.cell(board.clean).estimate else {}
-            cells = [*map(entry.cell, sorted(scored, key=lambda name: (scored[name], name)))]
-            points = [replace(Point.scored(board, cell), x=scored[cell.name]) for cell in cells]
-            sample = sample_size([result for cell in cells for result in cell.results], len(entry.attacked))
-            yield Series(entry.label, entry.group, points, detail=sample, flags=entry_flags(board, entry))

@@ -6,6 +6,7 @@ from robustbench_rl.board.boards import Board
 from robustbench_rl.board.entries import Entry
 from robustbench_rl.board.formats.latex import escape
 from robustbench_rl.board.tables import Item, Table
+from robustbench_rl.board.titles import rounded
 from robustbench_rl.errors import printable
 from robustbench_rl.files import digest
 from robustbench_rl.store.commands import command
@@ -66,11 +67,13 @@ def members(result: Result) -> Table | None:
     if not (attacker and attacker.members):
         return None
     unit = "normalised score" if result.provenance.references else "mean return"
-    caption = f"The winner is {attacker.winner}. Each member has the victim's {unit} on validation seeds."
+    caption = (
+        f"The winner is {rounded(attacker.winner or '')}. Each member has the victim's {unit} on validation seeds."
+    )
     table = Table("Members", caption, ["Member", "Validation", "Episodes", "Seconds", "Note"])
     tried = [each.validation_return for each in attacker.members if each.validation_return is not None]
     for each in sorted(attacker.members, key=lambda m: (m.validation_return is None, m.validation_return or 0)):
-        name = each.attack + ("" if each.learned_at is None else f" (learned at {each.learned_at:g})")
+        name = rounded(each.attack) + ("" if each.learned_at is None else f" (learned at {each.learned_at:.3g})")
         if (value := each.validation_return) is None:
             table.rows.append([Item(name), Item("–", "gap"), Item(""), Item(""), Item(each.reason or "not tried")])
             continue

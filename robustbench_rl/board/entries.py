@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 
+from robustbench_rl.board.titles import Key, keys_of, titled
 from robustbench_rl.board.units import estimate
 from robustbench_rl.estimates import Estimate, clustered
 from robustbench_rl.grouping import grouped
-from robustbench_rl.registry.specs import without
+from robustbench_rl.registry.specs import names, without
 from robustbench_rl.store.certificate import Certificate
-from robustbench_rl.store.schema import Result, WeightsUsed
+from robustbench_rl.store.schema import ROLES, Result, Role, WeightsUsed
 
 NOT_RUN = "not run"
 SEEDS_FOR_A_CLAIM = 3
@@ -71,7 +72,7 @@ class Score:
 class Entry:
     agent: str
     defense: str
-    """Both are names to show: labels, or specs without their training seed and with paths cut short."""
+    """Both are labels, or specs without their training seed and with paths cut short."""
     note: str
     """What tells it from another entry of the same names: its folder, or other weights."""
     outside: bool
@@ -82,17 +83,53 @@ class Entry:
     """The ids of those that its weights learned from, each with a short name."""
     namesake: bool = False
     """Whether only what it was trained on tells it from another entry."""
+    published: bool = False
+    shown_keys: dict[Role, list[Key]] = field(default_factory=dict)
+    """Those that its titles have, where that is not all of them."""
     _cells: dict[str, Score] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
-        apart = ", ".join([*filter(None, [self.note]), *(self.datasets.values() if self.namesake else ())])
-        return f"{self.agent} + {self.defense}" + (f" ({apart})" if apart else "")
+        """Its exact name, by its specs."""
+        return f"{self.agent} + {self.defense}{self._apart}"
+
+    @cached_property
+    def title(self) -> str:
+        """Its name for people, such as "CQL + DMBP"."""
+        agent, defense = self.titles
+        return agent + (f" + {defense}" if self.defended else ", undefended" * (not self.blind)) + self._apart
 
     @property
-    def group(self) -> str:
-        """What it shares with the same agent under other defenses."""
-        return " ".join([self.agent, self.note, self.task])
+    def _apart(self) -> str:
+        apart = ", ".join([*filter(None, [self.note]), *(self.datasets.values() if self.namesake else ())])
+        return f" ({apart})" if apart else ""
+
+    @cached_property
+    def titles(self) -> list[str]:
+        """Of its agent and its defense."""
+        return [self._titled(role, self.shown_keys.get(role, keys_of(getattr(self, role)))) for role in ROLES]
+
+    @cached_property
+    def methods(self) -> dict[Role, tuple[str, str]]:
+        """The name and the title of its agent and of its defense, whatever their keys."""
+        specs = {role: getattr(self, role) for role in ROLES}
+        return {r: (self.example.labels.get(r) or "+".join(names(specs[r])), self._titled(r)) for r in ROLES}
+
+    def _titled(self, role: Role, shown: Sequence[Key] = ()) -> str:
+        return self.example.labels.get(role) or titled(role, getattr(self, role), self.example, shown)
+
+    @cached_property
+    def family(self) -> Hashable:
+        """What a published entry shares with its variants, which differ from it only in their keys or revisions."""
+        files = self.example.victim_identity.files
+        return (*self.methods.values(), *self.datasets, *files) if self.published else self.label
+
+    @cached_property
+    def distance(self) -> tuple[int, int, str, str, list[int]]:
+        """From the defaults: the agent's keys count first, and of two revisions the later is nearer. Scores do not."""
+        revisions = re.findall(r"\d+", str([self.example.revisions.get(role) for role in ROLES]))
+        later = [-int(each) for each in revisions]
+        return len(keys_of(self.agent)), len(keys_of(self.defense)), self.agent, self.defense, later
 
     @cached_property
     def order(self) -> tuple[str, str, str, bool, str]:
@@ -117,6 +154,12 @@ class Entry:
         found = [f"dataset {self.datasets[name]}" if (name := dataset(used)) else "simulator" for used in weights]
         return " + ".join(dict.fromkeys(["unknown"] * all(used.agent is None for used in weights) + found))
 
+    @property
+    def had_simulator(self) -> bool | None:
+        """Whether any of its weights learned there. None where that is not known."""
+        known = (weights := self.example.provenance.weights) and any(used.agent for used in weights)
+        return not all(map(dataset, weights)) if known else None
+
     @cached_property
     def specs(self) -> list[tuple[str, str]]:
         """Of its agent and defense, without training seeds. Only a label pools several."""
@@ -127,9 +170,13 @@ class Entry:
     def record(self) -> dict[str, str]:
         """Its names for a spreadsheet, where paths stay whole."""
         labels, (agent, defense) = self.example.labels, self.specs[0]
-        names = {"task": self.task, "agent": labels.get("agent", agent), "defense": labels.get("defense", defense)}
-        names |= {"note": self.note, "trained_on": self.trained_on, "dataset": " | ".join(self.datasets)}
-        return names | ({"specs": " | ".join(map(" + ".join, self.specs))} if labels else {})
+        found = {"task": self.task, "agent": labels.get("agent", agent), "defense": labels.get("defense", defense)}
+        found |= {"entry": self.title, "note": self.note, "trained_on": self.trained_on}
+        return (
+            found
+            | {"dataset": " | ".join(self.datasets)}
+            | ({"specs": " | ".join(map(" + ".join, self.specs))} if labels else {})
+        )
 
     @property
     def defended(self) -> bool:
@@ -202,6 +249,10 @@ class Entry:
         """The same over some of its training seeds."""
         return self if victims == self.victims else replace(self, victims=victims, _cells={})
 
+    def under(self, columns: Collection[str]) -> "Entry":
+        """The same without the training seeds that are still to be run under these. One that failed stays."""
+        return self.only(self.met(columns) or self.victims)
+
     def pooled(self, seeds: Sequence[Estimate]) -> Estimate:
         """From each replicate's estimate over episodes. They share their starts, so a rare one may be missed by all."""
         if len(seeds) == 1:
@@ -222,22 +273,13 @@ class Entry:
 
     @cached_property
     def budget(self) -> str:
-        """What training one seed took."""
-        used = self.example.provenance.weights
-        if not used:
-            return "not trained here"
-        other: Counter[str] = Counter()
-        for each in used:
-            other.update(each.budget)
-        updates = " + ".join(_count(each.steps) for each in used)
-        return ", ".join(
-            [f"{updates} updates", *(f"{_count(n)} {name.replace('_', ' ')}" for name, n in other.items())]
-        )
-
-
-def mention(name: str) -> str:
-    """For a sentence or a card, where a long spec keeps only its first key. Tables and exports keep specs whole."""
-    return re.sub(r"(:[^\s,+:]+),[^\s+]{11,}[^\s+,.]", r"\1,…", name)
+        """What training one seed took, with the teachers that it learned from, and theirs."""
+        total: Counter[str] = Counter()
+        for used in self.example.provenance.weights:
+            for name, count in [("steps", used.steps), *used.budget.items()]:
+                total[re.sub("^(teacher_)+", "", name)] += count
+        units = {name: "updates" if name == "steps" else name.replace("_", " ") for name in +total}
+        return ", ".join(f"{_count(total[name])} {unit}" for name, unit in units.items()) or "not trained here"
 
 
 def dataset(used: WeightsUsed) -> str | None:

@@ -21,12 +21,13 @@ NOT_RECORDED = "this result is from before endings were recorded. Score it again
 def rates(board: Board, only: Collection[str] | None) -> Iterator[Table]:
     """`only` chooses among the attacks."""
     chosen = board.columns.keys() - board.off_ladder if only is None else {board.clean, *only} & board.columns.keys()
-    names = sorted(chosen, key=board.column_order)
+    shown = board.lineup([entry for entry in board.entries if not entry.columns.isdisjoint(chosen)])
+    names = sorted(chosen & {name for entry in shown for name in entry.columns}, key=board.column_order)
     for first in range(0, len(names), OTHER_COLUMNS):
         columns = names[first : first + OTHER_COLUMNS]
-        header = [*NAMES, *("Clean" if name == board.clean else name for name in columns)]
+        header = [*NAMES, *(tables.heading(board, name) for name in columns)]
         made = Table(f"{board.title}: rate of failure", CAPTION, header)
-        for entry in sorted((e for e in board.entries if not e.columns.isdisjoint(columns)), key=lambda e: e.order):
+        for entry in sorted((each for each in shown if not each.columns.isdisjoint(columns)), key=lambda e: e.order):
             cells = [flagged(board, entry, name) for name in columns]
             made.rows.append([*tables.names(entry), *(_item(made, cell) for cell in cells)])
             made.records += [tables.about(board, entry) | tables.record(c) for c in cells if c.name in entry.columns]

@@ -27,7 +27,7 @@ DOUBTS = {
     "zero-gradients": "most gradients were zero, so the attack may be missing the worst case",
     "non-finite-gradients": "a gradient was NaN or infinite, so the attack may be missing the worst case",
     "random-victim-not-averaged": "the attack took one draw of a random victim, so it may be missing the worst case",
-    "changed-nothing": "the attack had a budget and changed no observation, so this is the clean score",
+    "changed-nothing": "the attack had a budget and changed no observation, so its score is a clean one",
     "budget-unspent": "the attack spent under half of its budget, so it may be missing the worst case",
     "noise-above-threat": "the noise was significantly larger than the attack declares",
     "actions-out-of-bounds": "some actions were outside their bounds, and reached the environment unclipped",
@@ -53,8 +53,10 @@ def doubts_of(board: Board, results: Sequence[Result]) -> list[str]:
 
 
 def flagged(board: Board, entry: Entry, column: str) -> Score:
-    """A cell, with its doubts."""
-    return replace(cell := entry.cell(column), doubts=doubts_of(board, cell.results))
+    """A cell over the training seeds that have been run, with its doubts."""
+    cell = (part := entry.under([column])).cell(column)
+    left_out = [SEEDS_LEFT_OUT] * (len(part.attacked) < len(entry.attacked))
+    return replace(cell, doubts=doubts_of(board, cell.results) + left_out)
 
 
 def score_flags(board: Board, results: Sequence[Result]) -> tuple[str, ...]:

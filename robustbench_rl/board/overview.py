@@ -38,11 +38,17 @@ class _Slot(NamedTuple):
     board: Board
     task: str
     agent: str
+    title: str
+    """The agent's."""
 
 
 class _Scaled(NamedTuple):
     value: float
+    low: float
+    high: float
     flags: Sequence[str]
+    contends: bool
+    """Whether it beats the blind baseline."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class AcrossTasks:
     interval: tuple[float, float] | None
     """None where there are too few tasks."""
     wins: int
-    """On how many tasks its score is the highest."""
+    """On how many tasks it is above every other defense, and the blind baseline, by more than noise."""
     flags: Sequence[str]
 
 
@@ -74,20 +80,15 @@ def rivalries(boards: Sequence[Board], track: str) -> list[Rivalry]:
             scores.setdefault(defense, {})[slot] = scaled
     scores = {defense: slots for defense, slots in scores.items() if _breadth({*slots})[0] > 1}
     found, met = [], {UNDEFENDED}
-    for defense in sorted(scores, key=lambda name: (-_breadth({*scores[name]})[0], ":" in name, name)):
-        if _family(defense) in met:
+    for defense in sorted(scores, key=lambda name: (-_breadth({*scores[name]})[0], name)):
+        if defense in met:
             continue
         overlaps = (scores[defense].keys() & scores[rival].keys() for rival in sorted(scores) if rival != defense)
         if _breadth(shared := max(overlaps, key=_breadth, default=set()))[0] > 1:
             members = {name: slots for name, slots in scores.items() if shared <= slots.keys()}
-            met |= set(map(_family, members))
+            met |= {*members}
             found.append(_compare(track, [slot for slot in scores[defense] if slot in shared], members))
     return sorted(found, key=lambda each: -len(each.tasks))
-
-
-def _family(defense: str) -> str:
-    """Other settings of a published defense are left to the boards."""
-    return defense if defense.endswith(")") else "+".join(link.partition(":")[0] for link in defense.split("+"))
 
 
 def _breadth(slots: set[_Slot]) -> tuple[int, int]:
@@ -96,15 +97,18 @@ def _breadth(slots: set[_Slot]) -> tuple[int, int]:
 
 def _scores(board: Board, track: str) -> list[tuple[str, _Slot, _Scaled]]:
     """An entry that does not beat the baselines counts too, because leaving it out would flatter its defense."""
-    placings = [p for p in ranking(board, track).placings if not p.entry.blind and SHORT_RUN not in p.flags]
+    ranked = ranking(board, track)
+    placings = [each for each in ranked.placings if not each.entry.blind and SHORT_RUN not in each.flags]
     if not (scale := _scale(board, placings)):
         return []
-    found = []
+    found, contenders = [], {*ranked.contenders}
     for each in placings:
-        if each.score:
-            name = each.entry.defense + (f" ({each.entry.note})" if each.entry.note else "")
-            slot = _Slot(board, each.entry.task, each.entry.agent)
-            found.append((name, slot, _Scaled(scale(each.score.mean), each.flags)))
+        if score := each.score:
+            name = each.entry.methods["defense"][1] if each.entry.published else each.entry.titles[1]
+            name += f" ({each.entry.note})" if each.entry.outside else ""
+            slot = _Slot(board, each.entry.task, each.entry.agent, each.entry.methods["agent"][1])
+            low, high = map(scale, score.ends)
+            found.append((name, slot, _Scaled(scale(score.mean), low, high, each.flags, each in contenders)))
     return found
 
 
@@ -124,10 +128,16 @@ def _scale(board: Board, placings: Sequence[Placing]) -> Callable[[float], float
 def _compare(track: str, slots: Sequence[_Slot], members: dict[str, dict[_Slot, _Scaled]]) -> Rivalry:
     """A task counts once, however many agents it has."""
     tasks = grouped(slots, lambda slot: slot.task)
-    values = np.array(
-        [[fmean(own[slot].value for slot in task) for task in tasks.values()] for own in members.values()]
-    )
-    wins = (values == values.max(axis=0)).sum(axis=1)
+
+    def means(part: str) -> NDArray[np.float64]:
+        rows = (
+            [fmean(getattr(own[slot], part) for slot in task) for task in tasks.values()] for own in members.values()
+        )
+        return np.array([*rows])
+
+    values, low, high = means("value"), means("low"), means("high")
+    clear = (low[:, None] > high).sum(axis=1) == len(members) - 1
+    wins = (clear & (means("contends") == 1)).sum(axis=1)
     found = [
         AcrossTasks(
             name,
@@ -138,7 +148,7 @@ def _compare(track: str, slots: Sequence[_Slot], members: dict[str, dict[_Slot, 
         )
         for (name, own), row, won in zip(members.items(), values, wins, strict=True)
     ]
-    return Rivalry(track, [*tasks], sorted({slot.agent for slot in slots}), sorted(found, key=lambda each: -each.mean))
+    return Rivalry(track, [*tasks], sorted({slot.title for slot in slots}), sorted(found, key=lambda each: -each.mean))
 
 
 def interquartile_mean(values: NDArray[np.float64]) -> Any:
@@ -162,7 +172,7 @@ def table(rivalry: Rivalry) -> Table:
     caption = (
         f"Tasks: {', '.join(rivalry.tasks)}. Agents, wherever every defense has them: {', '.join(rivalry.agents)}."
     )
-    header = ["Defense", "Interquartile mean", "Highest on", "Flags"]
+    header = ["Defense", "Interquartile mean", "Wins on", "Flags"]
     made = Table(f"Defenses across {count} tasks: {rivalry.track} track", caption, header)
     for each in rivalry.defenses:
         low, high = each.interval or (None, None)
@@ -177,6 +187,7 @@ def table(rivalry: Rivalry) -> Table:
         made.notes.append("The 95% interval comes from resampling the tasks.")
     made.notes += [
         SCALE,
+        "A defense wins a task if it is above the others, and the blind baseline, by more than noise.",
         *["A flag here was raised on one task or more."] * bool(made.doubts),
         *flag_notes(made.doubts),
     ]

@@ -1,17 +1,18 @@
 """Our scores beside those that papers report. Theirs are never ranked, and always labelled."""
 
 import csv
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.curves import Point, setting
+from robustbench_rl.board.curves import Point, episode_range, setting
 from robustbench_rl.board.entries import Entry
-from robustbench_rl.board.flags import SEEDS_LEFT_OUT, entry_flags, flag_notes
+from robustbench_rl.board.flags import SEEDS_LEFT_OUT, entry_flags, flag_notes, flagged
 from robustbench_rl.board.sources import published
 from robustbench_rl.board.tables import Item, Table, measured, point_record
+from robustbench_rl.board.units import as_return
 from robustbench_rl.registry.specs import names, without
 
 PPO_SIZES = {"hopper": 0.075, "walker2d": 0.05, "halfcheetah": 0.15, "ant": 0.15}
@@ -75,9 +76,10 @@ ROBUST_PPO = Paper(
         "Attacks: each is an ℓ∞ error at each step, in the policy's own stds. none, uniform, minq and pgd stand for "
         "the papers' Natural, Random, Critic and MAD. The papers have no offset or auto. WocaR's figures are under its "
         "authors' strongest attack, so they stand beside auto.",
+        "Our attacks are stand-ins, written for this project: they search in other ways than the authors' own and at "
+        "other costs, so a gap between two rows may come from the attack, and not from the agent.",
         "Environments: the authors use the -v2 environments of mujoco-py, and we use Gymnasium's v5.",
-        "Selection: ATLA's repository gives the median of 21 agents, and its ATLA has an LSTM. Our intervals are over "
-        "episodes or, with several training seeds, over seeds.",
+        "Selection: ATLA's repository gives the median of 21 agents, and its ATLA has an LSTM.",
     ),
 )
 
@@ -125,29 +127,29 @@ def comparison(board: Board) -> Comparison | None:
     for paper in (ROBUST_PPO, DMBP) if board.references else ():
         known = (each for key, sources in _figures(paper).items() if key[0] == task for each in sources.values())
         attacks = paper.attacks(task) or sorted({name for each in known for name in each} - {"none"})
-        if attacks and (rows := [*_rows(board, paper, task, attacks)]):
+        if attacks and (rows := _rows(board, paper, task, attacks)):
             return Comparison(paper, [name for name in ("none", *attacks) if any(name in r.ours for r in rows)], rows)
     return None
 
 
-def _rows(board: Board, paper: Paper, task: str, attacks: list[str]) -> Iterator[Row]:
+def _rows(board: Board, paper: Paper, task: str, attacks: list[str]) -> list[Row]:
+    rows = {}
     for whole in sorted(board.entries, key=lambda entry: entry.order):
         (agent, defense), *pooled = whole.specs
         theirs = {} if pooled else _figures(paper).get((task, without(agent, "preset"), paper.method(defense)), {})
-        entry = whole.only(whole.met(attacks) or whole.attacked)
+        entry = whole.under(attacks)
         doubts = (*entry_flags(board, entry), *[SEEDS_LEFT_OUT] * (len(entry.attacked) < len(whole.attacked)))
-        points = (Point.scored(board, cell) for cell in map(entry.cell, ("none", *attacks)) if cell.estimate)
+        cells = (flagged(board, entry, name) for name in ("none", *attacks))
+        points = (Point.scored(board, cell) for cell in cells if cell.estimate)
         ours = {each.label: replace(_in_unit(board, paper, each), flags=each.flags + doubts) for each in points}
         if ours and (theirs or whole.met(paper.attacks(task))):
-            yield Row(entry, ours, theirs)
+            rows[whole] = Row(entry, ours, theirs)
+    return [rows[entry] for entry in board.lineup(rows, {entry for entry in rows if len(rows[entry].ours) > 1})]
 
 
 def _in_unit(board: Board, paper: Paper, point: Point) -> Point:
-    if paper.normalised or not board.references:
-        return point
-    low, scale = board.references.low, (board.references.high - board.references.low) / 100
-    interval = point.interval and (low + scale * point.interval[0], low + scale * point.interval[1])
-    return replace(point, y=low + scale * point.y, interval=interval)
+    raw = partial(as_return, None if paper.normalised else board.references)
+    return replace(point, y=raw(point.y), interval=point.interval and (raw(point.interval[0]), raw(point.interval[1])))
 
 
 def table(board: Board, compared: Comparison) -> Table:
@@ -157,19 +159,21 @@ def table(board: Board, compared: Comparison) -> Table:
     made = Table(f"{board.title}: against {paper.name}", caption, header, notes=[*paper.differences])
     for entry, ours, theirs in rows:
         cells = (measured(ours[a], places) if a in ours else made.gap(entry.cell(a).reason or "") for a in attacks)
-        made.rows.append([Item(entry.label), Item("ours"), *cells, Item(entry.budget)])
-        about = setting(board) | entry.record | {"unit": paper.unit}
+        runs, count = [run for name in ours for run in flagged(board, entry, name).results], entry.training_seeds
+        sample = f"({count} seed{'s' * (count > 1)}, {episode_range(runs)} episodes)"
+        made.rows.append([Item(entry.title), Item("ours", interval=sample), *cells, Item(entry.budget)])
+        about = setting(board) | entry.record | {"unit": paper.unit, "training_seeds": entry.training_seeds}
         made.records += [
             about | {"source": "ours", "attack": a, "value": p.y} | point_record(p) for a, p in ours.items()
         ]
         for source, figures in theirs.items():
             made.rows.append(
-                [Item(entry.label), Item(source), *(_item(figures.get(a), places) for a in attacks), Item("")]
+                [Item(entry.title), Item(source), *(_item(figures.get(a), places) for a in attacks), Item("")]
             )
             for attack, each in figures.items():
                 values = {"reported": each.value, "reported_std": each.std, "reported_table": each.table}
                 made.records.append(about | {"source": source, "attack": attack} | values)
-    made.notes += flag_notes(made.doubts)
+    made.notes += [*flag_notes(made.doubts), "Our intervals are over training seeds or, with one seed, over episodes."]
     return made
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from robustbench_rl.board import sources
 from robustbench_rl.board.boards import Board
-from robustbench_rl.board.entries import Entry, mention
+from robustbench_rl.board.entries import Entry
 from robustbench_rl.board.flags import NOT_LEARNED, SHORT_RUN
 from robustbench_rl.board.ranking import Ranking, ranking
 from robustbench_rl.board.tracks import Placing
@@ -34,10 +34,12 @@ class Place(NamedTuple):
         if not (rivals := ahead + behind):
             return "No other published entry ranks on this board."
         nearest = ahead[-1] if ahead else behind[0]
-        tied = nearest.score and not self.ranking.track.proved and nearest.score.within_noise_of(placing.score)
+        # One that is barred from a rank by a short run has no peers.
+        tied = nearest.score and nearest.score.within_noise_of(placing.score)
+        tied = placing.ties_with(nearest) if self.ranking.track.proved else tied
         relation = "within noise of" if tied else "behind" if ahead else "ahead of"
         text = f"Among the published entries it takes place {len(ahead) + 1} of {len(rivals) + 1}"
-        text += f", {relation} {mention(nearest.entry.label)}."
+        text += f", {relation} {nearest.entry.title}."
         alike = [each for each in rivals if each.entry.datasets == entry.datasets]
         if entry.datasets and 0 < len(alike) < len(rivals):
             text += f" On its dataset it is {sum(each in ahead for each in alike) + 1} of {len(alike) + 1}."

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from robustbench_rl.board.entries import Entry, Replicate, dataset
+from robustbench_rl.board.titles import telling
 from robustbench_rl.files import digest
 from robustbench_rl.grouping import grouped
 from robustbench_rl.registry.specs import names, without
@@ -41,7 +42,8 @@ class _Pool:
     victims: dict[Hashable, Replicate] = field(default_factory=dict)
 
 
-def pooled(results: Sequence[Sourced], column: Callable[[Result], str]) -> list[Entry]:
+def pooled(results: Sequence[Sourced], column: Callable[[Result], str], *, published: bool) -> list[Entry]:
+    """`published` says that the results with no source are the published ones."""
     methods = _methods(results)
     ids = {name for method in methods for name in method.datasets}
     ends = Counter(name.rpartition("/")[2] for name in ids)
@@ -60,13 +62,29 @@ def pooled(results: Sequence[Sourced], column: Callable[[Result], str]) -> list[
         clashes = method.labelled and any(each.labelled != method.labelled for each in others)
         clash = f"labelled {' and '.join(sorted(method.labelled))}" if clashes else ""
         own = {name: datasets[name] for name in method.datasets}
-        namesake = any(each.datasets != method.datasets for each in others)
         for pool in pools:
             version = f"version {_version(pool.example)}" if len(pools) > 1 else ""
             note = ", ".join(filter(None, [method.source, clash, version]))
-            victims = [*pool.victims.values()]
-            entries.append(Entry(agent, defense, note, bool(method.source), victims, pool.example, own, namesake))
+            made = Entry(agent, defense, note, bool(method.source), [*pool.victims.values()], pool.example, own)
+            made.published = published and not made.outside
+            entries.append(made)
+    _tell_apart(entries)
     return entries
+
+
+def _tell_apart(entries: Sequence[Entry]) -> None:
+    """Published entries' titles keep only the keys that they need. Users know their own entries by all of theirs."""
+    for alike in grouped(entries, lambda each: (*each.methods.values(), each.outside)).values():
+        datasets = {tuple(each.datasets) for each in alike}
+        for each in alike:
+            each.namesake = len(datasets) > 1
+    published = [each for each in entries if each.published]
+    for role in ROLES:  # a defense's keys need only tell it from others in front of the same agent
+        likeness = {each: (each.methods[role], each.agent * (role == "defense"), *each.datasets) for each in published}
+        for family in grouped(published, likeness.__getitem__).values():
+            keys = telling({getattr(each, role) for each in family})
+            for each in family:
+                each.shown_keys[role] = keys[getattr(each, role)]
 
 
 def _methods(results: Sequence[Sourced]) -> dict[_Method, list[Result]]:

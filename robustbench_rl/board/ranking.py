@@ -9,7 +9,7 @@ import numpy as np
 
 from robustbench_rl.board.boards import Board, boards
 from robustbench_rl.board.breaking import BreakingPoint
-from robustbench_rl.board.entries import Entry
+from robustbench_rl.board.entries import Entry, Score
 from robustbench_rl.board.flags import (
     BELOW_BASELINE,
     NOT_LEARNED,
@@ -22,6 +22,8 @@ from robustbench_rl.board.flags import (
 from robustbench_rl.board.tracks import RANKED_TRACKS, TRACKS, Placing, Track
 from robustbench_rl.store.schema import Result
 
+VARIANT = "it is a variant of another entry, and variants rank only when they are asked for"
+
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
@@ -31,6 +33,8 @@ class Ranking:
     """The ranked, best first, and then the others. It is empty if nothing was run for this track."""
     beside: Sequence["Ranking"] = ()
     """Other tracks, whose scores are shown with this one's."""
+    variants: Sequence[Placing] = ()
+    """The entries that are off the board, with their scores and no rank."""
 
     @property
     def ranked(self) -> list[Placing]:
@@ -46,17 +50,42 @@ class Ranking:
 
     @cached_property
     def by_entry(self) -> dict[Entry, Placing]:
-        return {each.entry: each for each in self.placings}
+        return {each.entry: each for each in (*self.placings, *self.variants)}
 
     @cached_property
     def baseline(self) -> Placing | None:
         """The best of the agents that ignore their observations, among those that set the bar."""
         return next((each for each in self.placings if each.entry.blind and not each.flags), None)
 
-    @property
+    @cached_property
     def usual(self) -> list[Placing]:
-        """The rows to show. Of the agents that ignore their observations, those are the best and any with a flag."""
-        return [each for each in self.placings if not each.entry.blind or each is self.baseline or each.flags]
+        """The rows to show, with the best blind agent where its score puts it. Other blind agents need a flag."""
+        rows = [each for each in self.placings if not each.entry.blind or each.flags]
+        if self.baseline:
+            rows.insert(sum(_falling(each) < _falling(self.baseline) for each in self.ranked), self.baseline)
+        return rows
+
+    @property
+    def contenders(self) -> list[Placing]:
+        """The ranked entries that do better than ignoring their observations, by more than noise."""
+        bar = self.baseline.score.ends[1] if self.baseline and self.baseline.score else -math.inf
+        return [each for each in self.ranked if each.score and each.score.ends[0] > bar]
+
+    @cached_property
+    def searched_earlier(self) -> list[Placing]:
+        """Those that have met only an earlier revision of the ladder's attack than another entry here has."""
+
+        def revision(placing: Placing) -> int:
+            runs = (run for each in placing.entry.victims for rung in self.rungs for run in each.scored(rung.name))
+            return max((found for run in runs if isinstance(found := run.revisions.get("attack"), int)), default=0)
+
+        met = {each: revision(each) for each in self.ranked if each.breaking}
+        newest = max(met.values(), default=0)
+        return [each for each in met if met[each] < newest]
+
+    @cached_property
+    def rungs(self) -> list[Score]:
+        return max((each.curve for each in self.placings), key=len, default=[])
 
     @cached_property
     def unit(self) -> str:
@@ -81,10 +110,13 @@ def ranking(board: Board, name: str) -> Ranking:
     placings = [each for entry in board.entries if not entry.blind and (each := track.place(board, entry))]
     blind = [each for entry in board.baselines if (each := _baseline(board, entry))]
     _apply_rules(board, placings, [each.score.mean for each in blind if each.score and not each.flags])
-    placings += blind if placings else []
+    shown = {*board.lineup([each.entry for each in placings], {each.entry for each in placings if each.score})}
+    variants = [replace(each, reason=VARIANT) for each in placings if each.entry not in shown]
+    placings = [each for each in placings if each.entry in shown] + (blind if placings else [])
     placings.sort(key=lambda each: (bool(each.reason), _falling(each), each.entry.order))
-    _give_ranks([each for each in placings if not each.reason], proved=track.proved)
-    return Ranking(board, track, placings)
+    made = Ranking(board, track, placings, variants=variants)
+    _give_ranks([each for each in placings if not each.reason], made.baseline, proved=track.proved)
+    return made
 
 
 @lru_cache(maxsize=256)
@@ -93,7 +125,8 @@ def default_ranking(board: Board) -> Ranking:
     scored = [found for name in RANKED_TRACKS if (found := ranking(board, name)).has_scores]
     lead, *beside = scored or [ranking(board, RANKED_TRACKS[0])]
     rest = [each for each in lead.placings if not each.score]
-    for entry in (each for each in board.entries if not each.blind and each not in lead.by_entry):
+    placed = {each.entry for each in lead.placings}
+    for entry in (each for each in board.lineup(board.entries) if not each.blind and each not in placed):
         reason, clean = f"it has not been run on the {lead.track.name} track", entry.cell(board.clean).estimate
         rest.append(
             Placing(entry, [], entry.training_seeds, clean=clean, rules=[*entry_flags(board, entry)], reason=reason)
@@ -102,7 +135,7 @@ def default_ranking(board: Board) -> Ranking:
     first = [each for each in lead.placings if each.score]
     if not lead.placings:
         rest += filter(None, (_baseline(board, entry) for entry in board.baselines))
-    return replace(lead, placings=first + rest, beside=beside)
+    return replace(lead, placings=first + rest, beside=beside, variants=())
 
 
 def breaking_points(results: Iterable[Result]) -> list[BreakingPoint]:
@@ -139,15 +172,20 @@ def _apply_rules(board: Board, placings: Sequence[Placing], baselines: Sequence[
         each.reason = next((RANK_RULES[rule] for rule in barring if rule in each.rules), None)
 
 
-def _give_ranks(ranked: Sequence[Placing], *, proved: bool) -> None:
+def _give_ranks(ranked: Sequence[Placing], baseline: Placing | None, *, proved: bool) -> None:
     """Equal scores share a rank. One seed's certified score is a bound, which has no noise of its own."""
     if not (scores := [each.score for each in ranked if each.score]):
         return
     ranks = (np.searchsorted(means := [-each.mean for each in scores], means) + 1).tolist()
+    rivals = [*ranked, *filter(None, [baseline])]
+    scores = [each.score for each in rivals if each.score]
     low, high = np.array([each.ends if proved else each.interval or (-math.inf, math.inf) for each in scores]).T
     close = (low[:, None] <= high) & (low <= high[:, None])
-    for each, rank, tied in zip(ranked, ranks, close[0].tolist(), strict=True):
-        each.rank, each.best = rank, tied
+    for each, tied in zip(rivals, close[np.argmax([each.mean for each in scores])].tolist(), strict=True):
+        each.best = tied
+    for each, rank in zip(ranked, ranks, strict=True):
+        each.rank = rank
+    close = close[: len(ranks), : len(ranks)]
     np.fill_diagonal(close, False)
     rows, edges = np.nonzero(np.diff(close, axis=1, prepend=False, append=False))
     for row, start, end in zip(rows[::2].tolist(), edges[::2].tolist(), edges[1::2].tolist(), strict=True):

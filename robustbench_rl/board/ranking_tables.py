@@ -10,20 +10,22 @@ from robustbench_rl.board.entries import Score
 from robustbench_rl.board.flags import flag_notes, flagged
 from robustbench_rl.board.ranking import Ranking
 from robustbench_rl.board.tables import NAMES, Item, Table
+from robustbench_rl.board.titles import rounded
 from robustbench_rl.board.tracks import Placing
 from robustbench_rl.board.units import interval_notes
 from robustbench_rl.store.rounding import rounded_down
 
 TRACK_SCORE = "track score"
 OTHER_COLUMNS = 7
+SERIES = 8  # in a chart, so that each has a colour of its own
+VARIANTS = "Each published method is shown once, at the settings nearest its defaults. Its variants are left out."
 BOLD = "Bold marks the best score and those within noise of it, which means that their intervals overlap."
 
 
 def table(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Table:
     """`shown` picks rows. Ranks are always those of the whole ranking."""
     board, shown, proved = ranking.board, ranking.usual if shown is None else shown, ranking.track.proved
-    rungs = max((each.curve for each in ranking.placings), key=len, default=[])
-    columns = [rung.name if rung.x is None else f"{rung.x:.3g}" for rung in rungs]
+    columns = [rounded(rung.name) if rung.x is None else f"{rung.x:.3g}" for rung in ranking.rungs]
     others = [f"{other.track.name.capitalize()} track" for other in ranking.beside]
     header = ["Rank", *NAMES, "Score", "Within noise of", "Breaking point", *others, "Clean", *columns]
     header += ["Seeds", "Flags", "Rank rules"]
@@ -34,16 +36,40 @@ def table(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Table:
         row += [score(other, other.by_entry.get(each.entry), places) for other in ranking.beside]
         row += [tables.number(each.clean, places) if each.clean else Item("–", "gap")]
         curve = [replace(made.score(rung, places, proved=proved), interval="") for rung in each.curve]
-        row += curve or [Item("", "number")] * len(rungs)
+        row += curve or [Item("", "number")] * len(columns)
         row += [tables.seeds(each.entry, each.seeds), Item(", ".join(each.doubts)), Item(", ".join(each.rules))]
         made.rows.append(row)
         made.records += _records(ranking, each)
     made.notes += [breaking.meaning(board.example)] * any(each.breaking for each in shown)
     made.notes += [note for each in shown for note in credits(each)]
     made.notes += flag_notes(made.doubts | {flag for each in shown for flag in each.flags})
+    made.notes += [f"{p.entry.title} has {f}{p.where(f)}." for p in shown for f in p.doubts if p.where(f)]
     made.notes += tables.seed_notes({each.entry: each.seeds for each in shown})
+    made.notes += [VARIANTS] * (board.has_variants and not board.shows_variants)
+    if earlier := tables.peers([(p.rank, p.rank) for p in ranking.searched_earlier if p.rank], whole=True):
+        made.notes.append(f"The ranks {earlier} have met only an earlier search, so the present one may lower them.")
     made.notes += interval_notes([board.example])
     return made.trimmed()
+
+
+def unit(ranking: Ranking) -> str:
+    scale = ", on which a random policy scores 0 and an expert 100" if ranking.board.references else ""
+    return f"The unit is the {ranking.unit.lower()}{scale}."
+
+
+def budgets(ranking: Ranking) -> str:
+    """What a score is over, as a sentence. It is empty where nothing has been run."""
+    if not (rungs := ranking.rungs):
+        return ""
+    if not ranking.x_label:
+        return f"Its attacks are {', '.join(rounded(rung.name) for rung in rungs)}."
+    return f"The {ranking.x_label} goes from {rungs[0].x or 0:.3g} to {rungs[-1].x or 0:.3g}."
+
+
+def baseline(ranking: Ranking) -> tuple[str, float] | None:
+    """For a figure."""
+    found = ranking.baseline
+    return (f"Blind baseline: {found.entry.title}", found.score.mean) if found and found.score else None
 
 
 def score(ranking: Ranking, placing: Placing | None, places: int) -> Item:
@@ -63,7 +89,7 @@ def credits(placing: Placing) -> Iterator[str]:
     own = {rung.name for rung in placing.curve}
     for rung in placing.curve:
         if rung.credited and any(each.threat.size and each.attack not in own for each in rung.results):
-            yield f"{placing.entry.label} is lowered at {rung.x:.3g} by {rung.credited}."
+            yield f"{placing.entry.title} is lowered at {rung.x:.3g} by {rung.credited}."
 
 
 def other_attacks(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Iterator[Table]:
@@ -77,7 +103,7 @@ def other_attacks(ranking: Ranking, shown: Sequence[Placing] | None = None) -> I
     extra = sorted(set().union(*left.values()) - ragged, key=board.column_order)
     for first in range(0, len(extra), OTHER_COLUMNS):
         columns = extra[first : first + OTHER_COLUMNS]
-        header = [*NAMES, *("Clean" if name == board.clean else name for name in columns), "Seeds"]
+        header = [*NAMES, *(tables.heading(board, name) for name in columns), "Seeds"]
         title = f"{board.title}: scores under {'other attacks' if ranking.has_scores else 'each attack'}"
         made = Table(title, f"{board.unit} [95% interval].", header)
         entries = {entry: entry.training_seeds for entry, names in left.items() if not names.isdisjoint(columns)}
@@ -91,16 +117,17 @@ def other_attacks(ranking: Ranking, shown: Sequence[Placing] | None = None) -> I
 
 
 def figure(ranking: Ranking, shown: Sequence[Placing] | None = None) -> Figure | None:
-    """Each entry's curve from its clean score on, where the track has an axis."""
+    """Each entry's curve from its clean score on, where the track has an axis and the entry has all of it."""
     series, board, proved = [], ranking.board, ranking.track.proved
     for each in ranking.usual if shown is None else shown:
-        if points := [replace(point, text=rounded_down(point.y)) if proved else point for point in each.points]:
+        if each.score and (points := [replace(p, text=rounded_down(p.y)) if proved else p for p in each.points]):
             start = [Point.of(Score("clean", each.clean))] if each.clean and not proved else []
             sample = sample_size([result for rung in each.curve for result in rung.results], each.seeds)
-            series.append(Series(each.entry.label, each.entry.group, start + points, (), sample, tuple(each.flags)))
+            series.append(Series(each.entry.title, start + points, (), sample, tuple(each.flags)))
     title, notes = f"The {ranking.track.name} track", [] if proved else interval_notes([board.example])
     made = Figure(title, board.title, ranking.x_label, ranking.unit, series, notes=notes, bounds=proved)
-    return made if series else None
+    rungs = [*[0.0] * (not proved), *(rung.x or 0 for rung in ranking.rungs)]
+    return replace(made, rungs=rungs, baseline=baseline(ranking)) if series else None
 
 
 def _caption(ranking: Ranking) -> str:

@@ -4,12 +4,24 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustbench_rl.board import certified, curves, failures, formats, papers, ranking_tables, selection, sources
+from robustbench_rl.board import (
+    certified,
+    curves,
+    failures,
+    formats,
+    papers,
+    ranking_tables,
+    selection,
+    sources,
+    sweeps,
+)
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.columns import ChosenColumn, choose_columns
+from robustbench_rl.board.entries import Entry
 from robustbench_rl.board.ranking import default_ranking, ranking
 from robustbench_rl.board.tables import Table
 from robustbench_rl.board.tracks import TRACKS
+from robustbench_rl.board.web import page
 from robustbench_rl.errors import InputError, hint
 from robustbench_rl.files import atomic, require_writable
 from robustbench_rl.store.commands import command
@@ -28,6 +40,8 @@ class ReportRequest:
     views: Sequence[str]
     attacks: Sequence[str] = ()
     track: str | None = None
+    entries: Sequence[str] = ()
+    variants: bool = False
 
     def fulfil(self, places: Sequence[Path], published: bool, warn: Callable[[str], None]) -> str | bytes:
         by_suffix = {f".{suffix}": kind for kind, suffix in formats.SUFFIXES.items()}
@@ -70,7 +84,16 @@ class ReportRequest:
         if self.protocol:
             protocol = _choice("result under the protocol", self.protocol, {board.protocol for board in boards})
             boards = [board for board in boards if board.protocol == protocol]
-        return boards
+        if self.entries:
+            known = {name for board in boards for entry in board.entries for name in _called(entry)}
+            asked = {_choice("entry here named", " ".join(name.split()), known) for name in self.entries}
+            holding = (board for board in boards if any(asked & _called(entry) for entry in board.entries))
+            return [board.only(lambda entry: bool(asked & _called(entry)), variants=True) for board in holding]
+        return [board.with_variants for board in boards] if self.variants else boards
+
+
+def _called(entry: Entry) -> set[str]:
+    return {entry.title.lower(), entry.label.lower()}
 
 
 def _choice(what: str, value: str, valid: Collection[str]) -> str:
@@ -81,6 +104,8 @@ def _choice(what: str, value: str, valid: Collection[str]) -> str:
 
 def report(boards: Sequence[Board], kind: str, views: Sequence[str], attacks: Sequence[str] = ()) -> str | bytes:
     """With no views named: the scores and, unless attacks are chosen, the certificates."""
+    if kind == "html" and not (views or attacks):
+        return _page(boards)
     views = views or VIEWS[: 1 if attacks else 2]
     if attacks and not {"scores", "failures"} & {*views}:
         raise InputError("--attack chooses among the scores. Add --view scores, or leave it out")
@@ -92,19 +117,29 @@ def report(boards: Sequence[Board], kind: str, views: Sequence[str], attacks: Se
     found += [table for board in boards for table in _tables(board, remaining, _names(board, columns))]
     if not found:
         raise InputError(f"these results have nothing for the view '{views[0]}'")
-    return formats.write(found, kind)
+    return page.of_rankings((), found, overview=False) if kind == "html" else formats.write(found, kind)
+
+
+def _page(boards: Sequence[Board]) -> str:
+    """Every ranked track that has scores. A board that is complete on none gets its tables."""
+    found = {board: default_ranking(board) for board in boards}
+    rankings = [each for lead in found.values() if lead.has_scores for each in (lead, *lead.beside)]
+    rest = [table for board in boards if not found[board].has_scores for table in _tables(board, VIEWS[:2], None)]
+    return page.of_rankings(rankings, rest, overview=True)
 
 
 def track_report(boards: Sequence[Board], kind: str, track: str) -> str | bytes:
     if not (found := [each for board in boards if (each := ranking(board, track)).placings]):
         raise InputError(f"no result here is on the {track} track. Make some with: robustbench-rl run --track {track}")
+    if kind == "html":
+        return page.of_rankings(found, (), overview=False)
     if kind not in formats.FIGURE_FORMATS:
         return formats.write([*map(ranking_tables.table, found)], kind)
     figures: list[curves.Figure] = []
     for each in found:
         columns = frozenset(rung.name for placing in each.placings for rung in placing.curve)
         figures += (
-            filter(None, [ranking_tables.figure(each)]) if each.x_label else curves.robustness(each.board, columns)
+            filter(None, [ranking_tables.figure(each)]) if each.x_label else sweeps.robustness(each.board, columns)
         )
     return _drawn([figure.fullest(MAX_SERIES) for figure in figures], kind)
 
@@ -144,7 +179,7 @@ def _names(board: Board, columns: Sequence[ChosenColumn] | None) -> frozenset[st
 
 def _figures(board: Board, views: Sequence[str], columns: Sequence[ChosenColumn] | None) -> Iterator[curves.Figure]:
     if "scores" in views:
-        for figure in curves.robustness(board, _names(board, columns)):
+        for figure in sweeps.robustness(board, _names(board, columns)):
             yield figure if len(figure.series) <= len(curves.COLOURS) else figure.fullest(MAX_SERIES)
     if "certificates" in views:
-        yield from certified.figures(board)
+        yield from certified.figures(board, certified.first_seeds(certified.certificates(board)))

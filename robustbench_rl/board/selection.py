@@ -11,6 +11,7 @@ from robustbench_rl.board.entries import SEEDS_FOR_A_CLAIM, Entry, Score
 from robustbench_rl.board.flags import SEEDS_LEFT_OUT, WAIVER, flag_notes, flagged
 from robustbench_rl.board.ranking import ranking
 from robustbench_rl.board.tables import NAMES, Item, Table
+from robustbench_rl.board.titles import rounded
 from robustbench_rl.board.units import interval_notes
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.naming import shortened
@@ -24,9 +25,9 @@ def selected(boards: Sequence[Board], columns: Sequence[ChosenColumn]) -> Iterat
     rows = {board: found for board in boards if (found := _rows(board, columns))}
     for protocol, members in grouped(rows, lambda board: board.protocol).items():
         tasks = shortened(board.task for board in members)
-        titles = {board: tasks[board.task] + (f" ({board.variant})" if board.variant else "") for board in members}
+        titles = {board: tasks[board.task] + (f" ({board.version})" if board.version else "") for board in members}
         several = len(members) > 1
-        header = [*["Task"] * several, *NAMES, "Clean", *(c.heading for c in columns), "Worst", "Seeds"]
+        header = [*["Task"] * several, *NAMES, "Clean", *(rounded(c.heading) for c in columns), "Worst", "Seeds"]
         title = f"{f'{len(members)} tasks' if several else titles[members[0]]}, {protocol} protocol"
         table = Table(title, _caption(members), header, sectioned=several)
         mixed = len({board.unit for board in members}) > 1
@@ -36,7 +37,7 @@ def selected(boards: Sequence[Board], columns: Sequence[ChosenColumn]) -> Iterat
         for column in columns:
             meanings = [f"{name} on {titles[board]}" for board, name in column.names.items() if board in titles]
             if {*column.names.values()} != {column.heading} and meanings:
-                table.notes.append(f"{column.heading} is {'; '.join(meanings)}.")
+                table.notes.append(rounded(f"{column.heading} is {'; '.join(meanings)}."))
         table.notes += [f"! {note}" for note in flag_notes(table.doubts)]
         table.notes += tables.seed_notes({entry: entry.training_seeds for board in members for entry in rows[board]})
         table.notes += interval_notes(board.example for board in members)
@@ -48,18 +49,22 @@ def _rows(board: Board, columns: Sequence[ChosenColumn]) -> dict[Entry, list[Sco
     attacks = [board.clean, *(column.names.get(board, column.heading) for column in columns)]
     wanted = {column.names[board] for column in columns if board in column.names} if columns else {board.clean}
     entries = [entry for entry in board.entries if entry.columns & wanted]
+    entries = board.lineup(entries, {entry for entry in entries if entry.columns >= wanted})
     entries += [entry for entry in board.baselines if entries and entry.attacked and entry not in entries]
     entries.sort(key=lambda entry: (entry.blind, entry.order))
-    return {entry: _row(board, entry, attacks) for entry in entries}
+    return {(part := entry.under(wanted)): _row(board, entry, part, attacks) for entry in entries}
 
 
-def _row(board: Board, entry: Entry, attacks: Sequence[str]) -> list[Score]:
-    row = [flagged(board, entry, name) for name in attacks]
+def _row(board: Board, whole: Entry, entry: Entry, attacks: Sequence[str]) -> list[Score]:
+    """It is over the training seeds that have met any of the attacks."""
+    left_out = [SEEDS_LEFT_OUT] * (len(entry.attacked) < len(whole.attacked))
+    cells = (flagged(board, entry, name) for name in attacks)
+    row = [replace(each, doubts=sorted({*each.doubts, *left_out})) for each in cells]
     if not (worst := entry.worst(attacks)):
         return [*row, Score(WORST, reason=INCOMPLETE)]
     doubts = {flag for each in row if each.estimate for flag in each.doubts} | {*[WAIVER] * worst.waived}
-    if placing := ranking(board, "adversary").by_entry.get(entry):  # a budget of its ladder is worth what it is there
-        for rung in placing.curve if SEEDS_LEFT_OUT not in placing.doubts else ():
+    if placing := ranking(board, "adversary").by_entry.get(whole):  # a budget of its ladder is worth what it is there
+        for rung in placing.curve if placing.seeds == entry.training_seeds else ():
             if rung.name in attacks and rung.estimate and worst.estimate and rung.estimate.mean < worst.estimate.mean:
                 worst, doubts = rung, doubts | {*rung.doubts}
     return [*row, replace(worst, name=WORST, doubts=sorted(doubts))]

@@ -54,7 +54,9 @@ def read(own: Sequence[Path], public: Path | None, environments: Collection[str]
         fresh = [r for r in results if not any(_is_copy(r, other) for other in known.get(_glance(r), ()))]
         for source, result in sourced(fresh, place, problems.append):
             found.append((", ".join(filter(None, [OWN if public else "", source])), result))
-    return Shelf(boards(found), problems, [place for place, results in private.items() if not results])
+    return Shelf(
+        boards(found, published=bool(public)), problems, [place for place, results in private.items() if not results]
+    )
 
 
 def _holding(public: Path, environments: Collection[str]) -> list[Path]:

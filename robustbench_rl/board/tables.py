@@ -9,6 +9,7 @@ from robustbench_rl.board.boards import Board
 from robustbench_rl.board.curves import Figure, Point, setting
 from robustbench_rl.board.entries import NOT_RUN, SEEDS_FOR_A_CLAIM, Entry, Score
 from robustbench_rl.board.flags import flag_notes
+from robustbench_rl.board.titles import rounded
 from robustbench_rl.board.units import ended_early
 from robustbench_rl.estimates import Estimate
 from robustbench_rl.grouping import grouped
@@ -103,7 +104,12 @@ def measured(point: Point, places: int) -> Item:
 
 def names(entry: Entry) -> list[Item]:
     """The columns under `NAMES`."""
-    return [Item(entry.agent + (f" ({entry.note})" if entry.note else "")), Item(entry.defense), Item(entry.trained_on)]
+    agent, defense = entry.titles
+    return [Item(agent + (f" ({entry.note})" if entry.note else "")), Item(defense), Item(entry.trained_on)]
+
+
+def heading(board: Board, column: str) -> str:
+    return "Clean" if column == board.clean else rounded(column)
 
 
 def seeds(entry: Entry, count: int) -> Item:
@@ -123,7 +129,7 @@ def seed_notes(counts: Mapping[Entry, int]) -> Iterator[str]:
         yield FEW_SEEDS
     mixed = [entry for entry in counts if len(entry.evaluation_seeds) > 1]
     for listed, alike in grouped(mixed, lambda entry: ", ".join(map(str, entry.evaluation_seeds))).items():
-        who = alike[0].label + (f" and {len(alike) - 1:,} more" if len(alike) > 1 else "")
+        who = alike[0].title + (f" and {len(alike) - 1:,} more" if len(alike) > 1 else "")
         yield f"For {who}, runs from the evaluation seeds {listed} are pooled."
 
 
@@ -147,15 +153,15 @@ def curve(figure: Figure, places: int) -> Table:
     sizes = sorted({point.x for point in points if not point.own_size or counts[point.x] == len(figure.series)})
     caption = f"{figure.y_label} [95% interval], by {figure.x_label[0].lower()}{figure.x_label[1:]}."
     doubts = {flag for series in figure.series for flag in series.doubts}
-    header = ["Entry", *(f"{size:g}" for size in sizes), "Other sizes", "Sample", "Flags"]
+    header = ["Entry", *(f"{size:.3g}" for size in sizes), "Other sizes", "Sample", "Flags"]
     table = Table(f"{figure.title} on {figure.subtitle}", caption, header, notes=[*figure.notes, *flag_notes(doubts)])
     for series in figure.series:
         found = {point.x: measured(point, places) for point in series.points}
         scores = [found.get(size, Item("–", "gap", hint=NOT_RUN)) for size in sizes]
-        scores.append(Item("; ".join(f"{item} at {size:g}" for size, item in found.items() if size not in sizes)))
+        scores.append(Item("; ".join(f"{item} at {size:.3g}" for size, item in found.items() if size not in sizes)))
         table.rows.append([Item(series.label), *scores, Item(series.detail), Item(", ".join(series.doubts))])
         table.records += [
-            {**figure.about, "entry": series.label, "attack": p.label, "size": p.x, "value": p.y}
+            {**figure.about, **series.about, "attack": p.label, "size": p.x, "value": p.y}
             | point_record(p, series.flags)
             | {"unit": figure.y_label, "size_unit": figure.x_label}
             for p in series.points

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean
 
 from robustbench_rl.estimates import NO_KNOWN_FAILURE, Estimate, Limits, extremes
+from robustbench_rl.plugin import References
 from robustbench_rl.store.limits import score_limits
 from robustbench_rl.store.schema import Result
 
@@ -17,6 +18,10 @@ def in_unit(results: Iterable[Result]) -> list[float]:
         else:
             values += result.returns or ()
     return values
+
+
+def as_return(references: References | None, score: float) -> float:
+    return references.low + score * (references.high - references.low) / 100 if references else score
 
 
 def mean_return(runs: Sequence[Result]) -> float:

@@ -33,7 +33,7 @@ def report(
     kind: Annotated[
         str | None,
         typer.Option(
-            "--format", metavar="table|markdown|csv|latex|pdf|svg|png", help="Default: by --output, or table."
+            "--format", metavar="table|markdown|csv|latex|html|pdf|svg|png", help="Default: by --output, or table."
         ),
     ] = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: stdout.")] = None,
@@ -55,8 +55,12 @@ def report(
             help="Only this track. Default: adversary, with others beside it.",
         ),
     ] = None,
+    entry: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Repeatable: only these, as in 'CQL + DMBP'.")
+    ] = None,
+    variants: Annotated[bool, typer.Option("--variants", help="Add the published ablations and variants.")] = False,
 ) -> None:
-    """Write the leaderboard's tables, or draw its curves."""
+    """Write the leaderboard's tables or its web page, or draw its curves."""
     with working():
         made = robustbench_rl.report(*places or [], **keywords(locals(), kind="format"))
         if not output and isinstance(made, bytes) and sys.__stdout__ and sys.__stdout__.isatty():

@@ -4,7 +4,8 @@ On every run, each widget is set from the address. When the user changes one, th
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
@@ -61,6 +62,7 @@ def one(
     options: Sequence[T],
     name: Callable[[T], str] = str,
     *,
+    shown: Callable[[T], str] | None = None,
     usual: T | None = None,
     keeps: Collection[str] | None = None,
     resets: Collection[str] = (),
@@ -68,11 +70,12 @@ def one(
 ) -> T:
     """A change drops the choices that it `resets` or, if `keeps` is given, all but those."""
     names = [printable(name(option)) for option in options]
+    titles = dict(zip(names, map(printable, map(shown or name, options)), strict=True))
     index = next((i for i, option in enumerate(options) if option == usual), 0)
     if (value := _read(key)) and (match := _match(value[-1], names)) is not None:
         index = names.index(match)
     elif value:
-        _refuse(key, value[-1], f"It shows '{names[index]}'. {_hint(value[-1], names)}")
+        _refuse(key, value[-1], f"It shows '{titles[names[index]]}'. {_hint(value[-1], names)}")
     if keeps is not None or resets:
         _visit().pinned[key] = [names[index]]
     widget, change = _bind(key, names, names[index], lambda new: [new], keeps, resets)
@@ -87,14 +90,14 @@ def one(
             label_visibility="collapsed",
         )
     else:
-        st.selectbox(label, names, key=widget, on_change=change)
+        st.selectbox(label, names, format_func=_told_apart(titles), key=widget, on_change=change)
     return options[index]
 
 
 def several(
-    label: str, key: str, options: Sequence[str], usual: Sequence[str] = (), resets: Collection[str] = ()
+    label: str, key: str, options: Mapping[str, str], usual: Sequence[str] = (), resets: Collection[str] = ()
 ) -> list[str]:
-    """Choosing none means all."""
+    """The options are names for the address, each with what to show. Choosing none means all."""
     names = {printable(option): option for option in options}
     chosen = [printable(each) for each in usual]
     if values := _read(key):
@@ -104,7 +107,8 @@ def several(
         found = [*dict.fromkeys(match for match in matches.values() if match is not None)]
         chosen = found if found or not missing else chosen
     widget, change = _bind(key, [*names], chosen, lambda new: new or [""] * bool(usual), None, resets)
-    st.multiselect(label, [*names], key=widget, on_change=change, placeholder="All")
+    titles = _told_apart({name: printable(options[option]) for name, option in names.items()})
+    st.multiselect(label, [*names], format_func=titles, key=widget, on_change=change, placeholder="All", wrap=True)
     return [names[each] for each in chosen] or [*options]
 
 
@@ -145,6 +149,12 @@ def span(label: str, key: str, count: int, usual: tuple[int, int]) -> tuple[int,
     widget, change = _bind(key, [str(count)], chosen, lambda new: [f"{new[0]}-{new[1]}"])
     st.slider(label, 0, count, key=widget, on_change=change)
     return chosen
+
+
+def _told_apart(titles: Mapping[str, str]) -> Callable[[str], str]:
+    """A widget knows an option by what it shows, so two that would look alike show their names."""
+    uses = Counter(titles.values())
+    return lambda name: titles[name] if uses[titles[name]] == 1 else name
 
 
 def _visit() -> _Visit:

@@ -13,7 +13,9 @@ from robustbench_rl.dashboard import address, page
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.commands import command
 
-CARRIED = ("task", "protocol")
+LOOKS = ("track", "columns", "variants")
+"""These outlast a change of board."""
+CARRIED = ("task", "protocol", "agents", "defenses", *LOOKS)
 """These follow the user from view to view."""
 
 
@@ -31,16 +33,21 @@ def board(
 ) -> tuple[Board, list[DeltaGenerator]]:
     """The board, and columns of `more` widths beside its choosers. At first it is the one with the most appeal."""
     tasks = grouped(boards, lambda each: each.task)
-    task_column, protocol_column, *rest = st.columns([3, 4 if any(each.variant for each in boards) else 2, *more])
+    task_column, protocol_column, *rest = st.columns([3, 4 if any(each.version for each in boards) else 2, *more])
     with task_column:
-        task = address.one("Task", "task", [*tasks], usual=max(boards, key=appeal).task, keeps=["track", "columns"])
+        task = address.one("Task", "task", [*tasks], usual=max(boards, key=appeal).task, keeps=LOOKS)
     with protocol_column:
-        usual, keeps = max(tasks[task], key=appeal), ["task", "track", "columns"]
+        usual, keeps = max(tasks[task], key=appeal), ["task", *LOOKS]
         return address.one("Protocol", "protocol", tasks[task], setting, usual=usual, keeps=keeps), rest
 
 
+def with_variants(board: Board) -> Board:
+    """If they are asked for."""
+    return board.with_variants if board.has_variants and address.switch("Variants", "variants") else board
+
+
 def setting(board: Board) -> str:
-    return board.protocol + (f" ({board.variant})" if board.variant else "")
+    return board.protocol + (f" ({board.version})" if board.version else "")
 
 
 def link(view: str, board: Board, **choices: str) -> str:
@@ -61,9 +68,9 @@ def mention_siblings(board: Board, boards: Sequence[Board], *, here: bool = Fals
 
     if len(together := [board, *siblings(board, boards)]) > 1:
         named = any(map(has_own, together))
-        lines = [f"{whose(each)}: " * named + f"{each.variant}." for each in together]
+        lines = [f"{whose(each)}: " * named + f"{each.version}." for each in together]
         text = f"{board.task} has {len(lines)} boards here. Their results are not comparable, so each is ranked apart."
-        page.notice(text, lines, None if here else ("See them together", link("leaderboard", board)))
+        page.notice(text, lines, [("See them together", link("leaderboard", board))] * (not here))
 
 
 def track_command(track: str, board: Board | None) -> str:

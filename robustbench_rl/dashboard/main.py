@@ -44,7 +44,7 @@ def main(published: Path | None = None) -> None:
     show(boards, *[own] * (view == "entry"))  # its videos lie there
     if complaints := address.complaints():
         with top:
-            page.notice("The link could not be followed in full.", complaints)
+            page.notice(complaints[0], complaints[1:])
 
 
 def _navigate() -> str:
@@ -53,7 +53,7 @@ def _navigate() -> str:
     pages = {path: st.Page(lambda: None, title=title, url_path=path) for path, (title, _) in VIEWS.items()}
     view = st.navigation([home, *pages.values()], position="hidden").url_path
     view = view or ("leaderboard" if address.asked("task") else "overview")
-    carried = {key: value for key in choices.CARRIED if (value := address.asked(key))}
+    carried = {key: values for key in choices.CARRIED if (values := st.query_params.get_all(key))}
     with st.container(horizontal=True, key="views"):
         for path, target in pages.items():
             with st.container(key="here" if path == view else None, width="content"):

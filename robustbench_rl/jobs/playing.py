@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from robustbench_rl.building.arena import Arena
-from robustbench_rl.plugin import stepping
+from robustbench_rl.plugin import Task, stepping
 from robustbench_rl.sim.attacker import Adversary
 from robustbench_rl.sim.audit import Audit
 from robustbench_rl.sim.rollout import Outcome, Step, rollout
@@ -43,10 +43,11 @@ def score(
             tracer=record if trace else None,
             audit=Audit(arena.victim, thorough=episodes.start == 0),
         )
-    return outcome, _trace(steps) if steps else None
+    return outcome, _trace(steps, arena.victim.task) if steps else None
 
 
-def _trace(steps: list[Tensor]) -> Trace:
+def _trace(steps: list[Tensor], task: Task) -> Trace:
     parts: Any = torch.stack(steps, 1).nan_to_num().tolist()
     true, delivered, estimate = ([[float(f"{value:.5g}") for value in row] for row in part] for part in parts)
-    return Trace(true=true, delivered=delivered, estimate=estimate)
+    sensors = [name + (f" ({unit})" if (unit := task.sensors.get(name)) else "") for name in task.sensor_names]
+    return Trace(true=true, delivered=delivered, estimate=estimate, sensors=sensors[:TRACE_DIMENSIONS])

@@ -30,7 +30,8 @@ def outside_plugins(result: Result) -> list[PluginUsed]:
     registry, found = installed(), []
     for kind, name in dict.fromkeys(named(result)):
         if (plugin := plugin_named(kind, name)) and (package := registry.packages[plugin]) != OURS:
-            found.append(PluginUsed(kind=kind, name=name, package=package, **registry.releases[package]._asdict()))
+            about = {"title": plugin.title, "summary": plugin.summary} | registry.releases[package]._asdict()
+            found.append(PluginUsed(kind=kind, name=name, package=package, **about))
     return found
 
 

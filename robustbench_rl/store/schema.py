@@ -73,6 +73,9 @@ class PluginUsed(_Part):
     version: str | None
     source: str | None
     """Where others can get it. Never a local path, and never with credentials."""
+    title: Text = ""
+    summary: Text = ""
+    """The plugin's own, for a leaderboard that does not have it installed."""
 
     @property
     def origin(self) -> str:
@@ -131,6 +134,8 @@ class Trace(_Part):
     delivered: list[list[float]]
     estimate: list[list[float]]
     """What the defense's filters passed on."""
+    sensors: list[Text] = Field(default_factory=list)
+    """What the task calls each dimension, with its unit. Older traces have no names."""
 
     @model_validator(mode="after")
     def _rectangular(self) -> Self:

@@ -36,8 +36,8 @@ def shows(path: Path, result: Result) -> bool:
     return False
 
 
-def find(result: Result, places: Iterable[Path]) -> Path | None:
-    """Among these files and folders of results."""
+def named_for(result: Result, places: Iterable[Path]) -> list[Path]:
+    """The files that have its video's name, among these files and folders of results."""
     name = place(result, Path()).name
     found = (path for each in places for path in (each.rglob(name) if each.is_dir() else [each.with_name(name)]))
-    return next((path for path in found if shows(path, result)), None)
+    return [path for path in found if path.is_file()]

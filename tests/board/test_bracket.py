@@ -50,4 +50,4 @@ def test_with_no_floor_there_is_no_gap_to_shade():
 def test_a_tracks_figure_keeps_flags_and_steps_down_between_certified_radii():
     board = board_of([certificate("a", [100] * 100, flags=["self-reported"], **ABOUT)])
     figure = ranking_tables.figure(ranking(board, "certified"))
-    assert figure.bounds and figure.series[0].legend == "a + none ! (100 episodes)"
+    assert figure.bounds and figure.series[0].legend == "a, undefended ! (100 episodes)"

@@ -7,7 +7,7 @@ import pytest
 
 import robustbench_rl
 from made_up import board_of, result, stored
-from robustbench_rl.board import curves, tables
+from robustbench_rl.board import sweeps, tables
 from robustbench_rl.board.ranking import ranking
 
 LADDER = {"auto:eps=0.1": 0.1, "auto:eps=0.2": 0.2, "auto:eps=0.4": 0.4}
@@ -61,8 +61,8 @@ def test_cells_off_the_ladder_change_no_score_and_add_no_column():
     for text in (robustbench_rl.report(folder), robustbench_rl.report(folder, attack="auto")):
         assert "auto:eps=0.15" not in text and "not run" not in text
     assert "0.15 (0.1, 0.15]" in (text := robustbench_rl.report(folder)) and "above 0.55" in text
-    drawn = tables.curve(curves.robustness(board_of(plain + extra))[0], 1)
-    assert drawn.header[1:6] == ["0", "0.1", "0.2", "0.4", "Other sizes"] and drawn.rows[0][5].text.endswith("at 0.15")
+    drawn = tables.curve(sweeps.robustness(board_of(plain + extra))[0], 1)
+    assert drawn.header[1:6] == ["0", "0.1", "0.2", "0.4", "Other sizes"] and drawn.rows[1][5].text.endswith("at 0.15")
 
     rows = csv.DictReader(io.StringIO(robustbench_rl.report(folder, format="csv")))
     found = {row["agent"]: (row["value"], row["low"], row["high"]) for row in rows if row["attack"] == "breaking point"}

@@ -17,7 +17,7 @@ from PIL import Image
 
 from helpers import cli
 from made_up import HOSTILE, board_of, certificate, entry, result, standard, stored
-from robustbench_rl.board import certified, curves, details, formats, papers, ranking_tables, sources, tables
+from robustbench_rl.board import certified, details, formats, papers, ranking_tables, sources, sweeps, tables
 from robustbench_rl.board.ranking import default_ranking
 
 needs_tex = pytest.mark.skipif(not all(map(shutil.which, ["pdflatex", "pdftoppm"])), reason="no pdflatex and poppler")
@@ -47,7 +47,7 @@ def test_a_flag_goes_wherever_its_score_goes():
     for table in (
         leaderboard(board),
         *ranking_tables.other_attacks(standard(board)),
-        tables.curve(curves.robustness(board)[0], 1),
+        tables.curve(sweeps.robustness(board)[0], 1),
         replace(compared, rows=compared.rows[:1], records=compared.records[:2]),
         certified.table(proved, bounds),
         certified.attack_table(proved, bounds),
@@ -56,14 +56,14 @@ def test_a_flag_goes_wherever_its_score_goes():
         assert all(any(item.mark == "!" for item in row) for row in table.rows)
         for kind in ("table", "markdown", "latex"):
             assert "most gradients were zero" in formats.write([table], kind), table.title
-    for figure in (curves.robustness(board)[0], certified.figure(proved, bounds)):
+    for figure in (sweeps.robustness(board)[0], certified.figure(proved, bounds)):
         drawn = formats.draw([figure], "svg").decode()
         assert "zero-gradients" in drawn and " episodes)" in drawn
 
 
 def test_spreadsheets_say_what_their_numbers_are():
     board = board_of(entry("cql", [100, 120], [20, 40], [1, 2], **HOPPER), [certificate("cql", [9] * 99, **HOPPER)])
-    row = records(tables.curve(curves.robustness(board)[0], 1))[0]
+    row = records(tables.curve(sweeps.robustness(board)[0], 1))[0]
     assert (row["task"], row["protocol"], row["unit"]) == ("hopper-medium-replay", "strict", "Normalised score")
     ours, theirs = (row for row in records(papers.table(board, papers.comparison(board))) if row["attack"] == "none")
     assert (2 * float(ours["high"]), theirs["reported_std"]) == (pytest.approx(board.example.ci95[1]), "8.8")
@@ -105,8 +105,23 @@ def test_marks_stand_at_their_budgets_and_colour_follows_the_defense_over_many_s
     assert len(colours) == len({colour for _, colour in colours}) == 3 and len({*figure.styles()}) == 15
 
 
+def test_up_to_nine_lines_have_a_colour_each_and_a_wild_interval_does_not_set_the_scale():
+    board = board_of(*(entry("a", [100, 100], [0, 90], defense=f"d{i}") for i in range(9)))
+    figure = sweeps.robustness(board)[0]
+    assert len({colour for colour, _ in figure.styles()}) == 9
+    assert figure.series[0].points[1].ends[1] > 500 and -20 < figure.heights()[0] < 100 < figure.heights()[1] < 120
+
+
+def test_no_table_has_an_empty_column_and_each_part_of_a_split_one_has_its_source():
+    published = "report --published --task hopper --protocol strict --format latex"
+    parts = cli(f"{published} --view paper").stdout.split(r"\toprule")[1:]
+    assert len(parts) > 2 and all(part.lstrip().startswith("Entry & Source") and "episodes)" in part for part in parts)
+    board = board_of([certificate("a", [10] * 50), result("a", "pgd:eps=0.1", [9, 10] * 10)])
+    assert "Flags" not in formats.write([certified.attack_table(board, certified.certificates(board))], "latex")
+
+
 def test_a_figure_says_how_many_entries_it_leaves_out():
-    figure = curves.robustness(board_of(*(entry(name, *[[1, 2]] * 3) for name in "abc")))[0]
+    figure = sweeps.robustness(board_of(*(entry(name, *[[1, 2]] * 3) for name in "abc")))[0]
     assert "2 of 3 entries" in formats.draw([figure.fullest(2)], "svg").decode()
     assert figure.fullest(3).notes == figure.notes
 
@@ -129,7 +144,7 @@ def test_pooled_evaluation_seeds_are_noted():
     first = entry("a", *[[1, 2]] * 3)
     assert not any("evaluation seeds" in note for note in leaderboard(board_of(first)).notes)
     notes = leaderboard(board_of(first, entry("a", *[[3, 4]] * 3, seed=7))).notes
-    assert "For a + none, runs from the evaluation seeds 0, 7 are pooled." in notes
+    assert "For a, undefended, runs from the evaluation seeds 0, 7 are pooled." in notes
 
 
 def test_a_citation_covers_every_training_seed():
@@ -179,7 +194,7 @@ def test_latex_is_legible_in_a_text_five_and_a_half_inches_wide():
     sizes = {font.get("id"): int(font.get("size")) / 3 for font in page.iter("fontspec")}
     words = [(sizes[each.get("font")], "".join(each.itertext())) for each in page.iter("text")]
     assert min(size for size, _ in words) >= 6  # the marks that point to notes
-    assert min(size for size, text in words if "dmbp" in text or "camp" in text) >= 8
+    assert min(size for size, text in words if "DMBP" in text or "CAMP" in text) >= 8
 
     text = output("pdftotext", "-layout", "paper.pdf", "-")
     board = next(b for b in sources.read([], sources.published()).boards if b.task == "highway")

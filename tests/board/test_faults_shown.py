@@ -8,13 +8,13 @@ import pandas as pd
 import robustbench_rl
 from helpers import run
 from made_up import board_of, result, stored
-from robustbench_rl.board import curves
+from robustbench_rl.board import sweeps
 
 
 def test_a_fault_is_drawn_against_its_own_key_with_the_clean_score_at_its_harmless_value():
     attacks = ["none", "action-gain:gain=0.5,gain=1.5", "bias:eps=-0.2,eps=0.1", "stuck:after=5", "delay:steps=1"]
     results = run(agent="homing", episodes=2, attack=[*attacks, "bias:eps=0.1+delay:steps=1,steps=3"])
-    drawn = {each.title: each.series[0].points for each in curves.robustness(board_of(results))}
+    drawn = {each.title: each.series[0].points for each in sweeps.robustness(board_of(results))}
     assert {title: [point.x for point in points] for title, points in drawn.items()} == {
         "action-gain": [0.5, 1, 1.5],
         "bias": [-0.2, 0, 0.1],

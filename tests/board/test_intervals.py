@@ -9,7 +9,7 @@ from scipy import stats
 import robustbench_rl
 from helpers import cli, score
 from made_up import certificate, entry, result, standard, stored
-from robustbench_rl.board import certified, curves, ranking_tables, tables
+from robustbench_rl.board import certified, ranking_tables, sweeps, tables
 from robustbench_rl.board.boards import boards
 from robustbench_rl.estimates import NO_KNOWN_FAILURE
 from robustbench_rl.printing.certificate_table import certificate_tables
@@ -41,8 +41,8 @@ def test_every_place_shows_one_interval_and_it_keeps_within_the_bounds():
         assert [(float(row["low"]), float(row["high"])) for row in rows] == [expected] * len(rows)
 
     board = board_of([*runs, proved])
-    figure = curves.robustness(board)[0]
-    points = [*figure.series[0].points, *certified.figures(board)[0].series[0].marks]
+    figure = sweeps.robustness(board)[0]
+    points = [*figure.series[0].points, *certified.figure(board, certified.certificates(board)).series[0].marks]
     assert [point.ends for point in points] == [expected] * 3
     assert str(tables.curve(figure, 2).rows[0][1]).startswith(shown)
 

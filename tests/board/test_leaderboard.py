@@ -13,7 +13,7 @@ from scipy import stats
 import robustbench_rl
 from helpers import cli, refusal
 from made_up import HOSTILE, board_of, certificate, entry, result, standard, stored
-from robustbench_rl.board import certified, curves, papers, ranking_tables, sources
+from robustbench_rl.board import certified, papers, ranking_tables, sources, sweeps
 from robustbench_rl.board.boards import boards
 from robustbench_rl.estimates import Estimate
 
@@ -136,13 +136,13 @@ def test_an_agent_that_does_not_beat_the_blind_ones_is_labelled():
     blind = entry("constant", [20, 21, 22], provenance={"blind": True})
     board = board_of(blind, entry("good", *[[28, 29, 30]] * 3), entry("poor", *[[21, 22, 23]] * 3))
     ranks = [(row["Agent"], row["Rank"]) for row in rows(board)]
-    assert ranks == [("good", "1"), ("poor", "– [1]"), ("constant", "baseline")]
+    assert ranks == [("good", "1"), ("poor", "– [1]"), ("Constant action", "baseline")]
     assert "does-not-beat-baselines" in rows(board)[1]["Rank rules"] and "Flags" not in rows(board)[0]
 
 
 def test_a_curve_starts_from_the_clean_score():
     board = board_of(entry("a", [9, 11], [5, 7], [1, 3]), [result("a", "gaussian:eps=0.05", [7, 9])])
-    gaussian, pgd = curves.robustness(board)
+    gaussian, pgd = sweeps.robustness(board)
     assert [(point.x, point.y) for point in gaussian.series[0].points] == [(0, 10), (0.05, 8), (0.1, 6)]
     assert (gaussian.x_label, pgd.x_label) == ("Noise std", "ℓ₂ budget per episode")
 
@@ -186,7 +186,7 @@ def test_names_stay_text(hostile):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex")
 def test_the_latex_compiles_alone_and_inside_a_paper(hostile):
-    cli("report --published --view scores --view certificates --view paper --output all.tex")
+    cli("report --published --variants --view scores --view certificates --view paper --output all.tex")
     cli("report --output tables.tex")
     Path("paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{tables}After.\end{document}"

@@ -53,6 +53,15 @@ def test_defenses_are_compared_only_on_the_tasks_and_agents_that_they_share():
     assert "2 tasks are too few for an interval" in overview.table(rivalry).notes[0]
 
 
+def test_a_tie_or_a_score_under_the_blind_baseline_is_no_win():
+    runs = [
+        scored(task, "a", d, worst) for task in "pqr" for d, worst in (("none", 10), ("x", 12 if task == "p" else 60))
+    ]
+    blind = entry("random", [70] * 20, task="q", provenance=SCALED | {"blind": True})
+    (rivalry,) = compared(*runs, blind)
+    assert [(each.defense, each.wins) for each in rivalry.defenses] == [("x", 1), ("none", 0)]
+
+
 def test_a_defense_on_fewer_tasks_does_not_narrow_the_others_comparison():
     wide, narrow = compared(
         *(scored(task, "a", defense, 10) for task in "pqrst" for defense in ("none", "x", "x:k=2")[: 2 + (task < "r")]),

@@ -31,7 +31,8 @@ def test_ours_are_returns_beside_the_authors_and_never_mix_with_them():
     board = board_of(scored("ppo", "none", [2900, 3100]), scored("ppo", SA_RL, [500, 500]))
     ours, theirs = shown(board)
     low, high = board.example.ci95
-    assert (ours["Source"], ours["Clean"], ours["sa-rl"][:5]) == ("ours", f"3000 [{low:.0f}, {high:.0f}]", "500 [")
+    assert ours["Source"] == "ours (1 seed, 20 episodes)"
+    assert (ours["Clean"], ours["sa-rl"][:5]) == (f"3000 [{low:.0f}, {high:.0f}]", "500 [")
     assert (theirs["Source"], theirs["Clean"], theirs["sa-rl"]) == ("ATLA's repository", "3167", "636")
 
     records = list(csv.DictReader(io.StringIO(formats.write([table(board)], "csv"))))
@@ -52,7 +53,7 @@ def test_another_method_joins_once_it_is_attacked_and_borrows_no_figures():
     changed = {"defense": "sa-ppo:kappa=1"}
     clean = scored("ppo", "none", [9, 9], **changed)
     assert not papers.comparison(board_of(clean))
-    assert [row["Source"] for row in shown(board_of(clean, scored("ppo", SA_RL, [5, 5], **changed)))] == ["ours"]
+    assert [row["Source"][:4] for row in shown(board_of(clean, scored("ppo", SA_RL, [5, 5], **changed)))] == ["ours"]
 
 
 def test_the_suite_fills_exactly_the_tables_columns():

@@ -50,7 +50,7 @@ def test_the_whole_verdict_has_sections_scores_and_places():
     assert line(lines, "noise track score").split()[3::3] == ["50.0", "50.0"]
     assert line(lines, "adversary track score").split()[3::3] == ["10.0", "30.0"]
     assert line(lines, "auto:eps=0.4").startswith("auto:eps=0.4 at most 2.0 20.0")
-    assert sum("takes place 2 of 3, behind strong + none." in each for each in lines) == 4
+    assert sum("takes place 2 of 3, behind strong, undefended." in each for each in lines) == 4
     assert "! With no attack, shield lowers the score from 100.0 to 50.0." in lines
     assert not any("weak" in each or "worst standard" in each for each in lines)
 
@@ -62,12 +62,12 @@ def test_the_breaking_point_has_a_row_and_the_cells_behind_it_a_sentence():
     assert line(lines, "Off the ladder").endswith("at 0.13.") and not any("auto:eps=0.13" in each for each in lines)
 
 
-def test_a_rivals_long_spec_is_cut_short_in_a_sentence_and_whole_in_a_table():
+def test_a_rival_goes_by_its_title_and_its_spec_is_whole_in_a_spreadsheet():
     spec = "dmbp:final_lr=0.1,first_estimate=chain,infill_steps=4+ema:decay=0.5,k=2"
     stored(victim("rival", 99, 60, 60, 60, 60, 60, 60, defense=spec), "public")
     lines = printed(victim("a", 100, 50, 50, 50, 50, 50, 50))
-    assert sum(each.endswith("behind rival + dmbp:final_lr=0.1,…+ema:decay=0.5,k=2.") for each in lines) == 2
-    assert spec in robustbench_rl.report("public")
+    assert sum(each.endswith("behind rival + DMBP + Moving average.") for each in lines) == 2
+    assert spec in robustbench_rl.report("public", format="csv")
 
 
 def test_a_skipped_rung_leaves_no_adversary_score():

@@ -75,13 +75,17 @@ def test_a_reused_cell_is_filmed_once_and_only_if_its_return_repeats(capsys):
     assert score(**asked, video=True) == result and panels(path, 1).shape == (5, 1, 3)
     written = path.stat().st_mtime_ns
     score(**asked, video=True)
-    assert path.stat().st_mtime_ns == written and videos.find(result, [Path()]) == path
+    assert (
+        path.stat().st_mtime_ns == written
+        and videos.named_for(result, [Path()]) == [path]
+        and videos.shows(path, result)
+    )
 
     other = result.scored([each - 1 for each in result.returns])  # as if from another machine
     other.write(path.with_suffix(".json"))
-    assert videos.find(other, [Path()]) is None
+    assert not videos.shows(path, other)
     score(**asked, video=True)
-    assert "add --rerun" in capsys.readouterr().err and videos.find(other, [Path()]) is None
+    assert "add --rerun" in capsys.readouterr().err and not videos.shows(path, other)
 
 
 def test_an_environment_that_drawing_changes_gets_no_video(capsys):

@@ -8,7 +8,7 @@ from robustbench_rl.board.tables import Table
 
 TABLE_FORMATS = {"table": plain.text, "markdown": plain.markdown, "csv": plain.spreadsheet, "latex": latex.document}
 FIGURE_FORMATS = ("pdf", "svg", "png")
-SUFFIXES = {"table": "txt", "markdown": "md", "csv": "csv", "latex": "tex", "pdf": "pdf", "svg": "svg", "png": "png"}
+SUFFIXES = {"table": "txt", "markdown": "md", "csv": "csv", "latex": "tex"} | {k: k for k in ("html", *FIGURE_FORMATS)}
 
 
 def draw(figures: Sequence[Figure], kind: str) -> bytes:

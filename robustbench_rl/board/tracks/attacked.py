@@ -1,13 +1,15 @@
 """The tracks that rest on attacks. Each training seed is taken alone, and then the seeds are pooled."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.breaking import breaking_point
 from robustbench_rl.board.entries import NOT_RUN, Entry, Replicate, Score
-from robustbench_rl.board.flags import SEEDS_LEFT_OUT, WAIVER, doubts_of, flagged
+from robustbench_rl.board.flags import SEEDS_LEFT_OUT, WAIVER, doubts_of
+from robustbench_rl.board.titles import rounded
 from robustbench_rl.board.tracks.placing import Placing
 from robustbench_rl.board.units import estimate, in_unit, mean_return, over_starts
 from robustbench_rl.estimates import LEVEL, Estimate
@@ -29,7 +31,8 @@ Found = Runs | _Gap
 def standard(board: Board, entry: Entry) -> Placing | None:
     if entry.columns.isdisjoint(board.standard):
         return None
-    rungs, worst = [flagged(board, entry, name) for name in board.standard], entry.worst(board.standard)
+    rungs = [replace(cell, doubts=doubts_of(board, cell.results)) for cell in map(entry.cell, board.standard)]
+    worst = entry.worst(board.standard)
     doubts = sorted({flag for rung in rungs if rung.estimate for flag in rung.doubts})
     curve, clean = [rung for rung in rungs if rung.name != board.clean], entry.cell(board.clean).estimate
     if worst:
@@ -119,7 +122,9 @@ def _rung(board: Board, entry: Entry, name: str, x: float | None, seeds: Sequenc
 def _credit(result: Result) -> str:
     attacker, plugins = result.provenance.attacker, result.provenance.plugins
     winner = f" ({attacker.winner.partition(':')[0]})" if attacker and attacker.winner else ""
-    return result.attack + winner + "".join(f", from {each.package}" for each in plugins if each.kind == "attack")
+    return (
+        rounded(result.attack) + winner + "".join(f", from {each.package}" for each in plugins if each.kind == "attack")
+    )
 
 
 def _found(victim: Replicate, name: str) -> Found:

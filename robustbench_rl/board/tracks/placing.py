@@ -7,7 +7,10 @@ from robustbench_rl.board.boards import Board
 from robustbench_rl.board.breaking import BreakingPoint
 from robustbench_rl.board.curves import Point
 from robustbench_rl.board.entries import Entry, Score
+from robustbench_rl.board.titles import rounded
 from robustbench_rl.estimates import Estimate
+
+MOST_NAMED = 2
 
 
 @dataclass(eq=False)
@@ -28,13 +31,22 @@ class Placing:
     peers: list[tuple[int, int]] = field(default_factory=list)
     """Runs of ranks whose score is within noise of this one's."""
     best: bool = False
-    """Whether it is first, or within noise of the first."""
+    """Whether its score is the best, or within noise of the best. A blind baseline may have that."""
     breaking: BreakingPoint | None = None
     """Only on a ladder."""
 
     @property
     def flags(self) -> list[str]:
         return self.doubts + self.rules
+
+    def ties_with(self, other: "Placing") -> bool:
+        return other is not self and any(low <= (other.rank or 0) <= high for low, high in self.peers)
+
+    def where(self, flag: str) -> str:
+        """The cells that raised a flag, unless all of them did."""
+        raised = [rounded(rung.name) for rung in self.curve if flag in rung.doubts]
+        named = " and ".join(raised) if len(raised) <= MOST_NAMED else f"{len(raised)} of its attacks"
+        return f" under {named}" if 0 < len(raised) < len(self.curve) else ""
 
     @property
     def points(self) -> list[Point]:

@@ -1,16 +1,15 @@
 """Certified return against the budget, and the attacks on the same weights."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import streamlit as st
 
-from robustbench_rl.board import certified, curves
+from robustbench_rl.board import certified
 from robustbench_rl.board.boards import Board
 from robustbench_rl.board.certified import Certified
 from robustbench_rl.board.sources import OWN, is_own
-from robustbench_rl.dashboard import address, charts, choices, page, terms
-from robustbench_rl.registry.specs import without
+from robustbench_rl.board.web import terms
+from robustbench_rl.dashboard import address, charts, choices, page
 
 ALL = "All"
 MAX_SERIES = 30
@@ -21,7 +20,14 @@ def show(boards: Sequence[Board]) -> None:
         page.advice("There is no certificate here yet. Make one:", "robustbench-rl certify --defense camp")
         return
     board, (first, second) = choices.board(offered, [2, 2], appeal=_appeal)
-    everyone = certified.certificates(board)
+    left, right = st.columns([3, 2], vertical_alignment="bottom")
+    with right, st.container(horizontal=True):
+        everyone = certified.certificates(board := choices.with_variants(board))
+        if not (
+            any(len(each.entry.victims) > 1 for each in everyone) and address.switch("Every training seed", "seeds")
+        ):
+            first_seeds = {each.victim for each in certified.first_seeds(everyone)}
+            everyone = [each for each in everyone if each.victim in first_seeds]
     with first:
         sigmas = [*dict.fromkeys(f"{each.sigma:g}" for each in everyone)]
         own = next((f"{each.sigma:g}" for each in everyone if is_own(each.entry)), None)
@@ -30,24 +36,28 @@ def show(boards: Sequence[Board]) -> None:
     with second:
         best = max(each.certificate.mean or 0 for each in everyone)
         target = address.number("Target return", "target", float(f"{((floor or 0) + best) / 2:.2g}"))
-    chosen = _choose(everyone)
+    with left:  # entries are chosen whatever their keys, so that the choice outlasts a change of σ
+        chosen = address.several("Entries", "entries", dict(sorted(map(_method, everyone))))
     choices.mention_siblings(board, boards)
     at_sigma = [each for each in everyone if sigma in (ALL, f"{each.sigma:g}")]
-    if not (shown := [each for each in at_sigma if each in chosen][:MAX_SERIES]):
+    if not (shown := [each for each in at_sigma if _method(each)[0] in chosen][:MAX_SERIES]):
         page.notice(f"None of these entries has a certificate at σ = {sigma}. Choose other entries, or another σ.")
         return
     page.title(
         f"Certificates on {board.title}",
         "A line is a lower bound under every attack within that budget. A mark is what one attack achieved on the same "
         "weights. The true worst case lies between them.",
-        f"This shows {len(shown)} of the board's {len(everyone)} certificates. Marks have 95% intervals."
+        f"This shows {len(shown)} of {len(certified.certificates(board))} certificates. Marks have 95% intervals."
         + " A median's line ends where nothing more is certified." * (floor is None),
     )
-    figure = certified.figure(board, shown)
-    if drawn := any(series.points or series.marks for series in figure.series):
-        charts.lines(figure)
-    else:
-        page.notice("There is nothing to draw.", figure.notes)
+    figures = []
+    for figure in certified.figures(board, shown):
+        if any(series.points or series.marks for series in figure.series):
+            figures.append(figure)
+            page.lead(figure.title)
+            charts.lines(figure, 320)
+        else:
+            page.notice("There is nothing to draw.", figure.notes)
     trivial = floor is not None and target <= floor
     values, attacks = certified.table(board, shown, None if trivial else target), certified.attack_table(board, shown)
     values.notes += [f"No return is below {floor:g}, so that target holds at any radius."] if trivial else []
@@ -57,9 +67,9 @@ def show(boards: Sequence[Board]) -> None:
         page.heading("Attacks on the same weights")
         page.notes([attacks.caption])
         page.table(attacks)
-    page.downloads("certificates", [values, *[attacks] * bool(attacks.rows)], figure if drawn else None)
-    marked = (point.label for each in figure.series for point in each.marks)
-    terms.explain(["Certificate", "σ", "Band"], (each.entry for each in shown), [board], marked)
+    page.downloads("certificates", [values, *[attacks] * bool(attacks.rows)], figures)
+    marked = {record["attack"] for record in attacks.records}
+    st.html(terms.explain(["Certificate", "σ", "Band"], (each.entry for each in shown), [board], marked))
 
 
 def _appeal(board: Board) -> tuple[bool, int]:
@@ -67,20 +77,8 @@ def _appeal(board: Board) -> tuple[bool, int]:
     return sources[-1].startswith(OWN), len(sources)
 
 
-def _choose(everyone: Sequence[Certified]) -> set[Certified]:
-    """Entries are chosen by their names without σ, so that the choice outlasts a change of σ."""
-    methods = {each.entry: _method(each) for each in everyone}
-    examples = {name: entry for entry, name in reversed(methods.items())}
-    names = sorted(examples)
-    usual = choices.usual_entries([examples[name] for name in names], len(curves.COLOURS))
-    left, right = st.columns([7, 2], vertical_alignment="bottom")
-    with left:
-        chosen = address.several("Entries", "entries", names, [methods[entry] for entry in usual])
-    with right:
-        seeds = any(len(entry.victims) > 1 for entry in methods) and address.switch("Every training seed", "seeds")
-    first = {each.entry: each.victim for each in certified.first_seeds(everyone)}
-    return {each for each in everyone if methods[each.entry] in chosen and (seeds or each.victim is first[each.entry])}
-
-
-def _method(each: Certified) -> str:
-    return replace(each.entry, defense=without(each.entry.defense, "sigma")).label
+def _method(each: Certified) -> tuple[str, str]:
+    """Its name for the address, and its title."""
+    names, titles = zip(*each.entry.methods.values(), strict=True)
+    whose = f" ({each.entry.note})" * each.entry.outside
+    return " + ".join(names) + whose, " + ".join(titles) + whose
