@@ -93,9 +93,9 @@ class Entry:
         """Its exact name, by its specs."""
         return f"{self.agent} + {self.defense}{self._apart}"
 
-    @cached_property
+    @property
     def title(self) -> str:
-        """Its name for people, such as "CQL + DMBP"."""
+        """Its name for people, such as "CQL + DMBP". No other on its board has the same."""
         agent, defense = self.titles
         return agent + (f" + {defense}" if self.defended else ", undefended" * (not self.blind)) + self._apart
 

@@ -85,6 +85,10 @@ def _tell_apart(entries: Sequence[Entry]) -> None:
             keys = telling({getattr(each, role) for each in family})
             for each in family:
                 each.shown_keys[role] = keys[getattr(each, role)]
+    for alike in grouped(entries, lambda each: each.title).values():  # a label, or another plugin, may take a title
+        for each in alike if alike[1:] else ():
+            own = "labelled" if each.example.labels else f"{each.agent} + {each.defense}"
+            each.note = ", ".join(filter(None, [each.note, own]))
 
 
 def _methods(results: Sequence[Sourced]) -> dict[_Method, list[Result]]:

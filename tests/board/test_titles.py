@@ -76,6 +76,11 @@ def test_a_title_comes_from_the_result_where_the_plugin_is_absent_and_else_is_th
     assert titles(standard(board)) == ["a + Big Shield", "b + shield", f"{HOSTILE} + -2+3"]
 
 
+def test_a_label_that_reads_like_a_title_is_told_from_it():
+    board = board_of(scored("ppo", "none", 50), scored("mine", "none", 40, labels={"agent": "PPO"}))
+    assert titles(standard(board)) == ["PPO, undefended (ppo + none)", "PPO, undefended (labelled)"]
+
+
 def test_a_cost_counts_the_teachers_of_teachers():
     budget = {"env_steps": 0, "teacher_steps": 400, "teacher_env_steps": 10**6, "teacher_teacher_steps": 1_600}
     runs = entry("a", [1, 2], provenance={"weights": [WEIGHTS | {"steps": 0, "budget": budget}]})

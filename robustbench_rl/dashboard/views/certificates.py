@@ -23,9 +23,8 @@ def show(boards: Sequence[Board]) -> None:
     left, right = st.columns([3, 2], vertical_alignment="bottom")
     with right, st.container(horizontal=True):
         everyone = certified.certificates(board := choices.with_variants(board))
-        if not (
-            any(len(each.entry.victims) > 1 for each in everyone) and address.switch("Every training seed", "seeds")
-        ):
+        several = any(len(each.entry.victims) > 1 for each in everyone)
+        if not (several and address.switch("Every training seed", "seeds")):
             first_seeds = {each.victim for each in certified.first_seeds(everyone)}
             everyone = [each for each in everyone if each.victim in first_seeds]
     with first:

@@ -42,13 +42,8 @@ def show(boards: Sequence[Board]) -> None:
         page.notice("These have no score under this attack:", lacking)
     if not (figure := figure.only([each.title for each in drawn if each.title in chosen][:MAX_SERIES])).series:
         return
-    page.title(
-        f"{figure.title} on {board.title}",
-        "How the score falls as one attack grows.",
-        " ".join(
-            [f"{board.unit}, with 95% intervals. The size that changes nothing has the clean score.", *figure.notes]
-        ),
-    )
+    caption = [f"{board.unit}, with 95% intervals. The size that changes nothing has the clean score.", *figure.notes]
+    page.title(f"{figure.title} on {board.title}", "How the score falls as one attack grows.", " ".join(caption))
     charts.lines(figure)
     values = tables.curve(figure, tables.digits(board))
     page.table(values)
