@@ -1,5 +1,6 @@
 """Flags. Some say who may have a rank, and the others say why to doubt a score."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -70,6 +71,12 @@ def entry_flags(board: Board, entry: Entry) -> tuple[str, ...]:
     return (NOT_LEARNED,) if clean and not entry.blind and fails_baselines(board, entry, clean) else ()
 
 
+def is_above(score: Estimate, baseline: Estimate) -> bool:
+    """Beyond noise. A few training seeds can have a wide interval, so it is enough that each of them is above."""
+    seeds = score.values if score.episodes else ()
+    return max(score.ends[0], min(seeds, default=-math.inf)) > baseline.ends[1]
+
+
 def fails_baselines(board: Board, entry: Entry, clean: Estimate) -> bool:
     """Whether a clean interval is not above those of the agents that ignore their observations.
 
@@ -79,6 +86,6 @@ def fails_baselines(board: Board, entry: Entry, clean: Estimate) -> bool:
         cell = baseline.cell(board.clean)
         counts = not baseline.outside or (entry.outside and not board.is_short(cell.results))
         unchecked = any(result.provenance.elsewhere for result in cell.results)
-        if cell.estimate and counts and not unchecked and clean.ends[0] <= cell.estimate.ends[1]:
+        if cell.estimate and counts and not unchecked and not is_above(clean, cell.estimate):
             return True
     return False

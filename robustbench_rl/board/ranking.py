@@ -18,6 +18,7 @@ from robustbench_rl.board.flags import (
     doubts_of,
     entry_flags,
     fails_baselines,
+    is_above,
 )
 from robustbench_rl.board.tracks import RANKED_TRACKS, TRACKS, Placing, Track
 from robustbench_rl.store.schema import Result
@@ -68,8 +69,8 @@ class Ranking:
     @property
     def contenders(self) -> list[Placing]:
         """The ranked entries that do better than ignoring their observations, by more than noise."""
-        bar = self.baseline.score.ends[1] if self.baseline and self.baseline.score else -math.inf
-        return [each for each in self.ranked if each.score and each.score.ends[0] > bar]
+        bar = self.baseline and self.baseline.score
+        return [each for each in self.ranked if each.score and (not bar or is_above(each.score, bar))]
 
     @cached_property
     def searched_earlier(self) -> list[Placing]:

@@ -140,6 +140,13 @@ def test_an_agent_that_does_not_beat_the_blind_ones_is_labelled():
     assert "does-not-beat-baselines" in rows(board)[1]["Rank rules"] and "Flags" not in rows(board)[0]
 
 
+@pytest.mark.parametrize(("weakest", "rank"), [(30, 1), (20, None)])
+def test_seeds_that_each_beat_the_blind_agents_rank_however_wide_their_interval(weakest, rank):
+    seeds = (entry("a", *[[mean] * 20] * 3, training_seed=i) for i, mean in enumerate((weakest, 100, 110)))
+    found = standings(board_of(entry("random", [20, 22] * 10, provenance={"blind": True}), *seeds))
+    assert [(each.clean.ends[0] < 0, each.rank) for each in found if not each.entry.blind] == [(True, rank)]
+
+
 def test_a_curve_starts_from_the_clean_score():
     board = board_of(entry("a", [9, 11], [5, 7], [1, 3]), [result("a", "gaussian:eps=0.05", [7, 9])])
     gaussian, pgd = sweeps.robustness(board)

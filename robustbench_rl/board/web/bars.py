@@ -46,7 +46,7 @@ def board(found: Ranking, shown: Sequence[Placing], name: Callable[[Entry], str]
     means = [estimate.mean for each in found.placings for estimate in (each.score, each.clean) if estimate]
     scale = Scale.over([*means, *(end for each in found.ranked if each.score for end in each.score.interval or ())])
     places, breaks = tables.digits(found.board), found.has_breaking_points
-    others = [other for other in found.beside if any(each.entry in other.by_entry for each in shown)]
+    others = [other for other in found.beside if any(p.entry in other.by_entry for p in shown if not p.entry.blind)]
     beside = ["Breaking point"] * breaks + [other.track.name.capitalize() for other in others] + ["Clean"]
     head = (
         '<thead><tr><th class="right">Rank</th><th>Entry</th><th class="right">Score</th>'
