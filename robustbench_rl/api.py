@@ -245,11 +245,12 @@ def train(
     if protocol is not None:
         raise InputError("only an attack is trained under a protocol")
     defended = victim.defense_spec != "none"
-    trainings = [each for each in victim.trainings if each.defense or not defended]
+    needed = {first.key for each in victim.trainings for first in each.needed}  # these are trained on the way
+    trainings = [each for each in victim.trainings if (each.defense or not defended) and each.key not in needed]
     if not trainings:
         raise InputError(f"{victim.defense_spec if defended else victim.agent.spec} has nothing to train")
     training = only(trainings, "thing to train")
-    if training.agent:
+    if training.agent or training.player:
         unmet = [*victim.unmet().values()]
     else:  # a filter serves every agent
         unmet = [

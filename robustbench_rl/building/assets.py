@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -29,6 +30,7 @@ from robustbench_rl.plugin import Recipe, Rollouts, StoredDataset, stepping
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.component import load
 from robustbench_rl.registry.user_code.opened import recording
+from robustbench_rl.sim.filtered import filtered
 from robustbench_rl.sim.replay import replay
 from robustbench_rl.sim.rollout import isolated, rollout
 from robustbench_rl.sim.victim import Victim
@@ -129,9 +131,14 @@ class Assets:
         agent = training.components["agent"].spec if training.agent else None
         load_agent = partial(self._teacher, training, agent, borrowed)
         seed, original = training.schedule.seed, training.original
+        task = training.task.built
+        if training.play:
+            dataset = self._play(training, borrowed)
+        if training.behind:
+            task = filtered(task, self._filters_ahead(training, torch.device("cpu")))
         torch.manual_seed(seeds.stream_seed("training", seed))
         context = TrainContext(
-            **vars(training.context),
+            **vars(training.context) | {"task": task},
             device=self.device,
             seed=seed,
             original=self._borrow(VictimSpec(training.task, original, ()), borrowed) if original else None,
@@ -225,6 +232,28 @@ class Assets:
                 borrowed.update(_spent(each))
             return build.victim(spec, weights, self.device)
 
+    def _play(self, training: Training, borrowed: Counter[str]) -> Dataset:
+        from robustbench_rl.data import collection, play
+
+        if not training.player:
+            raise ComponentError(f"{training.label} learns from an agent's play, so it cannot be loaded without one")
+        spec = VictimSpec(training.task, training.player, training.ahead)
+        victim, seed = build.victim(spec, self.victim_weights(spec), self.device), training.schedule.seed
+        with self.reporter.bar("Playing", training.play) as advance, TemporaryDirectory() as folder:
+            shares = play.shares(victim, training.play)
+            episodes = collection.collect(shares, seed=seed, folder=Path(folder), device=self.device, advance=advance)
+            dataset = Dataset(id="play", episodes=list(episodes))
+        borrowed["env_steps"] += dataset.steps
+        return dataset
+
+    def _filters_ahead(self, training: Training, device: torch.device) -> list[Filter]:
+        """Those between the task and the agent while it trains."""
+        if not training.behind:
+            return build.smoothing(training.components.get("defense"))
+        assert training.agent
+        weights = {each.key: self.weights(each) for each in training.needed}
+        return build.filters(VictimSpec(training.task, training.agent, training.behind), weights, device)
+
     def _filter(self, pupil: Training, borrowed: Counter[str], defense: str) -> Filter:
         choice = only([*only(Catalog().defenses(defense, pupil.task.built), "defense")], "defense")
         if not choice.plugin.factory:
@@ -270,12 +299,11 @@ class Assets:
             lock.release()
 
     def _train(self, training: Training, dataset: Dataset | None, checkpoint: Path, stem: Path) -> Weights:
-        task, schedule, components = training.task, training.schedule, training.components
+        task, schedule = training.task, training.schedule
         borrowed: Counter[str] = Counter()
         learner = self.learner(training, dataset, borrowed)
 
-        def victim(model: Policy) -> Victim:
-            return Victim(task.built, model, build.smoothing(components.get("defense")))
+        victim = partial(Victim, task.built, filters=self._filters_ahead(training, self.device))
 
         def score(tensors: dict[str, Tensor]) -> float | None:
             model = build.trained(training, tensors, self.device)

@@ -101,6 +101,23 @@ def trained(training: Training, tensors: Mapping[str, Tensor], device: torch.dev
     return filter_of(task, parts["defense"], tensors, device)
 
 
+def filters(spec: VictimSpec, weights: Mapping[str, Weights], device: torch.device, keep: bool = False) -> list[Filter]:
+    """`weights` are by training key. `keep` remembers what is loaded."""
+
+    def load_filter(defense: DefenseChoice, training: Training | None) -> Filter:
+        with recording(defense.reads):
+            return filter_of(spec.task.built, defense, weights[training.key].tensors() if training else None, device)
+
+    found = []
+    for defense in spec.defenses:
+        found += smoothing(defense)
+        if defense.plugin.factory:
+            training = spec.filter_training(defense)
+            key = spec.task, defense, training and training.key, device
+            found.append(_loaded(key, partial(load_filter, defense, training), keep))
+    return found
+
+
 def victim(
     spec: VictimSpec,
     weights: Mapping[str, Weights],
@@ -108,28 +125,19 @@ def victim(
     snapshot: int | None = None,
     keep: bool = False,
 ) -> Victim:
-    """`weights` are by training key. `snapshot` picks a rung of the agent's ladder. `keep` remembers what is loaded."""
-    task, filters = spec.task.built, []
-
-    def model(key: object, load: Callable[[], M]) -> M:
-        return loaded_models.kept(key, load) if keep else load()
-
-    def tensors(training: Training | None, snapshot: int | None = None) -> dict[str, Tensor] | None:
-        return weights[training.key].tensors(snapshot) if training else None
-
-    def load_filter(defense: DefenseChoice) -> Filter:
-        with recording(defense.reads):
-            return filter_of(task, defense, tensors(spec.filter_training(defense)), device)
+    """As for `filters`. `snapshot` picks a rung of the agent's ladder."""
+    task, training = spec.task.built, spec.policy_training
+    agent, trained_by = (training.agent_as_built, training.defense) if training else (spec.agent, None)
 
     def load_policy() -> Policy:
-        training = spec.policy_training
-        agent, trained_by = (training.agent_as_built, training.defense) if training else (spec.agent, None)
         with recording(spec.agent.reads, *([trained_by.reads] if trained_by else [])):
-            return policy(task, agent, trained_by, tensors(training, snapshot), device)
+            tensors = weights[training.key].tensors(snapshot) if training else None
+            return policy(task, agent, trained_by, tensors, device)
 
-    for defense in spec.defenses:
-        filters += smoothing(defense)
-        if defense.plugin.factory:
-            filters.append(model((spec.task, defense, device), partial(load_filter, defense)))
-    trained_by = spec.policy_training and spec.policy_training.defense
-    return Victim(task, model((spec.task, spec.agent, trained_by, device), load_policy), filters)
+    ahead = filters(spec, weights, device, keep)
+    key = spec.task, spec.agent, trained_by, training and training.key, device
+    return Victim(task, _loaded(key, load_policy, keep), ahead)
+
+
+def _loaded(key: object, load: Callable[[], M], keep: bool) -> M:
+    return loaded_models.kept(key, load) if keep else load()

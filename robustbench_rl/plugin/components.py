@@ -69,6 +69,11 @@ class Trainer:
     A defense that it loads by `load_filter` is of the kind `filter`. When a teacher's revision rises, these
     weights are trained again.
     """
+    play: Callable[[BuildContext[Any]], int] | None = None
+    """In a filter's trainer: how many steps of the agent's own play to give the learner as its `dataset`.
+
+    With more than 0, each agent gets weights of its own.
+    """
     checks: Callable[[BuildContext[Any]], Sequence[str]] | None = None
     """In a defense's `agent_trainer`: untrained attacks, under which the user is then told the agent's return."""
 
@@ -157,11 +162,16 @@ class DefensePlugin(Plugin):
     agent_factory: Factory | None = None
     """Builds the policy that `agent_trainer` trains, where that is not the agent's own network."""
     agent_defaults: Callable[[BuildContext[Any]], Mapping[str, Any]] | None = None
-    """With an `agent_trainer`: values for those of the agent's keys that its spec leaves at their defaults."""
+    """Where it changes the agent's training: values for those of the agent's keys that are at their defaults."""
+    trains_behind: Callable[[Any], bool] | None = None
+    """From the config to whether the agent is trained on this filter's estimates, where smoothing comes ahead of it.
+
+    The agent's own learner does that, if it learns in the simulator and no other defense trains it.
+    """
     pupil: str | None = None
     """The agent that `agent_trainer` trains in place of any other, which it gets as `context.original`."""
-    defaults_beside: Callable[[Collection[str]], Mapping[str, Any]] | None = None
-    """From what the agent needs, such as `"dataset"`, to other defaults for this defense's own keys."""
+    defaults_beside: Callable[[Collection[str], Task], Mapping[str, Any]] | None = None
+    """From what the agent needs and the later defenses offer, such as `"dataset"`, to other defaults for its keys."""
     smoothing: Callable[[Any], float | None] | None = None
     """From the config to the std of Gaussian noise that goes on each frame ahead of this defense's filter.
 

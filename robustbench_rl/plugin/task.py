@@ -119,6 +119,8 @@ class Task:
     """Choices count from 0, and any other action is a vector."""
     action_starts: tuple[int, ...] = ()
     """Where the environment counts its choices from other than 0: what is added to each part on its way there."""
+    action_shape: tuple[int, ...] = ()
+    """Where the environment takes an action with several axes: the shape that it is given on its way there."""
     masked: bool = False
     """Whether its environments are `MaskedEnvs`. A victim then takes only the actions that they allow."""
     normalizes: bool = False

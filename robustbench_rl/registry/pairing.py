@@ -1,8 +1,9 @@
 """What a defense that trains the agent does to that agent's keys."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Any
 
 from robustbench_rl.errors import InputError
@@ -14,9 +15,13 @@ Agent = Component[AgentPlugin]
 Defense = Component[DefensePlugin]
 
 
-def trained_by(agent: Agent, defenses: Iterable[Defense]) -> Defense | None:
-    trainers = (each for each in defenses if each.plugin.agent_trainer)
-    return next((each for each in trainers if agent.plugin.trainer or each.plugin.pupil), None)
+def trained_by(agent: Agent, defenses: Sequence[Defense]) -> Defense | None:
+    """The defense that trains the agent, or else the filter behind which the agent trains itself."""
+    found = [each for each in defenses if each.plugin.agent_trainer and (agent.plugin.trainer or each.plugin.pupil)]
+    if agent.plugin.trainer and "dataset" not in agent.needs:
+        noisy = dropwhile(lambda each: not (each.plugin.smoothing and each.plugin.smoothing(each.config)), defenses)
+        found += [each for each in noisy if each.plugin.trains_behind and each.plugin.trains_behind(each.config)]
+    return next(iter(found), None)
 
 
 def replaces(agent: Agent, defense: Defense | None) -> bool:
@@ -26,9 +31,17 @@ def replaces(agent: Agent, defense: Defense | None) -> bool:
     return agent.plugin is not installed().find(AgentPlugin, defense.plugin.pupil)
 
 
-def suited(defense: Defense, agent: Agent) -> Defense:
-    """The defense with its defaults for this agent. Its spec names those keys, so that it means the same when read."""
-    if not (values := defense.plugin.defaults_beside(agent.needs) if defense.plugin.defaults_beside else {}):
+def suited(defenses: Sequence[Defense], agent: Agent) -> tuple[Defense, ...]:
+    """Each with its defaults for what follows it. Its spec names those keys, so that it means the same when read."""
+    return tuple(
+        _suited(each, agent.needs.union(*(later.offers for later in defenses[place + 1 :])))
+        for place, each in enumerate(defenses)
+    )
+
+
+def _suited(defense: Defense, company: frozenset[str]) -> Defense:
+    assert defense.task
+    if not (values := defense.plugin.defaults_beside and defense.plugin.defaults_beside(company, defense.task)):
         return defense
     given = {**values, **{key: defense.values[key] for key in defense.given}}
     return replace(defense.resolve(defense.plugin, given, defense.task), label=defense.label, pinned=frozenset(values))

@@ -85,6 +85,7 @@ def _making(training: Trainable) -> Iterator[Preparation]:
 
 def _teachers(pupil: Trainable) -> Iterator[Trainable]:
     catalog, agent = Catalog(), pupil.roles.get("agent")
+    yield from (each for each in (pupil.needed if isinstance(pupil, Training) else ()) if not each.find())
     if isinstance(pupil, Training) and pupil.original:
         yield from for_cell(VictimSpec(pupil.task, pupil.original, ()), None)
     for specs in pupil.teachers.declared:

@@ -63,8 +63,12 @@ class Trainable(ABC):
     @cached_property
     def key(self) -> str:
         """A hash of all that the weights depend on, however their specs are spelled."""
-        bare = {role: spec and "+".join(names(spec)) for role, spec in self.specs.items()}
-        return digest([self.seal(bare), self.origin.model_dump(), self.budget])
+        return digest([self.bare_seal, self.origin.model_dump(), self.budget])
+
+    @cached_property
+    def bare_seal(self) -> str:
+        """The seal of its components' names, without their keys."""
+        return self.seal({role: spec and "+".join(names(spec)) for role, spec in self.specs.items()})
 
     @property
     def budget(self) -> list[float | None]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from robustbench_rl.files import digest, slug
+from robustbench_rl.grouping import grouped
 from robustbench_rl.plugin import BuildContext, TrainConfig, Trainer
 from robustbench_rl.registry import pairing
 from robustbench_rl.registry.component import Component
@@ -33,10 +34,28 @@ class Training(Trainable):
     task: TaskChoice
     agent: AgentChoice | None
     defense: DefenseChoice | None
+    player: AgentChoice | None = None
+    """The agent from whose play a filter learns."""
+    ahead: tuple[DefenseChoice, ...] = ()
+    """The defense that trained that player, or those that come before the filter behind which an agent trains."""
+    needed: tuple["Training", ...] = ()
+    """The weights of that player, or of those filters."""
 
     @cached_property
     def parts(self) -> list[Component[Any]]:
-        return [part for part in (self.task, self.agent, self.defense) if part]
+        return [part for part in (self.task, self.agent, self.player, *self.ahead, self.defense) if part]
+
+    @property
+    def behind(self) -> tuple[DefenseChoice, ...]:
+        """The defenses behind which the agent trains itself, each as it is without its test-time keys."""
+        if not (self.agent and self.defense) or self.defense.plugin.agent_trainer:
+            return ()
+        return tuple(each.as_trained for each in (*self.ahead, self.defense))
+
+    @property
+    def play(self) -> int:
+        """The steps of play that a filter learns from."""
+        return self.trainer.play(self.context) if self.trainer.play and not self.agent else 0
 
     @cached_property
     def components(self) -> dict[str, Component[Any]]:
@@ -65,24 +84,34 @@ class Training(Trainable):
     @cached_property
     def specs(self) -> dict[str, str | None]:
         specs = {kind: self.roles[kind].spec for kind in self.components}
+        if self.behind:
+            specs["defense"] = self._asked["defense"]
         return {"task": self.task.spec, "agent": None, "defense": None, "attack": None} | specs
 
     @cached_property
     def label(self) -> str:
-        return f"{' with '.join(without(p.spec, *p.test_time_keys) for p in self.parts[1:])} on {self.task.spec}"
+        asked = self._asked
+        if self.player:
+            return f"{asked['defense']} from the play of {asked['agent']} on {self.task.spec}"
+        return f"{' with '.join(spec for kind, spec in asked.items() if kind != 'task')} on {self.task.spec}"
+
+    @property
+    def _asked(self) -> dict[str, str]:
+        kinds = grouped(self.parts, lambda part: part.plugin.kind).items()
+        return {kind: "+".join(without(each.spec, *each.test_time_keys) for each in parts) for kind, parts in kinds}
 
     @property
     def trainer(self) -> Trainer:
-        owner = self.defense or self.agent
+        owner = self.agent or self.defense
         assert owner
-        trainer = self.defense.plugin.agent_trainer if self.agent and self.defense else owner.plugin.trainer
+        trainer = (self.agent and self.defense and self.defense.plugin.agent_trainer) or owner.plugin.trainer
         assert trainer
         return trainer
 
     @property
     def context(self) -> BuildContext[Any]:
         """The trainer's view: its owner's config, and the agent's too where the owner is a defense."""
-        *agent, owner = (part.config for part in self.components.values())
+        *agent, owner = [part.config for part in self.components.values()][: 1 if self.behind else None]
         return BuildContext(task=self.task.built, config=owner, agent_config=agent[0] if agent else None)
 
     @property
@@ -107,18 +136,28 @@ class Training(Trainable):
 
     @cached_property
     def uses_dataset(self) -> bool:
-        return any("dataset" in part.needs for role, part in self.roles.items() if role != "task")
+        return not self.behind and any("dataset" in part.needs for role, part in self.roles.items() if role != "task")
 
     @cached_property
     def teachers(self) -> Teachers:
         return Teachers(self.trainer, self.context)
+
+    @property
+    def _company(self) -> dict[str, Component[Any]]:
+        ahead = {f"defense ahead {place}": each for place, each in enumerate(self.ahead, 1)}
+        return ({"playing agent": self.player} if self.player else {}) | ahead
 
     @cached_property
     def origin(self) -> Origin:
         made = dataset_origin(self.task, collector(self.task) if self.uses_dataset else None)
         trained = {role: part for role, part in self.roles.items() if role != "task" or not self.task.built.family}
         configs = {role: part.training_values for role, part in trained.items()}
-        codes = {part.plugin.kind: fingerprint(part).code.sha256 for part in self.parts}
+        configs |= {role: part.training_values for role, part in self._company.items()}
+        own = {part.plugin.kind: part for part in (self.task, self.agent, self.defense) if part}
+        codes = {role: fingerprint(part).code.sha256 for role, part in (own | self._company).items()}
+        for place, each in enumerate(self.needed, 1):
+            configs |= {f"needed {role} {place}": values for role, values in each.origin.configs.items()}
+            codes |= {f"needed {role} {place}": code for role, code in each.origin.code.items()}
         return Origin(
             configs=made.configs | configs | self.teachers.configs,
             revisions=made.revisions,
@@ -127,7 +166,9 @@ class Training(Trainable):
 
     def seal(self, specs: Mapping[str, str | None]) -> str:
         task, parts = self.task, {kind: self.roles[kind] for kind in self.components}
-        tokens = [token for part in (task, *parts.values()) if (token := live_token(part.plugin))]
+        tokens = [token for part in self.parts if (token := live_token(part.plugin))]
+        company = [[p.plugin.name, p.plugin.revision, fingerprint(p).files] for p in self._company.values()]
+        company += [[each.bare_seal] for each in self.needed]
         named = {"task": task, **parts}
         spelled = {role: without(specs[role] or "", *p.paths, *p.test_time_keys) for role, p in named.items()}
         return digest(
@@ -136,6 +177,7 @@ class Training(Trainable):
                 "dataset": task.dataset_identity if self.uses_dataset else None,
                 **{kind: [spelled[kind], part.plugin.revision, part.files] for kind, part in parts.items()},
                 **({"live": tokens} if tokens else {}),
+                **({"company": company} if company else {}),
                 **({"copy": self._copied(self.original)} if self.original else {}),
                 **({"teachers": revisions} if (revisions := self.teachers.raised) else {}),
             }
@@ -154,6 +196,5 @@ class Training(Trainable):
 
     @cached_property
     def command(self) -> str:
-        asked = {part.plugin.kind: without(part.spec, *part.test_time_keys) for part in self.parts}
         whole = {part.plugin.kind: part.spec for part in (self.task, self.original) if part}
-        return command("train", **asked | whole)
+        return command("train", **self._asked | whole)

@@ -1,7 +1,7 @@
 """A victim as it is planned: its components, the weights that they need, and whether they suit each other."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -27,7 +27,7 @@ class VictimSpec:
 
     @classmethod
     def of(cls, task: TaskChoice, agent: AgentChoice, defenses: tuple[DefenseChoice, ...]) -> Self:
-        defenses = tuple(pairing.suited(each, agent) for each in defenses)
+        defenses = pairing.suited(defenses, agent)
         trainer = pairing.trained_by(agent, defenses)
         for key in () if pairing.replaces(agent, trainer) else ("preset", "seed"):
             if trainer and key in agent.given & trainer.given and agent.values[key] != trainer.values[key]:
@@ -70,6 +70,10 @@ class VictimSpec:
     @cached_property
     def policy_training(self) -> Training | None:
         trainer = pairing.trained_by(self.agent, self.defenses)
+        if trainer and not trainer.plugin.agent_trainer:
+            *ahead, _ = chain = self.defenses[: self.defenses.index(trainer) + 1]
+            filters = tuple(filter(None, map(self.filter_training, chain)))
+            return Training(self.task, self.agent, trainer, ahead=tuple(ahead), needed=filters)
         return Training(self.task, self.agent, trainer) if trainer or self.agent.plugin.trainer else None
 
     @property
@@ -103,7 +107,13 @@ class VictimSpec:
         return None
 
     def filter_training(self, defense: DefenseChoice) -> Training | None:
-        return Training(self.task, None, defense) if defense.plugin.trainer else None
+        if not defense.plugin.trainer:
+            return None
+        if not (training := Training(self.task, None, defense)).play:
+            return training
+        trainers = tuple(each for each in self.defenses if each.plugin.agent_trainer and each is not defense)
+        policy = VictimSpec(self.task, self.agent, trainers).policy_training
+        return replace(training, player=self.agent, ahead=trainers, needed=(policy,) if policy else ())
 
     @cached_property
     def trainings(self) -> list[Training]:

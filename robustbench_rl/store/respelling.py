@@ -14,7 +14,7 @@ from robustbench_rl.plugin.components import Plugin
 from robustbench_rl.registry import pairing
 from robustbench_rl.registry.component import Component, load
 from robustbench_rl.registry.discovery import installed
-from robustbench_rl.registry.specs import Spec, parse
+from robustbench_rl.registry.specs import Spec, names, parse
 from robustbench_rl.store.commands import command, repeating
 from robustbench_rl.store.schema import Result, WeightsUsed
 
@@ -85,7 +85,7 @@ def _victim(result: Result, task: Task) -> dict[str, str]:
         return agent if pairing.replaces(agent, trainer) else pairing.as_built(beside(agent), trainer)
 
     agent = _component(AgentPlugin, parse(result.agent)[0], result.configs["agent"], task, as_built)
-    return {"agent": beside(agent).spec, "defense": "+".join(pairing.suited(each, agent).spec for each in defenses)}
+    return {"agent": beside(agent).spec, "defense": "+".join(each.spec for each in pairing.suited(defenses, agent))}
 
 
 def _component(
@@ -110,14 +110,15 @@ def _component(
 
 
 def _trainings(result: Result) -> dict[str, dict[str, str | None]]:
-    """By the name of the defense, or else of the agent, that each set of weights is for: its specs and its command."""
+    """By the names of the defenses, or else of the agent, that each set of weights is for: its specs and command."""
     found = {}
     for used in result.provenance.weights:
-        links = (link for link in parse(result.defense, chain=True) if link.name == _name(used) and used.defense)
-        specs = {"agent": used.agent and result.agent, "defense": next(map(str, links), None)}
-        found[_name(used)] = specs | {"command": command("train", task=result.task, **specs)}
+        links = [link for link in parse(result.defense, chain=True) if link.name in names(used.defense or "")]
+        specs = {"agent": used.agent and result.agent, "defense": "+".join(map(str, links)) or None}
+        played = {"agent": result.agent} if " --agent " in used.command else {}  # a filter may learn from its play
+        found[_name(used)] = specs | {"command": command("train", task=result.task, **specs | played)}
     return found
 
 
 def _name(used: WeightsUsed) -> str:
-    return (used.defense or used.agent or "").partition(":")[0]
+    return "+".join(names(used.defense or used.agent or ""))

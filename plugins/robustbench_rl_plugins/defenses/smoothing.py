@@ -1,6 +1,6 @@
 """Policy smoothing (Kumar, Levine and Feizi, ICLR 2022): noise on every frame makes return certifiable."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
@@ -9,6 +9,8 @@ from robustbench_rl.plugin import TEST_TIME, Config, DefensePlugin, PresetConfig
 
 CITATION = "Kumar, Levine and Feizi. Policy Smoothing for Provably Robust Reinforcement Learning. ICLR 2022."
 PAPER_SIGMA: dict[str | None, float] = {"highway": 0.4}  # where the CAMP paper's smallest is not the task's default
+TRACKING = "tracking"
+"""Offered by a filter that averages the noise over many steps, so that an agent behind it bears more."""
 
 
 class SmoothingConfig(Config):
@@ -37,6 +39,10 @@ class NoisyTrainingConfig(SmoothingConfig, PresetConfig):
         return self.sigma if self.smooth else None
 
 
+def _beside(company: Collection[str], task: Task) -> dict[str, Any]:
+    return {"sigma": task.defaults["tracked_sigma"]} if TRACKING in company and "tracked_sigma" in task.defaults else {}
+
+
 @hookimpl
 def register_defenses() -> list[DefensePlugin]:
     return [
@@ -47,6 +53,7 @@ def register_defenses() -> list[DefensePlugin]:
             summary="Gaussian noise on each frame, for any agent (Kumar et al. 2022)",
             config=SmoothingConfig,
             smoothing=lambda config: config.sigma,
+            defaults_beside=_beside,
             usual_agent="dqn",
         )
     ]

@@ -25,7 +25,7 @@ def build(frames: int, config: Config) -> Task:
         max_return=HORIZON,
         standard_attacks=STANDARD_ATTACKS,
         ladder=(0.2, 0.4, 0.6, 0.8, 1.0),
-        defaults={"norm": "l2", "per": "episode", "sigma": 0.2},
+        defaults={"norm": "l2", "per": "episode", "sigma": 0.2, "tracked_sigma": 0.4},
         episodes=1_000,
         certificate_episodes=10_000,
         shard_size=1_000,

@@ -108,6 +108,7 @@ def task_of(env: Env, make: Callable[..., Env], config: EnvConfig, *, env_id: st
         attackable_keys=tuple(filter(None, config.attackable.split("+"))),
         action_space=actions,
         action_starts=tuple(starts.tolist()) if starts.any() else (),
+        action_shape=shape if len(shape := env.action_space.shape or ()) > 1 else (),
         masked=masked,
         normalizes=wrappers.normalizes(env),
         clips_actions=True,
