@@ -92,6 +92,12 @@ class WorldModel(nn.Module):
             reward=self.reward_mean + self.reward_std * mean[..., -1],
         )
 
+    def expected(self, observation: Tensor, action: Tensor) -> Tensor:
+        """Only the mean of the next observation, which is quicker."""
+        inputs, size = self.inputs(observation, action), observation.shape[-1]
+        mean = self.network(inputs)[..., :size] + self.linear(inputs)[..., :size]
+        return torch.addcmul(observation + self.step_mean, mean, self.step_std)
+
     def terminates(self, observation: Tensor) -> Tensor:
         """True where an episode ends on reaching this observation: by the task's rule, or else as was learned."""
         if self.rule:

@@ -6,9 +6,27 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from robustbench_rl.plugin import TEST_TIME, BuildContext, DefensePlugin, Task, TrainConfig, Trainer, hookimpl
+from robustbench_rl_plugins.agents.dqn import DqnConfig
+from robustbench_rl_plugins.agents.ppo import PpoAgentConfig
+from robustbench_rl_plugins.defenses.smoothing import TRACKING
 
 # By the most dimensions that a frame has: the network's width, and its updates.
 SIZES = {6: (32, 3_000), 12: (128, 16_000)}
+# A certificate turns on a few falls in a thousand episodes, so agents train long, and are chosen on many.
+ON_CARTPOLE: dict[type, dict[str, Any]] = {
+    PpoAgentConfig: {"steps": 140, "envs": 256, "batch": 1_024, "gamma": 0.985, "end_penalty": 50.0},
+    DqnConfig: {
+        "steps": 15_000,
+        "envs": 256,
+        "batch": 512,
+        "buffer": 1_000_000,
+        "gamma": 0.98,
+        "final_exploration": 0.02,
+        "final_lr": 0.02,
+        "dueling": True,
+        "standardize": True,
+    },
+}
 
 
 class KalmanConfig(TrainConfig):
@@ -25,6 +43,10 @@ class KalmanConfig(TrainConfig):
     caution: Annotated[float, TEST_TIME] = Field(
         default=2.0, gt=0, le=1e6, description="the factor on the variance that the model predicts"
     )
+    delay: Annotated[int, TEST_TIME] = Field(default=4, ge=0, le=32, description="the longest delay that it looks for")
+    retrain: Annotated[bool, TEST_TIME] = Field(
+        default=True, description="behind smoothing, train an agent that learns online on the filter's estimates"
+    )
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,7 +58,18 @@ class KalmanConfig(TrainConfig):
 
 
 def _needs(config: KalmanConfig) -> list[str]:
-    return ["vector-observations", "dataset"]
+    return ["vector-observations", *["dataset"] * (config.data == "dataset")]
+
+
+def _play(context: BuildContext[KalmanConfig]) -> int:
+    return context.config.play if context.config.data == "play" else 0
+
+
+def _agent_defaults(context: BuildContext[KalmanConfig]) -> dict[str, Any]:
+    own = ON_CARTPOLE.get(type(context.agent_config))
+    if not own or context.task.env_id != "CartPole-v1" or context.agent_config.preset != "compact":
+        return {}
+    return own | {"validations": 3, "validation_episodes": 1_000}
 
 
 def _seconds(context: BuildContext[KalmanConfig]) -> float:
@@ -55,8 +88,11 @@ def register_defenses() -> list[DefensePlugin]:
             summary="Weighs each reading against what a learned model of the task predicts (Kalman 1960)",
             config=KalmanConfig,
             needs=_needs,
+            offers=[TRACKING],
             factory=f"{__name__}.method:Kalman",
-            trainer=Trainer(learner=f"{__name__}.training:KalmanLearner", seconds=_seconds),
+            trainer=Trainer(learner=f"{__name__}.training:KalmanLearner", seconds=_seconds, play=_play),
+            trains_behind=lambda config: config.retrain,
+            agent_defaults=_agent_defaults,
             usual_agent="cql",
         )
     ]
