@@ -68,7 +68,7 @@ def _as_taken(victim: Victim, action: Tensor) -> Tensor:
         action = action.float()
         if task.clips_actions:
             action = action.clamp(action.new_tensor(space.low), action.new_tensor(space.high))
-    return action
+    return action.unflatten(1, task.action_shape) if task.action_shape else action
 
 
 class _Function(nn.Module):

@@ -152,9 +152,9 @@ def test_actions_heed_the_mask_and_count_from_the_environments_start():
 
 
 def test_an_action_has_the_environments_shape_and_bounds():
-    export(task=TimeLimit(Shown(VECTOR, Box(-1, 1, (6,))), STEPS), agent=lambda x: torch.cat([x, -x], 1))
+    export(task=TimeLimit(Shown(VECTOR, Box(-1, 1, (2, 3))), STEPS), agent=lambda x: torch.cat([x, -x], 1))
     function, state = load("victim.pt2")
-    assert function(np.float32([[0.5, 2, -3]]), state)[0].tolist() == [[0.5, 1, -1, -0.5, -1, 1]]
+    assert function(np.float32([[0.5, 2, -3]]), state)[0].tolist() == [[[0.5, 1, -1], [-0.5, -1, 1]]]
 
 
 @pytest.mark.parametrize("output", ["victim.onnx", "victim.pt2"])
