@@ -94,9 +94,13 @@ class WorldModel(nn.Module):
 
     def expected(self, observation: Tensor, action: Tensor) -> Tensor:
         """Only the mean of the next observation, which is quicker."""
-        inputs, size = self.inputs(observation, action), observation.shape[-1]
-        mean = self.network(inputs)[..., :size] + self.linear(inputs)[..., :size]
-        return torch.addcmul(observation + self.step_mean, mean, self.step_std)
+        units = inputs = self.inputs(observation, action)
+        *hidden, last = self.network
+        for layer in hidden:
+            units = layer(units)
+        size, parts = observation.shape[-1], ((units, last), (inputs, self.linear))
+        deep, linear = (F.linear(x, layer.weight[:size], layer.bias[:size]) for x, layer in parts)
+        return torch.addcmul(observation + self.step_mean, deep + linear, self.step_std)
 
     def terminates(self, observation: Tensor) -> Tensor:
         """True where an episode ends on reaching this observation: by the task's rule, or else as was learned."""

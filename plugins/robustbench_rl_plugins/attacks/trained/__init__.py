@@ -83,6 +83,13 @@ class WaveConfig(TrainedConfig):
     )
 
 
+class FeintConfig(TrainedConfig):
+    updates: ClassVar[Mapping[str, int]] = {"low": 4, "standard": 12, "high": 60}
+    shards = 3.2
+
+    effort: Annotated[Effort, SHORTHAND] = "standard"
+
+
 class PpoConfig(TrainedConfig):
     shards = 1.6
     widest = 512
@@ -216,6 +223,15 @@ def register_attacks() -> list[AttackPlugin]:
             threat=adaptive_threat,
             factory=f"{__name__}.wave:Wave",
             trainer=_trainer("wave:WaveSearch", 1),
+        ),
+        AttackPlugin(
+            name="feint",
+            summary="An error that misleads a filter about its bias and its noise, found by search",
+            config=FeintConfig,
+            needs=["vector-observations"],
+            threat=adaptive_threat,
+            factory=f"{__name__}.feint:Feint",
+            trainer=_trainer("feint:FeintSearch", 1),
         ),
         AttackPlugin(
             name="sa-rl",

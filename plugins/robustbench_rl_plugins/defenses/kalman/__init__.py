@@ -43,7 +43,7 @@ class KalmanConfig(TrainConfig):
     caution: Annotated[float, TEST_TIME] = Field(
         default=2.0, gt=0, le=1e6, description="the factor on the variance that the model predicts"
     )
-    delay: Annotated[int, TEST_TIME] = Field(default=4, ge=0, le=32, description="the longest delay that it looks for")
+    delay: Annotated[int, TEST_TIME] = Field(default=3, ge=0, le=32, description="the longest delay that it looks for")
     retrain: Annotated[bool, TEST_TIME] = Field(
         default=True, description="behind smoothing, train an agent that learns online on the filter's estimates"
     )

@@ -24,6 +24,8 @@ class Memory(NamedTuple):
     noise: Tensor
     first: Tensor
     """How far the first reading was from the usual start."""
+    starts: Tensor
+    """The variance of the starts."""
     reading: Tensor
     seen: Tensor
     """1 in the sensors whose last reading was neither hidden nor lost."""
@@ -51,7 +53,7 @@ class Kalman(Filter):
 
         actions = torch.cat([context.last_action[:, None], state.actions[:, :-1]], 1)
         guesses = self.model(before.mean[:, None].expand(-1, actions.shape[1], -1), actions)
-        misfits = self._misfits(state, guesses, change, seen * state.seen)
+        misfits = self._misfits(state, guesses, change, both := seen * state.seen)
         lag = torch.cat([misfits[:, :1] - LAG_MARGIN, misfits[:, 1:]], 1).argmin(1, True)
         action, mean, variance = (_at(lag, each) for each in (actions, guesses.observation, guesses.variance))
         caution = self.config.caution * (1 + state.gauge.model_errors(state.noise, variance))
@@ -59,29 +61,26 @@ class Kalman(Filter):
 
         spread, earlier = covariance.diagonal(dim1=1, dim2=2).float(), before.variance
         growth = spread - earlier - (caution - 1) * variance
-        gauge = state.gauge.after(change - (mean - before.mean), growth, seen * state.seen)
+        gauge = state.gauge.after(change - (mean - before.mean), growth, both)
         noise = gauge.noise
-        reading = observation - self._bias(state.first, noise)
+        reading = observation - _bias(state.first, state.starts + noise)
         # The last reading may have been trusted too much, and the model may have failed.
         regret = (noise - state.noise).relu() * state.seen * (earlier / state.noise.maximum(earlier)).square()
         failure = ((reading - mean).square() - MODEL_STDS**2 * spread - NOISE_STDS**2 * noise).relu().detach() * seen
         belief = updated(mean, covariance + torch.diag_embed(regret + failure), reading, noise, seen)
 
-        state = Memory(belief, gauge, noise, state.first, observation, seen, lossy, actions, misfits)
+        state = Memory(belief, gauge, noise, state.first, state.starts, observation, seen, lossy, actions, misfits)
         return self._caught_up(belief.mean, actions, lag), state
 
     def _start(self, observation: Tensor, seen: Tensor, action: Tensor) -> Memory:
-        spread = self._start_variance()
+        spread = (self.model.starts.var(0) + (1e-3 * self.model.step_std).square()).expand_as(observation)
         error = (observation - (usual := self.model.starts.mean(0))) * seen
         gauge = Gauge.start(error.detach(), spread, seen)
         gain = seen * spread / (spread + (noise := gauge.noise))
         belief = Belief(usual + gain * error, torch.diag_embed((spread * (1 - gain + JITTER)).sqrt()))
         actions = action[:, None].repeat(1, self.config.delay + 1, 1)
         lossy, misfits = torch.zeros_like(seen[:, :1]), torch.zeros_like(actions[..., 0])
-        return Memory(belief, gauge, noise, error, observation, seen, lossy, actions, misfits)
-
-    def _start_variance(self) -> Tensor:
-        return self.model.starts.var(0) + (1e-3 * self.model.step_std).square()
+        return Memory(belief, gauge, noise, error, spread.clone(), observation, seen, lossy, actions, misfits)
 
     def _arrived(self, observation: Tensor, seen: Tensor, state: Memory) -> tuple[Tensor, Tensor]:
         """A reading that repeats exactly was lost. One that rests at its sensor's limit is no proof of that."""
@@ -104,13 +103,7 @@ class Kalman(Filter):
         slopes = ((moved - mean[:, None]) / REACH).double()
         std, surprise = variance.sqrt().double(), self.model.surprise
         surprise = (surprise + surprise.T) / 2 + 0.01 * torch.eye(len(surprise), device=surprise.device)
-        return slopes.mT @ slopes + std[:, None] * std[:, :, None] * surprise
-
-    def _bias(self, first: Tensor, noise: Tensor) -> Tensor:
-        """What neither the starts' spread nor the noise explains of the first reading, once that is beyond doubt."""
-        size, ratios = first.shape[1], first.square() / (self._start_variance() + noise)
-        certain = ratios.sum(1, True) > size + 5 * (2 * size) ** 0.5 + 20  # far out in χ²'s tail, for any size
-        return first * certain * (1 - 1 / ratios.clamp_min(1))
+        return torch.baddbmm(std[:, None] * std[:, :, None] * surprise.double(), slopes.mT, slopes)
 
     def _caught_up(self, estimate: Tensor, actions: Tensor, lag: Tensor) -> Tensor:
         """The present frame, predicted across the lag. A CPU skips the steps that no row needs."""
@@ -118,6 +111,13 @@ class Kalman(Filter):
         for age in reversed(range(int(lag.max()) if skips else self.config.delay)):
             estimate = self.model.expected(estimate, actions[:, age]).where(lag > age, estimate)
         return estimate
+
+
+def _bias(first: Tensor, variance: Tensor) -> Tensor:
+    """What the starts' spread and the noise leave unexplained of the first reading, once that is beyond doubt."""
+    size, ratios = first.shape[1], first.square() / variance
+    certain = ratios.sum(1, True) > size + 5 * (2 * size) ** 0.5 + 20  # far out in χ²'s tail, for any size
+    return first * certain * (1 - 1 / ratios.clamp_min(1))
 
 
 def _at(lag: Tensor, by_lag: Tensor) -> Tensor:
