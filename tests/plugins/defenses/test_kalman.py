@@ -111,6 +111,11 @@ def test_it_finds_out_which_sensor_is_noisy(kalman):
     assert rms(errors) < 1.3 * rms((optimal(STATES + NOISE * noise, CONTROLS, noise) - STATES)[50:])
 
 
+def test_it_takes_up_noise_that_begins_within_an_episode(kalman):
+    errors = 0.1 * NOISE * (np.arange(STEPS + 1) >= 50)[:, None, None]
+    assert rms((estimates(kalman, STATES + errors, CONTROLS) - STATES)[100:]) < 0.04
+
+
 def test_it_leaves_clean_readings_alone(kalman):
     assert rms(estimates(kalman, STATES, CONTROLS) - STATES) < PROCESS / 5
 

@@ -12,9 +12,9 @@ from robustbench_rl_plugins.defenses.smoothing import TRACKING
 
 # By the most dimensions that a frame has: the network's width, and its updates.
 SIZES = {6: (32, 3_000), 12: (128, 16_000)}
-# A certificate turns on a few falls in a thousand episodes, so agents train long, and are chosen on many.
+# A certificate turns on a few falls in a thousand episodes. Validation cannot count those, so the last update is kept.
 ON_CARTPOLE: dict[type, dict[str, Any]] = {
-    PpoAgentConfig: {"steps": 140, "envs": 256, "batch": 1_024, "gamma": 0.985, "end_penalty": 50.0},
+    PpoAgentConfig: {"steps": 150, "envs": 256, "batch": 1_024, "gamma": 0.985, "end_penalty": 50.0},
     DqnConfig: {
         "steps": 15_000,
         "envs": 256,
@@ -69,7 +69,7 @@ def _agent_defaults(context: BuildContext[KalmanConfig]) -> dict[str, Any]:
     own = ON_CARTPOLE.get(type(context.agent_config))
     if not own or context.task.env_id != "CartPole-v1" or context.agent_config.preset != "compact":
         return {}
-    return own | {"validations": 3, "validation_episodes": 1_000}
+    return own | {"validations": 1}
 
 
 def _seconds(context: BuildContext[KalmanConfig]) -> float:

@@ -26,6 +26,8 @@ class Memory(NamedTuple):
     """How far the first reading was from the usual start."""
     starts: Tensor
     """The variance of the starts."""
+    trust: Tensor
+    """The gain that it got, until the second reading has shown whether that was right. After that, zero."""
     reading: Tensor
     seen: Tensor
     """1 in the sensors whose last reading was neither hidden nor lost."""
@@ -59,17 +61,19 @@ class Kalman(Filter):
         caution = self.config.caution * (1 + state.gauge.model_errors(state.noise, variance))
         covariance = self._covariance(before, action, mean, caution * variance)
 
-        spread, earlier = covariance.diagonal(dim1=1, dim2=2).float(), before.variance
-        growth = spread - earlier - (caution - 1) * variance
+        spread = covariance.diagonal(dim1=1, dim2=2).float()
+        growth = spread - before.variance - (caution - 1) * variance
         gauge = state.gauge.after(change - (mean - before.mean), growth, both)
         noise = gauge.noise
         reading = observation - _bias(state.first, state.starts + noise)
-        # The last reading may have been trusted too much, and the model may have failed.
-        regret = (noise - state.noise).relu() * state.seen * (earlier / state.noise.maximum(earlier)).square()
+        # The first reading may have been trusted too much, and the model may have failed.
+        regret = (state.trust - state.starts / (state.starts + noise)).relu()
+        mean = mean - regret * state.first
         failure = ((reading - mean).square() - MODEL_STDS**2 * spread - NOISE_STDS**2 * noise).relu().detach() * seen
-        belief = updated(mean, covariance + torch.diag_embed(regret + failure), reading, noise, seen)
+        belief = updated(mean, covariance + torch.diag_embed(regret * state.starts + failure), reading, noise, seen)
 
-        state = Memory(belief, gauge, noise, state.first, state.starts, observation, seen, lossy, actions, misfits)
+        start = state.first, state.starts, torch.zeros_like(regret)
+        state = Memory(belief, gauge, noise, *start, observation, seen, lossy, actions, misfits)
         return self._caught_up(belief.mean, actions, lag), state
 
     def _start(self, observation: Tensor, seen: Tensor, action: Tensor) -> Memory:
@@ -80,7 +84,7 @@ class Kalman(Filter):
         belief = Belief(usual + gain * error, torch.diag_embed((spread * (1 - gain + JITTER)).sqrt()))
         actions = action[:, None].repeat(1, self.config.delay + 1, 1)
         lossy, misfits = torch.zeros_like(seen[:, :1]), torch.zeros_like(actions[..., 0])
-        return Memory(belief, gauge, noise, error, spread.clone(), observation, seen, lossy, actions, misfits)
+        return Memory(belief, gauge, noise, error, spread.clone(), gain, observation, seen, lossy, actions, misfits)
 
     def _arrived(self, observation: Tensor, seen: Tensor, state: Memory) -> tuple[Tensor, Tensor]:
         """A reading that repeats exactly was lost. One that rests at its sensor's limit is no proof of that."""
