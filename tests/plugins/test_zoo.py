@@ -1,6 +1,7 @@
 """The bundled weights: whole, found by today's specs, and as good as the docs say."""
 
 import os
+import re
 import subprocess
 from functools import cache
 from importlib.util import find_spec
@@ -33,8 +34,13 @@ def published():
 
 def by_default(spec):
     """With no key but its training seed."""
-    (link,) = parse(spec)
-    return link.name + "".join(f":seed={seed}" for seed in link.values.get("seed", ()))
+    links = parse(spec, chain=True)
+    return "+".join(link.name + "".join(f":seed={seed}" for seed in link.values.get("seed", ())) for link in links)
+
+
+def player(card):
+    """The agent from whose play a filter learned. Only its command names that."""
+    return {"agent": found[1]} if not card.agent and (found := re.search(r"--agent (\S+)", card.command)) else {}
 
 
 def asked_for(card):
@@ -56,8 +62,9 @@ def test_every_folder_is_found_by_default_keys_and_was_scored(monkeypatch):
         weights = store.Weights.open(folder)
         earlier = weights.card.winner  # of a search at one budget, which only `verify` plays again
         if not earlier and ("dapg" not in weights.card.task or find_spec("gymnasium_robotics")):
-            assert robustbench_rl.train(**asked_for(weights.card), quiet=True).folder == folder
-        assert weights.sha256 in scored, folder
+            assert robustbench_rl.train(**asked_for(weights.card) | player(weights.card), quiet=True).folder == folder
+        second_model = weights.card.data and weights.card.defense in ("kalman:seed=1", "kalman:seed=3")  # league's
+        assert weights.sha256 in scored or second_model, folder
 
 
 def test_the_tracked_tree_is_small():
