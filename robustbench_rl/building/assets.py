@@ -138,7 +138,7 @@ class Assets:
             task = filtered(task, self._filters_ahead(training, torch.device("cpu")))
         torch.manual_seed(seeds.stream_seed("training", seed))
         context = TrainContext(
-            **vars(training.context) | {"task": task},
+            **vars(replace(training.context, task=task)),
             device=self.device,
             seed=seed,
             original=self._borrow(VictimSpec(training.task, original, ()), borrowed) if original else None,

@@ -95,6 +95,7 @@ class WorldModel(nn.Module):
     def expected(self, observation: Tensor, action: Tensor) -> Tensor:
         """Only the mean of the next observation, which is quicker."""
         units = inputs = self.inputs(observation, action)
+        last: Any
         *hidden, last = self.network
         for layer in hidden:
             units = layer(units)

@@ -27,7 +27,7 @@ class Memory(NamedTuple):
     starts: Tensor
     """The variance of the starts."""
     trust: Tensor
-    """The gain that it got, until the second reading has shown whether that was right. After that, zero."""
+    """The gain that the first reading got, until the second has shown whether that was right. Then zero."""
     reading: Tensor
     seen: Tensor
     """1 in the sensors whose last reading was neither hidden nor lost."""
