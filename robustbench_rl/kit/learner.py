@@ -107,6 +107,10 @@ class Coach:
     def episodes_ended(self, envs: Tensor, returns: Tensor) -> None:
         """Hear the returns of the episodes that have just ended in these environments."""
 
+    def interrupts(self) -> Tensor | None:
+        """Under `policy-gradient`: True for each environment whose episode is cut after the step just played."""
+        return None
+
     def privileged(self, observation: Tensor) -> Tensor:
         """Under `policy-gradient`: more inputs for the critic, a row for each environment's true frame.
 

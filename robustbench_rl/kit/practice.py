@@ -106,6 +106,8 @@ class Practice(TrainingBatch):
     def step(self, action: Tensor) -> tuple[Array, Array, Array]:
         """Take actions in the task's range. Return the rewards, where episodes terminated, and where they ended."""
         batch, outcome = self._batch, self._step(action, self._stacks)
+        if self._coach and (cut := self._coach.interrupts()) is not None:
+            outcome = outcome._replace(ended=outcome.ended | cut.numpy(force=True))
         self._restart(outcome.ended)
         self.first = self._none if batch.first is None else batch.first
         self.true = push(self.true, batch.frames, self._task.frames, batch.first)

@@ -36,6 +36,8 @@ class BuildContext(Generic[C]):
     config: C
     agent_config: Any = None
     """For a defense that trains the agent: the agent's own config."""
+    replaces: bool = False
+    """Whether that agent is the defense's `pupil`, in place of another."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -112,7 +112,8 @@ class Training(Trainable):
     def context(self) -> BuildContext[Any]:
         """The trainer's view: its owner's config, and the agent's too where the owner is a defense."""
         *agent, owner = [part.config for part in self.components.values()][: 1 if self.behind else None]
-        return BuildContext(task=self.task.built, config=owner, agent_config=agent[0] if agent else None)
+        agent_config, replaces = next(iter(agent), None), self.original is not None
+        return BuildContext(task=self.task.built, config=owner, agent_config=agent_config, replaces=replaces)
 
     @property
     def schedule(self) -> TrainConfig:

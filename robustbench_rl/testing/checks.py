@@ -188,6 +188,8 @@ def save_and_load(subject: Subject) -> None:
             _same(dict(learner.model.state_dict()), dict(restored.model.state_dict())), "a checkpoint loses weights"
         )
 
+        if each.trainer.coach and each.defense and each.defense.plugin.agent_factory:
+            continue  # the agent's learner holds its own policy, and not the one that the defense builds
         trained: Any = learner.model.requires_grad_(False).eval()
         loaded = build.trained(each, trained.state_dict(), CPU)
         outputs = []

@@ -140,9 +140,10 @@ def _moderate(size: Size, horizon: int) -> float:
 
 
 def _brief(component: C) -> C:
-    if not isinstance(component.config, TrainConfig):
+    if not (isinstance(component.config, TrainConfig) or getattr(component.plugin, "pupil", None)):
         return component
-    return component.resolve(component.plugin, component.chosen | BRIEFLY, component.task)
+    keys = {key: value for key, value in BRIEFLY.items() if key in component.values}
+    return component.resolve(component.plugin, component.chosen | keys, component.task)
 
 
 def _run(subject: Subject, kind: str, name: str) -> Iterator[Finding]:

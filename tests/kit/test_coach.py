@@ -125,6 +125,34 @@ def test_a_checkpoint_holds_the_coach(agent):
     assert all(loss.isfinite() for loss in resumed.update(2).values())
 
 
+def test_a_coach_can_cut_episodes_short():
+    class Cutting(kit.Coach):
+        def interrupts(self):
+            return torch.tensor([False, False, False, True])
+
+    practice = learner_of("ppo", Cutting, make_envs=Counters).practice
+    for step in range(2):
+        practice.observe(lambda stacks: kit.Scene(observation=stacks, policy=None))
+        _, terminated, ended = practice.step(torch.zeros(4, 2))
+        assert ended.tolist() == [0, 0, 0, 1] and not terminated.any()
+        assert practice.true[:, 0].tolist() == [step + 1] * 3 + [0]
+
+
+def test_a_coach_can_challenge_the_agent_and_be_satisfied(ladder_alone, monkeypatch):
+    class Examining(kit.Coach):
+        def starting_policy(self):
+            found.extend(self.context.challenge("best:eps=0.5,members=bump"))
+            self.satisfied = True
+            return self.context.load_agent()
+
+    monkeypatch.setattr("robustbench_rl.plugin.task.LADDER", (0.5,))
+    found, options = [], {"task": "point", "agent": AGENTS["ppo"], "quiet": True}
+    examined = plugin.DefensePlugin(name="examined", agent_trainer=plugin.Trainer(coach=Examining))
+    before, after = robustbench_rl.train(**options), robustbench_rl.train(**options, defense=examined)
+    assert (after.card.steps, after.sha256) == (0, before.sha256)
+    assert found and all(rival.spec.startswith("bump") and rival.kept < 1 for rival in found)
+
+
 @each_agent
 def test_training_can_carry_on_from_the_undefended_agent(agent):
     class Resuming(kit.Coach):
@@ -229,9 +257,9 @@ def test_a_defense_sets_defaults_that_the_agents_own_keys_beat():
 
 def test_an_agents_key_beats_the_defenses_default_even_at_its_usual_value():
     agent = "ppo:envs=2,gather=4,memory=none,steps=1"
-    trained = robustbench_rl.train(task="point", agent=agent, defense="league:rounds=0", quiet=True)
+    trained = robustbench_rl.train(task="point", agent=agent, defense="league", quiet=True)
     assert trained.card.configs["agent"]["memory"] == "none"
-    assert score(task="point", agent=agent, defense="league:rounds=0", train=False).agent == agent
+    assert score(task="point", agent=agent, defense="league", train=False).agent == agent
     assert score(task="point", agent=agent).agent == "ppo:envs=2,gather=4,steps=1"
 
 

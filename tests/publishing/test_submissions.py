@@ -228,7 +228,7 @@ def test_with_trust_it_is_and_missing_weights_are_not_trained():
 def test_a_trace_holds_the_first_episode_and_changes_no_score():
     options = {"agent": "homing", "defense": "ema:alpha=0.5", "attack": "shift:by=0.1"}
     plain, traced = score(**options), score(**options, trace=True)
-    true, delivered, estimate = (np.array(part) for part in dict(traced.trace).values())
+    true, delivered, estimate = (np.array(part) for name, part in traced.trace if name != "sensors")
     assert plain.trace is None and traced.returns == plain.returns
     assert true.shape == (20, 2) and np.allclose(true[0], np.random.default_rng(0).uniform(-1, 1, 2), atol=1e-4)
     assert np.allclose(delivered, true + 0.1, atol=1e-4)

@@ -30,7 +30,9 @@ from robustbench_rl_plugins.agents.ppo import PpoAgentConfig
 from robustbench_rl_plugins.agents.ppo.moments import RunningMoments
 from robustbench_rl_plugins.agents.ppo.policy import PpoPolicy, build
 
-PENALTY_RISES = (0.2, 0.6)  # shares of training. An agent that fears a fall from the start learns only to stand.
+# An agent that fears a fall from the start learns only to stand. So between these shares of training, its end_penalty
+# rises from zero, and its discount from this.
+CAUTION_RISES, FIRST_GAMMA = (0.2, 0.6), 0.99
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,23 +96,24 @@ class PpoLearner(Learner):
         for optimizer in (self.ppo, self.q_optimizer):
             optimizer.decay(max(0, (step / config.steps - config.hold) / (1 - config.hold)))
         length = min(model.memory.unroll, config.gather)
-        risen = float(np.interp(step / config.steps, PENALTY_RISES, (0, 1))) if self._fresh else 1
-        runs = self.play(risen * config.end_penalty).runs(length)
+        risen = float(np.interp(step / config.steps, CAUTION_RISES, (0, 1)))
+        runs = self.play(risen).runs(length)
         for epoch in range(config.epochs):
             for batch in runs.shuffled(max(1, len(runs.first) // max(1, config.batch // length))):
                 losses = self._descend(batch, epoch == config.epochs - 1)
         return losses
 
-    def play(self, end_penalty: float = 0.0) -> PlayedSteps:
+    def play(self, caution: float = 1.0) -> PlayedSteps:
         config, model = self.config, self.model
+        gamma = config.gamma - (1 - caution) * max(0, config.gamma - FIRST_GAMMA)
         with torch.no_grad():
             (true, memory, privileged), (seen, first, state, features, output, choice), outcomes = self._gather()
             reward, terminated, ended = outcomes
             self.observed.add(true[:-1].flatten(0, 1))
-            reward = self._scaled(reward - end_penalty * terminated, first)
+            reward = self._scaled(reward - caution * config.end_penalty * terminated, gamma * ~first)
             situation = torch.cat([model.inputs(true), memory, privileged], 2)
             values = self.ppo.critic(situation)[..., 0]
-            advantage = generalised_advantages(reward, values, terminated, ended, config.gamma, config.lam)
+            advantage = generalised_advantages(reward, values, terminated, ended, gamma, config.lam)
             target, log_density = advantage + values[:-1], model.actor.judge_output(output, choice)[0]
         if self.coach:
             segment = Segment(
@@ -120,7 +123,7 @@ class PpoLearner(Learner):
                 terminated=terminated,
                 ended=ended,
                 advantage=advantage,
-                gamma=config.gamma,
+                gamma=gamma,
                 scene=model.scene(seen.flatten(0, 1), state.flatten(0, 1)),
             )
             advantage = self.coach.review(segment).detach()
@@ -206,9 +209,9 @@ class PpoLearner(Learner):
         added = self.coach.privileged(true[:, -len(self.model.obs_std) :]).clone() if self.coach else true[:, :0]
         return true, self.state[:, : memory.shown], added
 
-    def _scaled(self, reward: Tensor, first: Tensor) -> Tensor:
+    def _scaled(self, reward: Tensor, discounts: Tensor) -> Tensor:
         sums = []
-        for each, kept in zip(reward, self.config.gamma * ~first, strict=True):
+        for each, kept in zip(reward, discounts, strict=True):
             self.discounted = each.addcmul(kept, self.discounted)
             sums.append(self.discounted)
         self.earned.add(torch.cat(sums))

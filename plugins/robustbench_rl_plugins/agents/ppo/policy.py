@@ -30,6 +30,8 @@ class PpoPolicy(Policy):
     """Acts with the Gaussian's mean, or the likeliest discrete action."""
 
     reward_unit: Tensor
+    dither = 0.0
+    """The share of its exploring noise that it keeps on continuous actions."""
 
     def __init__(self, task: Task, config: PpoAgentConfig) -> None:
         super().__init__()
@@ -77,7 +79,10 @@ class PpoPolicy(Policy):
         state = self.memory(x, x.new_zeros(len(x), self.memory.size) if state is None else state)
         features = self.features(x, state)
         if not context.explore:
-            return self.to_task(self.actor(features)), state
+            output = self.actor(features)
+            if self.dither and self.actor.log_std is not None:
+                output = output + self.dither * self.actor.log_std.exp() * context.rng.normal(output.shape)
+            return self.to_task(output), state
         choice = self.actor.sample(features, context.rng)
         return self.to_task(choice) if self.range else F.one_hot(choice, self._actions).float(), state
 

@@ -226,7 +226,7 @@ def register_attacks() -> list[AttackPlugin]:
         ),
         AttackPlugin(
             name="feint",
-            summary="An error that misleads a filter about its bias and its noise, found by search",
+            summary="An error that misleads a filter about its bias and noise",
             config=FeintConfig,
             needs=["vector-observations"],
             threat=adaptive_threat,
@@ -256,7 +256,7 @@ def register_attacks() -> list[AttackPlugin]:
         ),
         AttackPlugin(
             name="anneal",
-            summary="Learns at a large budget, which falls while it keeps winning",
+            summary="Learns each error from the state, at a budget that falls",
             config=AnnealConfig,
             needs=["vector-observations"],
             threat=adaptive_threat,

@@ -85,7 +85,7 @@ def register_defenses() -> list[DefensePlugin]:
             title="Kalman filter",
             citation="Kalman. A New Approach to Linear Filtering and Prediction Problems. Journal of Basic "
             "Engineering, 1960.",
-            summary="Weighs each reading against what a learned model of the task predicts (Kalman 1960)",
+            summary="Weighs each reading against a learned model's prediction (Kalman 1960)",
             config=KalmanConfig,
             needs=_needs,
             offers=[TRACKING],
