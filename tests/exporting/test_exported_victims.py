@@ -76,7 +76,7 @@ def play_beside(path, victim, env_id, noise=0.0):
     ("task", "agent", "defense", "output"),
     [
         ("hopper-medium-replay", "cql", "dmbp:highest_k=1", "victim.onnx"),
-        ("hopper-medium-replay", "ppo", "kalman+league", "victim.onnx"),
+        ("hopper-medium-replay", "ppo", "kalman+league:dither=0", "victim.onnx"),
         ("cartpole-5", "dqn", "ema:alpha=0.9", "victim.pt2"),
     ],
 )

@@ -46,15 +46,16 @@ def test_without_training_the_verdict_skips_its_search_and_a_track_is_refused():
     assert "training is off" in refusal(f"run {ASKED} --no-train --track adversary")
 
 
-def test_a_dry_run_counts_a_trainings_teachers_and_searches_once():
-    work = cli_json("train --task hopper --defense league:seed=3 --dry-run")
-    assert "rounds=0" in work[0]["work"] and "auto against" in work[1]["work"] and "rounds" not in work[-1]["work"]
-    cells = cli_json("run --task hopper --defense league:seed=3 --no-baseline --track noise --dry-run")
+def test_a_dry_run_counts_a_trainings_teachers_once():
+    asked = "--task hopper-medium-replay --agent cql --defense league:seed=8 --dry-run"
+    work = cli_json(f"train {asked}")
+    assert [each["work"].split()[0] for each in work[1:]] == ["kalman:seed=8", "kalman:seed=9", "cql"]
+    cells = cli_json(f"run {asked} --no-baseline --track noise")
     assert [cell["seconds"] for cell in cells] == [
         round(sum(each["seconds"] for each in work)),
         *[0] * (len(cells) - 1),
     ]
-    assert "In all" in cli("train --task hopper --defense league:seed=3 --dry-run").stdout
+    assert "In all" in cli(f"train {asked}").stdout
     assert not Path("home/weights").exists()
 
 

@@ -60,10 +60,10 @@ def test_certificates_agree():
     assert on_gpu.certified[0] == pytest.approx(on_cpu.certified[0], abs=3)
 
 
-@pytest.mark.parametrize("agent", ["cql", "td3bc", "iql", "bcq", "diffusion-ql", "rorl", "bc", "sac", "dmbp"])
+@pytest.mark.parametrize("agent", ["cql", "td3bc", "iql", "bcq", "diffusion-ql", "rorl", "bc", "sac", "dmbp", "kalman"])
 def test_a_captured_update_equals_an_eager_one(agent, monkeypatch):
     catalog, ends = Catalog(), []
-    parts = ("homing", agent) if agent == "dmbp" else (agent, "none")
+    parts = ("homing", agent) if agent in ("dmbp", "kalman") else (agent, "none")
     (training,) = catalog.victim(catalog.tasks("point")[0], *parts).trainings
     assets = Assets(reporter=Reporter(True), device=CUDA)
     for eager in ("1", ""):
@@ -89,6 +89,14 @@ def test_the_physics_kernel_is_built_and_steps_as_the_cpu_does(name):
     assert_steps_as_the_cpu_does(task_of(name), CUDA, DeviceLanes, count=1000, steps=10)
 
 
+@pytest.mark.parametrize("agent", ["ppo", "cql"])
+def test_league_trains_in_the_simulator_and_in_a_model(agent):
+    card = robustbench_rl.train(
+        task="hopper-medium-replay", agent=agent, defense="league:steps=100", device="cuda"
+    ).card
+    assert card.device == "cuda" and card.validation_return > 300
+
+
 def test_what_cannot_be_captured_runs_eagerly():
     doubled = kit.Graphed(lambda x: 2 * x if x.sum() > 0 else x, CUDA)
     with pytest.warns(UserWarning, match="without a CUDA graph"):
@@ -108,7 +116,12 @@ def test_graphs_still_replay_after_another_has_been_collected():
 
 @pytest.mark.parametrize(
     ("task", "agent", "defense"),
-    [("hopper-medium-replay", "cql", "dmbp"), ("cartpole-1", "dqn", "camp"), ("pong", "dqn", "none")],
+    [
+        ("hopper-medium-replay", "cql", "dmbp"),
+        ("hopper-medium-replay", "cql", "kalman"),
+        ("cartpole-1", "dqn", "camp"),
+        ("pong", "dqn", "none"),
+    ],
 )
 def test_bundled_victims_pass_their_trial(task, agent, defense):
     catalog = Catalog()

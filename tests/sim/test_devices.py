@@ -93,13 +93,14 @@ OFFLINE = ["cql", "td3bc", "iql", "bcq", "diffusion-ql", "rorl", "bc"]
         *(("pixels", DQN, defense) for defense in ("gaussian-aug", "sa-dqn:finetune=false", "radial:finetune=false")),
         *(
             ("point", PPO, defense)
-            for defense in ("none", "sa-ppo", "atla:adversary=pa-ad", "radial", "wocar", "league:rounds=0")
+            for defense in ("none", "sa-ppo", "atla:adversary=pa-ad", "radial", "wocar", "league")
         ),
         ("discrete", f"{PPO},memory=lstm", "sa-ppo:solver=bounds"),
     ],
 )
 def test_updates_stay_on_the_device_and_can_be_captured(task, agent, defense, elsewhere, monkeypatch):
     catalog, waits = Catalog(), []
+    monkeypatch.setattr("robustbench_rl_plugins.defenses.league.method.plain_agent", lambda _: None)  # none trains here
     (training,) = catalog.victim(catalog.tasks(setting(task))[0], agent, defense).trainings
     assets = Assets(reporter=Reporter(True), device=META)
     dataset = assets.dataset(training.task) if training.uses_dataset else None

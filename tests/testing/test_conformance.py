@@ -15,8 +15,8 @@ from robustbench_rl import kit, plugin, testing
 from robustbench_rl.registry.discovery import installed
 
 NEED_FILES = {"sb3", "d3rlpy", "cleanrl", "onnx", "python", "atari", "gym", "minari", "d4rl"}
-# The rounds of league, and the whole search of auto, have tests of their own.
-SPECS = {"constant": "constant:action=1", "league": "league:rounds=0", "auto": "auto:effort=low"}
+# The whole search of auto has tests of its own.
+SPECS = {"constant": "constant:action=1", "auto": "auto:effort=low"}
 # Checking a robotics task would download its dataset, and a family's grades differ only in theirs.
 BUNDLED = [
     each

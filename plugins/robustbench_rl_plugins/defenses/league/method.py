@@ -1,139 +1,130 @@
 """A league of attackers, each kind in environments of its own, so that the agent cannot fit itself to one of them.
 
-The critic is told the kind and the offset or push, which the policy never sees. So a hard attacker is not blamed on
-the actions that were taken under it.
-
-Each round is a training of its own. It carries on from the round before, with every attack that has hurt so far.
+The critic is told the kind, the radius and the attacker's choice, which the policy never sees. So a hard attacker is
+not blamed on the actions that were taken under it.
 """
 
+import math
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from robustbench_rl.kit import (
-    Ball,
-    Policy,
-    Ppo,
-    PpoActor,
-    PpoSettings,
-    Rival,
-    Scene,
-    Segment,
-    Standardizer,
-    TrainContext,
-)
-from robustbench_rl_plugins.defenses.league import KINDS, LeagueConfig
-from robustbench_rl_plugins.defenses.league.offsets import Offsets
+from robustbench_rl.kit import Policy, Scene, Segment, Standardizer, TrainContext
+from robustbench_rl.plugin import BuildContext
+from robustbench_rl_plugins.agents.ppo.policy import build
+from robustbench_rl_plugins.defenses.league import KINDS, LeagueConfig, models, plain_agent
+from robustbench_rl_plugins.defenses.league.copying import copy_of
+from robustbench_rl_plugins.defenses.league.seats import BoutOutcome, Network, Rules, Seat
+from robustbench_rl_plugins.defenses.league.world import modelled
 from robustbench_rl_plugins.defenses.ramp import RampCoach
 
-LIMIT = 5.0  # in stds
-NOISE = 2.0  # in radii
+STEERING = {"pushes", "director"}  # these choose a way to move the action, and the others choose the error itself
+LIMIT = 6.0  # in stds
+SHARPNESS = 1.5  # the best error is mostly a corner of the ball
+NOISE = 3.0  # the std of the Gaussian noise, as a multiple of eps
+BOUT = 384  # steps, after which rules breed and radii move. Some falls take that long to bring about
+RESTARTS = 0.5
 STATISTICS_RATE = 0.05
-NEWCOMERS = 3  # the most attacks that join in one round
-WARM_UP = 0.08  # the share of a round in which the policy waits for its new critic
 KEEP_FROM = 0.9
-DIRECTOR = PpoSettings(lr=1e-3, epochs=3, minibatches=4, entropy=0.001)
+WARM_UP = 0.03  # the share of training in which a copy waits for its new critic
 
 
-def seats(weights: list[float], envs: int) -> list[slice]:
+def policy(context: BuildContext[LeagueConfig]) -> Policy:
+    """It keeps the noise that it trained with, since the league's attackers have tested it only with that noise."""
+    made = build(BuildContext(task=context.task, config=context.agent_config))
+    made.dither = context.config.dither
+    return made
+
+
+def places(weights: list[float], envs: int) -> list[slice]:
     """The environments of each kind, in proportion to its weight."""
     edges = [round(envs * total / sum(weights)) for total in accumulate(weights, initial=0)]
     return [slice(*pair) for pair in pairwise(edges)]
 
 
-def recruit(context: TrainContext[LeagueConfig]) -> tuple[int, list[Rival]]:
-    """The rounds that the agent to start from has had, and the rivals to train with. It needs none once none hurts."""
-    config, rivals = context.config, []
-    for done in range(config.rounds):
-        found = context.challenge(config.search, defense=config.after(done))
-        if not (hurting := [rival for rival in found if rival.kept < config.keep]):
-            return done, []
-        rivals += hurting[:NEWCOMERS]
-    return config.rounds - 1, rivals
-
-
 class League(RampCoach):
+    pace = 0.6  # a copy must change much, and explores enough to bear it
+
     def __init__(self, context: TrainContext[LeagueConfig]) -> None:
         super().__init__(context)
         (size,), envs, device = context.task.observation_space.shape, context.agent_config.envs, context.device
-        self.done, rivals = recruit(context)
-        self.satisfied, self.keep_from = bool(self.config.rounds) and not rivals, max(self.keep_from, KEEP_FROM)
-        weights = [getattr(self.config, kind) for kind in KINDS] + [self.config.rivals / len(rivals) for _ in rivals]
-        places = seats(weights, envs)
-        self.seats = dict(zip(KINDS, places, strict=False))
-        self.rivals = [pair for pair in zip(rivals, places[len(KINDS) :], strict=True) if pair[1].start < pair[1].stop]
-        self.kinds = torch.zeros(envs, len(places), device=device)
-        for column, seat in enumerate(places):
-            self.kinds[seat, column] = 1
-        self.standardize, self.offsets = Standardizer(size).to(device), Offsets(envs, size, size).to(device)
-        self.pushes = Offsets(envs, size, context.task.action_size).to(device)
-        self.director = PpoActor(size, context.task.action_size, discrete=False).to(device)
-        self.ppo = Ppo(self.director, DIRECTOR)
-        self.log: list[tuple[Tensor, Tensor]] = []
-        self._exploring = torch.zeros(envs, context.task.action_size, device=device)[self.seats["director"]]
+        self.keep_from, actions = max(self.keep_from, KEEP_FROM), context.task.action_size
+        if specs := models(context):
+            learned = [context.load_filter(spec).model for spec in specs]
+            self.world = modelled(context.task, learned, self.config.caution)
+        self._places = dict(zip(KINDS, places([getattr(self.config, kind) for kind in KINDS], envs), strict=True))
+        makers: dict[str, Callable[[slice], Seat]] = {
+            "offsets": lambda place: Rules(place, size, size),
+            "pushes": lambda place: Rules(place, size, actions),
+            "director": lambda place: Network(place, size, actions, device),
+            "forger": lambda place: Network(place, size, size, device),
+        }
+        taken = {kind: place for kind, place in self._places.items() if kind in makers and place.start < place.stop}
+        self._seats = {kind: makers[kind](place) for kind, place in taken.items()}
+        self.attackers = nn.ModuleDict(self._seats).to(device)
+        self._kinds = torch.zeros(envs, len(KINDS), device=device)
+        for column, place in enumerate(self._places.values()):
+            self._kinds[place, column] = 1
+        self.standardize = Standardizer(size).to(device)
+        self._bout: list[Tensor] = []
+        self._copied, self._played, gather = False, 0, context.agent_config.gather
+        self._bout_length = gather * math.ceil(min(BOUT, context.task.horizon) / gather)
 
     def starting_policy(self) -> Policy | None:
-        return self.context.load_agent(defense=self.config.after(self.done)) if self.config.rounds else None
-
-    @property
-    def risen(self) -> Tensor | float:
-        return 1.0 if self.config.rounds else super().risen
+        plain = plain_agent(self.context)
+        original = self.context.load_agent(agent=plain) if plain else self.context.original
+        self._copied = original is not None
+        return None if original is None else copy_of(original, self.context, self.world or self.context.task)
 
     def privileged(self, observation: Tensor) -> Tensor:
-        features = self._features(observation)
-        evolved = self.pushes(features) * self._is("pushes"), self.offsets(features) * self._is("offsets")
-        return torch.cat([self.kinds, *evolved], 1) * self.risen
+        radius, errors, aims = self._choices(observation, None)
+        size = radius[:, None] / (self.config.margin * self.config.eps or 1)
+        return torch.cat([self._kinds, size, size * errors, size * aims.clamp(-1, 1)], 1)
 
     def perturb(self, scene: Scene, step: Tensor) -> Tensor:
-        ball = self.ball(scene, self.config.margin * self.config.eps * self.risen, self.config.units)
-        features = self._features(scene.observation)
-        units = self.offsets(features) * self._is("offsets")
-        if self.config.pushes or self.config.director or self.config.greedy:
-            units += self._signs(scene, ball, features)
-        noise = NOISE * torch.randn_like(units) * ball.radius[:, None] * ball.scale
-        frames = ball.at(units) + noise * self._is("noise")
-        for rival, seat in self.rivals:  # within the ball in which they found their weaknesses
-            frames[seat] = rival.perturb(scene, step, self.grown(scene), seat)
+        radius, errors, aims = self._choices(scene.observation, step == 0)
+        if self._seats.keys() & STEERING:
+            with torch.enable_grad():
+                output = scene.policy(start := scene.observation.detach().requires_grad_())
+            if self.context.task.discrete:  # raising every action's score alike changes nothing
+                aims -= aims.mean(1, keepdim=True)
+            errors += torch.autograd.grad(output, start, aims)[0].sign()
+        ball, noisy = self.ball(scene, radius, self.config.units), self._places["noise"]
+        frames = ball.at(errors)
+        frames[noisy] += NOISE * self.config.eps * self.risen * ball.scale * torch.randn_like(frames[noisy])
         return frames
 
-    def episodes_ended(self, envs: Tensor, returns: Tensor) -> None:
-        self.offsets.renew(envs, returns, self._is("offsets")[envs, 0] > 0)
-        self.pushes.renew(envs, returns, self._is("pushes")[envs, 0] > 0)
+    def interrupts(self) -> Tensor | None:
+        """An agent is often weakest as it sets off, so half of the episodes start again with each bout."""
+        self._played += 1
+        return None if self._played % self._bout_length else torch.rand(len(self._kinds)) < RESTARTS
 
     def review(self, segment: Segment) -> Tensor:
-        seat = self.seats["director"]
-        if self.log and seat.start < seat.stop:
-            features, choices = (torch.stack(column) for column in zip(*self.log, strict=True))
-            episodes = segment.by_episode(features, choices, -segment.reward[:, seat], envs=seat)
-            features, choices, rewards, lengths, finished = episodes
-            self.ppo.update(features, choices, rewards, lengths, finished)
-        self.log.clear()
+        for seat in self._seats.values():
+            seat.learn(segment)
+        foresight = min(1 / (1 - segment.gamma + 1e-9), self.context.task.horizon)
+        going_on = foresight * (segment.reward * ~segment.terminated).mean()
+        self._bout.append(torch.stack([segment.terminated & (segment.reward < going_on), -segment.advantage]))
+        if len(self._bout) * len(segment.reward) >= self._bout_length:
+            falls, harm = torch.cat(self._bout, 1).sum(1)
+            eps, margin = self.config.eps * float(self.risen), self.config.margin
+            bout = BoutOutcome(felled=falls > 0, harm=harm, least=min(1, margin) * eps, most=margin * eps)
+            for seat in self._seats.values():
+                seat.conclude(bout)
+            self._bout.clear()
         frames = segment.observation.flatten(0, 1)[:, -len(self.standardize.mean) :]
         self.standardize.fit(frames, STATISTICS_RATE if self.progress else 1)
-        return segment.advantage * (self.progress >= WARM_UP) if self.config.rounds else segment.advantage
+        return segment.advantage * (self.progress >= WARM_UP) if self._copied else segment.advantage
 
-    def _signs(self, scene: Scene, ball: Ball, features: Tensor) -> Tensor:
-        """Those that move the action as a push or the director asks, or further than a random error moves it."""
-        seat, greedy = self.seats["director"], self._is("greedy")
-        aim = self.director(features[seat])
-        if len(self.log) % self.config.hold == 0:  # a push that changes at every step is averaged away by the memory
-            choice = self.director.sample(features[seat])
-            self._exploring = choice - aim
-        else:
-            choice = aim + self._exploring
-        self.log.append((features[seat], choice))
-        with torch.enable_grad():
-            start = ball.at(greedy * (2 * torch.rand_like(features) - 1)).requires_grad_()
-            output = scene.policy(start)
-        direction = greedy * (output - scene.policy(ball.center)) + self._is("pushes") * self.pushes(features)
-        direction[seat] = choice
-        if self.context.task.discrete:  # raising every action's score alike changes nothing
-            direction -= direction.mean(1, keepdim=True)
-        return torch.autograd.grad(output, start, direction)[0].sign()
-
-    def _features(self, observation: Tensor) -> Tensor:
-        return self.standardize(observation).clamp(-LIMIT, LIMIT)
-
-    def _is(self, kind: str) -> Tensor:
-        return self.kinds[:, KINDS.index(kind), None]
+    def _choices(self, observation: Tensor, first: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Each environment's radius, error within it, and aim for the action. Only with `first` is a step taken."""
+        state = self.standardize(observation).clamp_(-LIMIT, LIMIT)
+        radius, errors = state.new_zeros(len(state)), torch.zeros_like(state)
+        aims = state.new_zeros(len(state), self.context.task.action_size)
+        for kind, seat in self._seats.items():
+            envs = seat.envs
+            choice = seat(state[envs]) if first is None else seat.act(state[envs], first[envs])
+            radius[envs], (aims if kind in STEERING else errors)[envs] = seat.radius, choice
+        return radius, errors.mul_(SHARPNESS).clamp_(-1, 1), aims
