@@ -22,7 +22,6 @@ PUBLISHED = ROOT / "leaderboards"
 # The agents and defenses that the zoo holds with other keys than the defaults.
 EXTRAS = {
     ("dqn", "noisynet:sigma=0.6"),
-    ("ppo", "league:eps=0.1,margin=1.35"),
     ("ppo:batch=1024,envs=256,epochs=3,steps=400", "atla:eps=0.05,units=raw"),
 }
 
@@ -46,11 +45,9 @@ def player(card):
 def asked_for(card):
     """The arguments of `train` that should find these weights, if they are those of a default or of an extra."""
     agent, defense = (spec and by_default(spec) for spec in (card.agent, card.defense))
-    if defense == "league":  # its card spells out the keys that it gives the agent, and a first round is a teacher
-        defense = card.defense
-    elif (card.agent, card.defense) in EXTRAS:
+    if (card.agent, card.defense) in EXTRAS:
         agent, defense = card.agent, card.defense
-    assert ":" not in (defense or "").replace(":seed", "").replace(":rounds=0", "") or (agent, defense) in EXTRAS
+    assert ":" not in (defense or "").replace(":seed", "") or (agent, defense) in EXTRAS
     return {"task": card.task, "agent": agent, "defense": defense, "attack": card.attack}
 
 
@@ -128,7 +125,8 @@ def test_pgd_halves_the_undefended_dqn():
 def test_published_auto_is_never_weaker_than_another_attack_or_below_a_certificate():
     """At the floor `auto` stops searching, so there another attack may do still more harm.
 
-    Where it ran at two efforts, the higher one answers for it. A search is not compared with another revision's.
+    Where it ran at two efforts, the higher one answers for it. A search is not compared with another revision's,
+    or with `feint`, which is no member, and whose lower scores the boards count.
     """
     results = published()
     clean = {(each.task, each.victim_identity): each.mean for each in results if each.attack == "none"}
@@ -143,7 +141,7 @@ def test_published_auto_is_never_weaker_than_another_attack_or_below_a_certifica
             if other.kind == "certificate":
                 bound = other.curve(other.returns).mean(auto.threat.eps)
                 assert not auto.threat.certifiable or auto.ci95[1] >= bound, auto.label
-            elif other.attack.startswith("auto:") and other.revisions != auto.revisions:
+            elif (other.attack.startswith("auto:") and other.revisions != auto.revisions) or "feint" in other.attack:
                 continue
             elif other.threat.model == auto.threat.model and other.threat.size <= auto.threat.size:
                 weaker = Estimate(auto.returns).minus(Estimate(other.returns)).is_positive(0.01)
