@@ -170,10 +170,13 @@ class Ppo:
                 return {}
             gains, before = self.standardised(gains), self.actor.judge(features, choices)[0]
         self.decay(progress)
-        for _ in range(settings.epochs):
-            for rows in torch.randperm(len(gains), device=gains.device).chunk(settings.minibatches):
-                batch = [x.index_select(0, rows) for x in (features, choices, before, gains, features, targets)]
-                losses = self.learn(*batch)
+        return self.study(features, choices, before, gains, features, targets)
+
+    def study(self, *samples: Tensor) -> dict[str, Tensor]:
+        """Call `learn` on shuffled minibatches of its arguments, for each epoch. Return the last losses."""
+        for _ in range(self.settings.epochs):
+            for rows in torch.randperm(len(samples[0]), device=samples[0].device).chunk(self.settings.minibatches):
+                losses = self.learn(*(x.index_select(0, rows) for x in samples))
         return losses
 
     @staticmethod

@@ -148,12 +148,8 @@ class Network(Seat):
         gains = generalised_advantages(harm, values, terminated > 0, ended > 0, SETTINGS.gamma, SETTINGS.lam)
         features, choices = features[:-1], choices[:-1]
         before, targets = self.actor.judge(features, choices)[0], gains + values[:-1]
-        samples = [
-            x.flatten(0, 1) for x in (features, choices, before, self.ppo.standardised(gains), features, targets)
-        ]
-        for _ in range(SETTINGS.epochs):
-            for rows in torch.randperm(gains.numel(), device=gains.device).chunk(SETTINGS.minibatches):
-                self.ppo.learn(*(x.index_select(0, rows) for x in samples))
+        columns = features, choices, before, self.ppo.standardised(gains), features, targets
+        self.ppo.study(*(x.flatten(0, 1) for x in columns))
         assert self.actor.log_std is not None
         self.actor.log_std.fill_(EXPLORATION).log_()  # the agent keeps changing, so it never stops exploring
         self._chosen, self._outcomes, self._clock = [], [], 0

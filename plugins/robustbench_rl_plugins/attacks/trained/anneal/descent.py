@@ -100,7 +100,4 @@ class Descent:
         self.unit.lerp_(targets.square().mean().sqrt() + 1e-9, UNIT_RATE)
         before = self.ppo.actor.judge_output(outputs, drawn)[0]
         columns = features, drawn, before, self.ppo.standardised(gains) * (not waits), situations, targets / self.unit
-        samples = [x[: len(gains)].flatten(0, 1) for x in columns]
-        for _ in range(SETTINGS.epochs):
-            for rows in torch.randperm(gains.numel(), device=gains.device).chunk(SETTINGS.minibatches):
-                self.ppo.learn(*(x.index_select(0, rows) for x in samples))
+        self.ppo.study(*(x[: len(gains)].flatten(0, 1) for x in columns))
