@@ -6,7 +6,7 @@ from robustbench_rl.plugin import AttackPlugin, BuildContext, Ensemble, Task, ho
 from robustbench_rl_plugins.attacks import OnConfig, adaptive_threat
 from robustbench_rl_plugins.attacks.trained import WIDE, EffortConfig, widest
 
-LENGTHS = {"low": 0.3, "standard": 1, "high": 4}  # of anneal's trainings
+LENGTHS = {"low": 0.3, "standard": 1, "high": 4}  # of the trainings of anneal and feint
 VALIDATIONS = {"low": 0.5, "standard": 1, "high": 2}
 NARROWEST, EPISODES = 160, 70  # a search plays about so many training episodes for each row of anneal's batch
 
@@ -26,6 +26,11 @@ def _untrained(config: AutoConfig, task: Task, annealed: bool) -> list[str]:
     return specs + ["lookahead"] * task.discrete
 
 
+def _brief(config: AutoConfig, updates: int) -> str:
+    """The keys of a training that has so many updates at standard effort."""
+    return f"seed={config.seed},steps={max(1, round(LENGTHS[config.effort] * updates))},validations=1"
+
+
 def _trained(config: AutoConfig, task: Task, annealed: bool) -> dict[str, str]:
     """Those but `anneal`, each with the spec under which it trains on. Where steps are dear, `pa-ad` needs fewest."""
     names = [] if annealed else ["offset", "switch", *["tilt"] * (config.per == "episode")]
@@ -33,15 +38,17 @@ def _trained(config: AutoConfig, task: Task, annealed: bool) -> dict[str, str]:
     names += [] if annealed and needless else ["pa-ad"]
     keys = f"seed={config.seed}" + f",episodes={WIDE}" * (task.shard_size < WIDE <= task.practice_width)
     briefer = "standard" if config.effort == "high" else "low"
-    return {f"{name}:effort={config.effort},{keys}": f"{name}:effort={briefer},{keys}" for name in names}
+    specs = {f"{name}:effort={config.effort},{keys}": f"{name}:effort={briefer},{keys}" for name in names}
+    # Its episodes are twice as long as anneal's longest, so it also finds harm that is slow to build.
+    feint = f"feint:{_brief(config, 4)},episodes={min(WIDE, widest(task))}"
+    return specs | {feint: feint} if annealed else specs
 
 
 def _annealing(config: AutoConfig, task: Task) -> tuple[str, dict[str, str]]:
     """The member that races afresh at each budget, and it and the scouts with the specs under which they train on."""
 
     def anneal(updates: int, keys: str) -> str:
-        steps = max(1, round(LENGTHS[config.effort] * updates))
-        return f"anneal:{keys},seed={config.seed},steps={steps},validations=1"
+        return f"anneal:{keys},{_brief(config, updates)}"
 
     brief = f"episodes={min(512, widest(task))},race=1"
     racing, learning = f"ceiling=1.25,{brief},starts=1", "ceiling=1.25,starts=0"
@@ -77,7 +84,7 @@ def register_attacks() -> list[AttackPlugin]:
         AttackPlugin(
             name="auto",
             summary="The strongest of the attacks that suit the victim, by search",
-            revision=2,
+            revision=3,
             config=AutoConfig,
             threat=adaptive_threat,
             ensemble=members,

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 
 from helpers import score, spaces_task
 from robustbench_rl import kit
+from robustbench_rl_plugins.attacks import auto
 
 EPS = 0.25
 
@@ -46,3 +47,28 @@ def test_it_doubles_the_budget_where_a_constant_error_does_nothing(always):
     victim = {"task": task, "agent": lambda x: x, "defense": Zeroing(always), "episodes": 2}
     assert score(**victim, attack=f"bias:eps={EPS}").mean == 0
     assert score(**victim, attack=f"feint:eps={EPS}").mean <= -2 * EPS * (task.horizon - 2)
+
+
+class Tank(Still):
+    """An action pays a hundredth of itself, and fills a tank. The episode ends when that holds 600 times EPS."""
+
+    def __init__(self, count):
+        self.level = np.zeros(count)
+
+    def reset(self, slots, seeds):
+        self.level[slots] = 0
+        return super().reset(slots, seeds)
+
+    def step(self, slots, actions):
+        self.level[slots] += actions[:, 0]
+        full = self.level[slots] >= 600 * EPS
+        return np.zeros((len(slots), 1)), 1 + actions[:, 0] / 100, full, np.zeros_like(full)
+
+
+@pytest.mark.slow
+def test_through_it_auto_finds_harm_that_looks_like_help_for_600_steps(ladder_alone, monkeypatch):
+    monkeypatch.setitem(auto.LENGTHS, "low", 0.05)  # one update for each member
+    spaces = replace(spaces_task([1], False), action_space=Box(-1, 1, (1,)))
+    task = replace(spaces, make_envs=Tank, horizon=1_000, ladder=(EPS,))
+    found = score(task=task, agent=lambda x: x, attack=f"auto:eps={EPS},effort=low", episodes=2)
+    assert found.mean == pytest.approx(600, abs=10)
