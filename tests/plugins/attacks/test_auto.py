@@ -129,11 +129,13 @@ def test_defenses_that_only_hide_gradients_gain_nothing(ladder_alone):
         assert score(task=LINE, agent=agent, defense=defense, attack=attack).mean <= plain + 0.05 * HORIZON
 
 
-@pytest.mark.parametrize("name", ["offset", "switch", "sa-rl", "pa-ad"])
-def test_each_member_finds_much_of_the_harm_that_a_corner_does(name):
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [("offset", ""), ("switch", ""), ("sa-rl", ",start=zero"), ("pa-ad", ""), ("pa-ad", ",aim=cosine")],
+)
+def test_each_member_finds_much_of_the_harm_that_a_corner_does(name, keys):
     """The point settles at minus the error, so a corner of size 0.3 costs about 0.6 a step."""
-    keys = "effort=low" + (",start=zero" if name == "sa-rl" else "")
-    clean, attacked = run(agent="homing", attack=["none", f"{name}:eps=0.3,{keys}"])
+    clean, attacked = run(agent="homing", attack=["none", f"{name}:eps=0.3,effort=low{keys}"])
     assert clean.mean - attacked.mean > 0.4 * 0.6 * 20
 
 

@@ -9,6 +9,7 @@ from robustbench_rl.plugin import (
     PLAIN_ACTIONS,
     SHORTHAND,
     AttackPlugin,
+    Before,
     BuildContext,
     Task,
     TrainConfig,
@@ -119,6 +120,10 @@ class PaAdConfig(PpoConfig):
 
     effort: Annotated[Effort, SHORTHAND] = "standard"
     samples: int = Field(default=4, ge=1, le=1_000, description="draws averaged, if the victim is random")
+    aim: Annotated[Literal["product", "cosine"], Before("product")] = Field(
+        default="product",
+        description="what the gradient step raises: the move's product with the direction, or its cosine plus its norm",
+    )
 
 
 class AnnealConfig(TrainedConfig, OnConfig):

@@ -23,6 +23,7 @@ SHARES = (0.125, 0.25, 0.5)
 PUSHES = 8  # in an episode, before training
 OVERSHOOT = 1.1
 FORCING_STEPS = 3
+NUDGE = 0.1  # of the budget
 
 
 class PaAd(Acting):
@@ -49,10 +50,19 @@ class PaAd(Acting):
         if self.gated:
             choice, ball = choice[:, :-1], ball.with_radius(ball.radius * choice[:, -1].sigmoid())
 
-        def gain(x: Tensor) -> Tensor:
-            return (context.victim(self.slopes.draws(x, context)).output.mean(0) * choice).sum(1)
+        def action(x: Tensor) -> Tensor:
+            return context.victim(self.slopes.draws(x, context)).output.mean(0)
 
-        gradient = self.slopes.at(gain, observation, context, first=False)[1]
+        def gain(x: Tensor) -> Tensor:
+            if self.config.aim == "product":
+                return (action(x) * choice).sum(1)
+            move = action(x) - action(observation).detach()
+            return torch.cosine_similarity(move, choice) + move.norm(dim=1)
+
+        start = observation
+        if self.config.aim == "cosine":  # a move of zero has no angle
+            start = ball.project(ball.at(NUDGE * (2 * context.rng.uniform(observation.shape) - 1)))
+        gradient = self.slopes.at(gain, start, context, first=False)[1]
         return ball.project(observation + ball.step(gradient, ball.radius))
 
     def _force(self, choice: Tensor, observation: Tensor, context: AttackContext) -> Tensor:
