@@ -17,6 +17,8 @@ from robustbench_rl.registry.specs import names, without
 
 PPO_SIZES = {"hopper": 0.075, "walker2d": 0.05, "halfcheetah": 0.15, "ant": 0.15}
 PPO_ATTACKS = ("uniform", "minq", "pgd", "rs", "sa-rl", "pa-ad", "offset", "auto")
+NEAREST = {"bc": "bcq"}
+"""For an agent that a paper lacks: the one of its own that is most like it."""
 
 
 def ppo_attacks(task: str) -> list[str]:
@@ -55,7 +57,9 @@ DMBP = Paper(
     attacks=lambda _: [],
     differences=(
         "Data: the paper trains on D4RL's datasets, in the older mujoco-py environments. Our locomotion datasets "
-        "follow D4RL's recipes with our own SAC, in Gymnasium's v5 environments, and are a fifth of the size or more.",
+        "follow D4RL's recipes with our own SAC, in Gymnasium's v5 environments, and are a fifth of the size or more. "
+        "Our Adroit data comes from DAPG's policies. Our Kitchen data comes from a policy that only opens the "
+        "microwave, which scores 25.",
         "Size: the paper's agents train for a million updates or more, and its denoiser for 300,000. The Training "
         "column gives ours.",
         "Evaluation: the paper's denoiser sees four true states at the start and, under MAD, remembers the mean of all "
@@ -136,7 +140,7 @@ def _rows(board: Board, paper: Paper, task: str, attacks: list[str]) -> list[Row
     rows = {}
     for whole in sorted(board.entries, key=lambda entry: entry.order):
         (agent, defense), *pooled = whole.specs
-        theirs = {} if pooled else _figures(paper).get((task, without(agent, "preset"), paper.method(defense)), {})
+        theirs = {} if pooled else _counterpart(paper, task, without(agent, "preset", "memory"), defense)
         entry = whole.under(attacks)
         doubts = (*entry_flags(board, entry), *[SEEDS_LEFT_OUT] * (len(entry.attacked) < len(whole.attacked)))
         cells = (flagged(board, entry, name) for name in ("none", *attacks))
@@ -145,6 +149,12 @@ def _rows(board: Board, paper: Paper, task: str, attacks: list[str]) -> list[Row
         if ours and (theirs or whole.met(paper.attacks(task))):
             rows[whole] = Row(entry, ours, theirs)
     return [rows[entry] for entry in board.lineup(rows, {entry for entry in rows if len(rows[entry].ours) > 1})]
+
+
+def _counterpart(paper: Paper, task: str, agent: str, defense: str) -> Figures:
+    nearest = NEAREST.get(agent, agent)
+    figures = _figures(paper).get((task, nearest, paper.method(defense)), {})
+    return {source + f", for {nearest.upper()}" * (nearest != agent): each for source, each in figures.items()}
 
 
 def _in_unit(board: Board, paper: Paper, point: Point) -> Point:

@@ -168,6 +168,15 @@ def test_the_papers_figures_are_labelled_and_never_ranked():
     assert [each.entry.defense for each in papers.comparison(board).rows] == [defenses[0]]
 
 
+def test_an_agent_that_the_paper_lacks_stands_beside_the_nearest_which_is_named():
+    scale = {"references": {"low": 0, "high": 4, "source": "made up"}}
+    board = board_of(
+        [result("bc", "gaussian:eps=0.1", [1, 0], task="kitchen-complete:dataset=a/b-v0", provenance=scale)]
+    )
+    _, theirs = ([*map(str, row[1:3])] for row in papers.table(board, papers.comparison(board)).rows)
+    assert theirs[0] == "Reported by its authors, on other data, for BCQ" and theirs[1].startswith("0.3 ± ")
+
+
 @pytest.fixture
 def hostile():
     gap = result(HOSTILE, "pgd:eps=0.1", defense="-2+3", task=HOSTILE, reason=HOSTILE)
