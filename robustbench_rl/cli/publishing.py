@@ -98,6 +98,8 @@ def submit(
         return
     filed = f"{len(done.filed):,} {'would be' if dry_run else 'were'} filed in {to}"
     typer.echo(f"All {len(done.filed) + done.present:,} results pass. {filed}; {done.present:,} were there already.")
+    for task, reason in done.unbuilt.items():
+        typer.echo(printable(f"Those of {task} were only partly checked: {reason}"))
     if done.self_reported and done.filed:
         typer.echo(
             f"{done.self_reported:,} rest on a plugin, weights or files that the project does not hold. "

@@ -40,10 +40,17 @@ class Rebuilder:
 
     def __init__(self, *, trust: bool) -> None:
         self._catalog, self._trust = Catalog(), trust
+        self.unbuilt: dict[str, str] = {}
+        """The tasks whose specs are sound, but which this machine could not build, each with the reason."""
 
     def task(self, result: Result) -> Task:
         """Resolving a spec builds nothing, so a task that names code is refused before that code is touched."""
-        return self._cleared(only(self._catalog.tasks(result.task), "task")).built
+        choice = self._cleared(only(self._catalog.tasks(result.task), "task"))
+        try:
+            return choice.built
+        except InputError as error:
+            self.unbuilt[result.task] = str(error)
+            raise
 
     def threat(self, result: Result) -> Threat:
         return only(self._catalog.attacks(result.attack, self.task(result)), "attack").threat

@@ -39,6 +39,8 @@ class Submission:
     """How many results were there already."""
     self_reported: int
     """How many of them all rest on a plugin, weights or files that the project does not hold."""
+    unbuilt: dict[str, str]
+    """The tasks that cannot be built here, with the reason. Their records were checked only against themselves."""
 
 
 def submit(places: Sequence[Path], to: Path, *, dry_run: bool, track: str | None = None) -> Submission:
@@ -73,7 +75,9 @@ def submit(places: Sequence[Path], to: Path, *, dry_run: bool, track: str | None
         require_writable(to)
         write_all(dict(zip(paths, new, strict=True)))
     outside = sum(bool(result.provenance.elsewhere) for result in accepted)
-    return Submission(filed=sorted(paths), present=len(results) - len(new), self_reported=outside)
+    return Submission(
+        filed=sorted(paths), present=len(results) - len(new), self_reported=outside, unbuilt=rebuilder.unbuilt
+    )
 
 
 def _keys(result: Result) -> list[str]:
@@ -122,7 +126,8 @@ def _problem(result: Result, rebuilder: Rebuilder, *, record: bool) -> str | Non
     try:
         task = rebuilder.task(result)
     except InputError as error:
-        return _too_few(result, fewest) if isinstance(error, NamesCode) or may_be_absent(result, "task") else str(error)
+        excused = isinstance(error, NamesCode) or may_be_absent(result, "task")
+        return _too_few(result, fewest) if excused or (record and result.task in rebuilder.unbuilt) else str(error)
     if returns and (problem := out_of_bounds(returns, Limits(task.min_return, task.max_return))):
         return problem
     enough = min(ENOUGH_EPISODES[result.kind], task.episodes if result.kind == "run" else task.certificate_episodes)

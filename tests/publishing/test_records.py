@@ -11,6 +11,7 @@ import robustbench_rl
 import toy_plugins
 from helpers import cli, cli_json, run
 from robustbench_rl.registry.discovery import installed
+from robustbench_rl.spec.choices import TaskChoice
 
 DRIFT = "drift:steps=2,validations=1"
 
@@ -45,6 +46,19 @@ def edit(change, folder="leaderboards"):
 
 def statuses(options=""):
     return {each["status"] for each in json.loads(cli(f"verify leaderboards --jobs 1 --json {options}").stdout)}
+
+
+def test_where_its_task_lacks_a_package_it_is_partly_checked_and_a_new_result_is_refused(monkeypatch):
+    publish()
+
+    def lacking(self):
+        raise robustbench_rl.InputError("pip install points")
+
+    monkeypatch.setattr(TaskChoice, "built", property(lacking))
+    done = cli("submit leaderboards --dry-run")
+    assert done.exit_code == 0 and "Those of point were only partly checked: pip install points" in done.stdout
+    refused = cli("submit results --to another")
+    assert refused.exit_code == 2 and "pip install points" in refused.stderr
 
 
 def test_it_outlives_a_default(change):
