@@ -13,6 +13,8 @@ SMALL_BY_FAMILY: dict[str | None, dict[str, Any]] = {
     "walker2d": {"weight": 10.0, "pessimism": 1.0},
     "halfcheetah": {"weight": 5.0, "pessimism": 1.0, "n_step": 2, "validation_episodes": 5},
 }
+# Hopper's grades that hold only one or two gaits. With a light penalty, the agent there learns only to stand.
+NARROW_GRADES, NARROW = ("medium", "medium-expert", "expert"), {"weight": 10.0, "pessimism": 1.0}
 
 
 class CqlConfig(CriticConfig):
@@ -34,8 +36,8 @@ class CqlConfig(CriticConfig):
 
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-        own = {} if given.get("preset") == "paper" else SMALL_BY_FAMILY.get(task.family, {})
-        return super().defaults(task, given) | own
+        own = SMALL_BY_FAMILY.get(task.family, NARROW if task.defaults.get("grade") in NARROW_GRADES else {})
+        return super().defaults(task, given) | ({} if given.get("preset") == "paper" else own)
 
 
 @hookimpl
