@@ -16,7 +16,7 @@ from robustbench_rl.printing.frame import to_frame
 from robustbench_rl.printing.notebook import ResultList
 from robustbench_rl.progress import Reporter
 from robustbench_rl.registry.discovery import installed, rediscover
-from robustbench_rl.spec import grid, preview, recipes
+from robustbench_rl.spec import grid, preview, recipes, tracks
 from robustbench_rl.spec.attackers import is_fitted
 from robustbench_rl.spec.catalog import Catalog, only
 from robustbench_rl.spec.certifying import Question, Sample, unattacked
@@ -232,7 +232,8 @@ def train(
     catalog, zoo = Catalog(), None if out is None else _path(out)
     victim = only(list(grid.victims(asked, catalog)), "task, agent and defense")
     if asked.attack:
-        chosen = only([each for spec in asked.attack for each in catalog.attacks(spec, victim.task.built)], "attack")
+        named = (each for spec in asked.attack for each in tracks.to_train(spec, victim.task.built, catalog))
+        chosen = only(list(named), "attack")
         if not is_fitted(chosen):
             raise InputError(f"{chosen.spec} has nothing to train")
         if dry_run:

@@ -57,6 +57,8 @@ def show(
         typer.echo("For the trained weights: robustbench-rl list zoo")
     elif "zoo" in found:
         typer.echo("For each set of weights, with its folder and its command: robustbench-rl list zoo --json")
+    elif "tasks" not in found:
+        typer.echo("A task, a preset or an effort may change these defaults. A result records the values it used.")
 
 
 def _component(item: dict[str, Any], with_keys: bool) -> Iterator[tuple[str, str]]:

@@ -41,6 +41,12 @@ def named(choice: Any, task: Task, catalog: Catalog) -> list[tuple[AttackChoice,
     return [*named(NOTHING, task, catalog), *rungs]
 
 
+def to_train(choice: Any, task: Task, catalog: Catalog) -> list[AttackChoice]:
+    """One search serves a whole ladder, so its top rung stands for the others."""
+    found = named(choice, task, catalog)
+    return [attack for attack, rung in found if rung == found[-1][1]]
+
+
 def episodes(track: TrackName | None, task: Task) -> int:
     more = min(LADDER_EPISODES, MOST_GROWTH * task.episodes) if track == "adversary" else 0
     return max(task.episodes, more)

@@ -139,6 +139,7 @@ def test_a_search_depends_on_its_seed_and_not_on_the_budget_asked_or_a_kill(monk
 
     whole = found("eps=0.05").sha256
     assert not found("eps=7", dry_run=True) and found("eps=0.05,seed=1", dry_run=True)
+    assert not found("seed=0", dry_run=True)  # with no eps, it stands for the ladder
     monkeypatch.setenv("ROBUSTBENCH_RL_HOME", "another")
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(loop, "CHECKPOINT_SHARE", torch.inf)
