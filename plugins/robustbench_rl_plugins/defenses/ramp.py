@@ -21,7 +21,8 @@ class RampCoach(Coach):
 
     @property
     def risen(self) -> Tensor | float:
-        return (self.progress / self.config.ramp).clamp_max(1) if self.config.ramp else 1.0
+        ramp, wait = self.config.ramp, self.config.wait
+        return ((self.progress / ramp - wait) / (1 - wait)).clamp(0, 1) if ramp else 1.0
 
     def grown(self, scene: Scene) -> Ball:
         return self.ball(scene, self.config.eps * self.risen, self.config.units)

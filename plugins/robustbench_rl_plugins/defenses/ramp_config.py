@@ -1,11 +1,11 @@
 """The keys of the defenses that train an agent against errors within an ℓ∞ ball, which grows as it learns."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from robustbench_rl.plugin import BuildContext, PresetConfig, Task
+from robustbench_rl.plugin import Before, BuildContext, PresetConfig, Task
 from robustbench_rl_plugins.agents.dqn import sees_pixels
 
 PAPERS = {"walker2d": 0.05, "halfcheetah": 0.15, "ant": 0.15}
@@ -18,8 +18,9 @@ class RampConfig(PresetConfig):
     units: Literal["raw", "policy-std"] = Field(
         default="policy-std", description="raw, or policy-std: multiples of the policy's own std of each dimension"
     )
-    ramp: float = Field(
-        default=0.75, ge=0, le=1, description="the share of training over which the radius rises from 0"
+    ramp: float = Field(default=0.75, ge=0, le=1, description="the share of training by which the radius has risen")
+    wait: Annotated[float, Before(0.0)] = Field(
+        default=0.0, ge=0, lt=1, description="the share of that ramp for which it stays at 0"
     )
 
     @classmethod

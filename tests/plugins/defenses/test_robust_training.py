@@ -20,7 +20,7 @@ from robustbench_rl_plugins.defenses.radial.method import Radial, log_density_bo
 from robustbench_rl_plugins.defenses.ramp import bounded_divergence, divergence, searched_divergence
 from robustbench_rl_plugins.defenses.sa_dqn.method import SaDqn
 from robustbench_rl_plugins.defenses.sa_ppo.method import SaPpo
-from robustbench_rl_plugins.defenses.wocar.method import Wocar, lowest, worst_case_targets
+from robustbench_rl_plugins.defenses.wocar.method import Wocar, lowest, value, worst_case_targets
 
 
 def coach(kind, spec, progress=1.0, task=None):
@@ -93,7 +93,15 @@ def test_radial_for_ppo_by_hand():
         [[1.0, 0.0]], [[0, 0]] * 3, std=torch.ones(1), action=action, advantage=advantage, surrogate=surrogate
     )
     worst = 2 * math.exp((1 - 1.5**2) / 2) - math.exp((1 - 0.5**2) / 2) - 3 * math.exp(0.2**2 / 2)
-    assert coach(Radial, "radial:eps=0.5,units=raw,kappa=0.25").penalty(batch).item() == pytest.approx(-3 * worst / 3)
+    for advantages, scale in (("standardised", 1), ("raw", 0.05)):
+        radial = coach(Radial, f"radial:eps=0.5,units=raw,kappa=0.25,advantages={advantages}")
+        radial.review(segment_of(advantage=torch.tensor([[0.05, -0.05]])))
+        assert radial.penalty(batch).item() == pytest.approx(-3 * scale * worst / 3)
+
+
+@pytest.mark.parametrize(("iteration", "share"), [(0, 0), (490, 0), (1_000, 0.5), (1_500, 1), (2_000, 1)])
+def test_radials_radius_rises_between_the_papers_500th_and_1500th_iterations(iteration, share):
+    assert coach(Radial, "radial:preset=paper", iteration / 2_000).risen.item() == pytest.approx(share, abs=0.01)
 
 
 Q_WEIGHTS = [[3.0, 0.0], [2.0, 1.0], [-1.0, 0.0]]  # at (1, 0), Q is 3, 2 and −1
@@ -126,17 +134,18 @@ def test_wocars_targets_by_hand():
     assert known.tolist() == [[True, True, False], [False, False, True]] and targets[known].tolist() == [3, 1, 1]
 
 
-def test_wocar_learns_the_worst_case_value_and_adds_it_to_the_advantage():
+def test_wocar_learns_the_worst_case_value_and_adds_it_to_the_advantage_each_at_unit_variance():
     """The reward is the first action, whose mean of 0 can be pushed to −0.5. So Q̲(a) = a − 0.5·γ/(1 − γ)."""
     torch.manual_seed(0)
-    wocar = coach(Wocar, "wocar:eps=1,box_eps=0.5,units=raw,weight=0.8")
+    wocar = coach(Wocar, "wocar:eps=1,box_eps=0.5,units=raw,weight=0.8,power=3,ramp=0.5", progress=0.5)
     scene, never = lesson([[1.0, 0.0], [0.0, 0.0]], torch.zeros(256, 2)), torch.zeros(16, 16).bool()
-    for _ in range(15):
-        action, advantage = 2 * torch.rand(16, 16, 2) - 1, torch.randn(16, 16)
+    for _ in range(30):
+        action, advantage = 2 * torch.rand(16, 16, 2) - 1, 0.05 * torch.randn(16, 16)
         played = {"action": action, "reward": action[..., 0], "advantage": advantage, "scene": scene}
         found = wocar.review(segment_of(**played, ended=never, terminated=never, gamma=0.5))
-    assert wocar.value(torch.zeros(1, 2), torch.zeros(1, 2)).item() == pytest.approx(-0.5, abs=0.05)
-    assert torch.allclose(found, advantage + 0.8 * action[..., 0], atol=0.1)
+    assert value(wocar.critic, torch.zeros(1, 2), torch.zeros(1, 2)).item() == pytest.approx(-0.5, abs=0.05)
+    unit = [(x - x.mean()) / x.std() for x in (advantage, action[..., 0])]
+    assert torch.allclose(found, unit[0] + 0.8 * 0.5**3 * unit[1], atol=0.03)
 
 
 def test_the_directors_push_by_hand():

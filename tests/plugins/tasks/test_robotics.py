@@ -2,7 +2,6 @@
 
 import os
 import runpy
-from pathlib import Path
 
 import gymnasium
 import minari
@@ -10,12 +9,14 @@ import numpy as np
 import pytest
 from minari.data_collector import EpisodeBuffer
 
-from helpers import cli_json, outside, score, task_of
+import robustbench_rl
+from helpers import ROOT, cli_json, outside, score, task_of
 from robustbench_rl import InputError
 
 ADROIT = [f"{name}-expert" for name in ("pen", "hammer", "door", "relocate")]
 KITCHEN = [f"kitchen-{name}" for name in ("complete", "partial", "mixed")]
 BRIEF = "bc:steps=2,validations=1,validation_episodes=1"
+PUBLISHED = ROOT / "leaderboards"
 
 
 def built(name):
@@ -65,10 +66,19 @@ def test_kitchen_trains_on_dict_observations_and_scores_goals():
     assert score(task="kitchen-complete:dataset=mine/kitchen-v0", agent=BRIEF, episodes=1).score == 0
 
 
+def test_kitchens_published_results_pass_every_check_and_one_is_played_again():
+    built("kitchen-complete")
+    (folder,) = PUBLISHED.glob("kitchen*")
+    checked = robustbench_rl.submit(folder, to=PUBLISHED, dry_run=True)
+    assert checked.present == 16 and not checked.filed and not checked.unbuilt
+    (verdict,) = robustbench_rl.verify(*folder.glob("bc_none_none_*"), episodes=4, jobs=1)
+    assert verdict.status == "agrees" and verdict.rerun_mean >= 0.75
+
+
 def test_dapg_opens_the_door(monkeypatch):
     built("door-expert")
-    monkeypatch.setenv("DAPG_POLICIES", str(outside("mlp")))
-    policy = runpy.run_path(Path(__file__).parents[3] / "leaderboards/datasets/dapg.py")["door"]()
+    monkeypatch.setenv("PUBLIC_POLICIES", str(outside("mlp")))
+    policy = runpy.run_path(PUBLISHED / "datasets/public.py")["door"]()
     assert score(task="door-expert", agent=policy, episodes=3).returns == pytest.approx(
         [3037.3, 3017.4, 3014.5], rel=0.02
     )

@@ -1,7 +1,10 @@
 """RADIAL (Oikarinen et al. 2021, arXiv:2008.01976): κ times the usual loss, and 1 − κ times one at the worst case.
 
 For PPO, that is the surrogate with the lowest density that interval bounds allow for an action whose advantage is
-positive, and otherwise the highest. For DQN it is Σᵧ Dᵧ·max(0, Uᵧ + Dᵧ/2), where Dᵧ = max(0, Q(s, a) − Q(s, y)) is
+positive, and otherwise the highest. The authors' advantages are raw in it and standardised in the usual loss, so
+it weighs far less than their κ suggests.
+
+For DQN it is Σᵧ Dᵧ·max(0, Uᵧ + Dᵧ/2), where Dᵧ = max(0, Q(s, a) − Q(s, y)) is
 held constant, and Uᵧ is an upper bound on Q(s̃, y) − Q(s̃, a).
 """
 
@@ -10,7 +13,8 @@ import math
 import torch
 from torch import Tensor
 
-from robustbench_rl.kit import Ball, Lesson
+from robustbench_rl.kit import Ball, Lesson, Segment, TrainContext
+from robustbench_rl_plugins.defenses.radial import RadialConfig
 from robustbench_rl_plugins.defenses.ramp import RampCoach
 
 
@@ -33,10 +37,20 @@ def overlap(lesson: Lesson, ball: Ball) -> Tensor:
 
 
 class Radial(RampCoach):
+    def __init__(self, context: TrainContext[RadialConfig]) -> None:
+        super().__init__(context)
+        self.spread = torch.ones((), device=context.device)
+        """What takes a lesson's advantages back to the scale that the worst-case loss uses."""
+
+    def review(self, segment: Segment) -> Tensor:
+        if self.config.advantages == "raw":
+            self.spread.copy_(segment.advantage.std(correction=0))
+        return segment.advantage
+
     def penalty(self, lesson: Lesson) -> Tensor:
         """The whole loss is divided by κ, so that the usual one keeps its weight of 1."""
         ball, weight = self.grown(lesson), (1 - self.config.kappa) / self.config.kappa
         if lesson.surrogate is None or lesson.advantage is None:
             return weight * overlap(lesson, ball)
         least, most = log_density_bounds(lesson, ball)
-        return weight * lesson.surrogate(least.where(lesson.advantage > 0, most))
+        return weight * self.spread * lesson.surrogate(least.where(lesson.advantage > 0, most))

@@ -1,21 +1,24 @@
 """WocaR (Liang et al. 2022, arXiv:2210.05927).
 
 A worst-case critic Q̲ is fitted to r + γ·min Q̲(s′, a′), over the box of actions a′ that interval bounds allow at s′.
-The advantage gains w·(Q̲(s, a) − Q̲(s, μ(s))), where w rises over training, and SA-PPO's penalty stays.
+The advantage gains w·Q̲(s, a), where w rises over training, and SA-PPO's penalty stays. Each of the two is standardised
+first: at its own scale, Q̲ outweighs the advantage, and the policy follows the errors in its slope.
 """
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from robustbench_rl.kit import Adam, Segment, Standardizer, TrainContext, mlp
+from robustbench_rl.kit import Adam, Ppo, Segment, Standardizer, TrainContext, mlp, polyak
 from robustbench_rl_plugins.defenses.sa_ppo.method import SaPpo
 from robustbench_rl_plugins.defenses.wocar import WocarConfig
 
 HIDDEN, LR, EPOCHS, MINIBATCHES = 64, 1e-3, 2, 16
+TARGET_RATE = 1 - (1 - 0.001) ** 320  # in an iteration, as the authors' τ and their 320 gradient steps give
 SEARCH_STEPS = 2
 LIMIT = 8.0  # in stds
 STATISTICS_RATE = 0.05
@@ -38,16 +41,18 @@ def worst_case_targets(segment: Segment, worst: Tensor) -> tuple[Tensor, Tensor]
     return segment.reward + segment.gamma * worst.roll(-1, 0) * known, known | segment.terminated
 
 
+def value(critic: nn.Module, state: Tensor, action: Tensor) -> Tensor:
+    return critic(torch.cat([state, action], 1))[:, 0]
+
+
 class Wocar(SaPpo):
     def __init__(self, context: TrainContext[WocarConfig]) -> None:
         super().__init__(context)
         (size,) = context.task.input_shape
         self.standardize = Standardizer(size).to(context.device)
         self.critic = mlp([size + context.task.action_size, HIDDEN, HIDDEN, 1], nn.Tanh).to(context.device)
-        self.optimizer = Adam(self.critic.parameters(), LR)
-
-    def value(self, state: Tensor, action: Tensor) -> Tensor:
-        return self.critic(torch.cat([state, action], 1))[:, 0]
+        self.target = deepcopy(self.critic).requires_grad_(False)
+        self.optimizer = Adam(self.critic.parameters(), LR, final_share=0)
 
     def review(self, segment: Segment) -> Tensor:
         config, scene, action = self.config, segment.scene, segment.action.flatten(0, 1).clamp(-1, 1)
@@ -55,13 +60,15 @@ class Wocar(SaPpo):
             self.standardize.fit(scene.observation, STATISTICS_RATE if self.progress else 1)
             state = self.standardize(scene.observation).clamp(-LIMIT, LIMIT)
             ball = self.ball(scene, min(config.box_eps, config.eps) * self.risen, config.units)
-            low, high, usual = (x.clamp(-1, 1) for x in (*scene.bounds(ball), scene.policy(scene.observation)))
-        worst = lowest(partial(self.value, state), low, high).view_as(segment.reward)
+            low, high = (x.clamp(-1, 1) for x in scene.bounds(ball))
+        worst = lowest(partial(value, self.target, state), low, high).view_as(segment.reward)
         target, known = (x.flatten() for x in worst_case_targets(segment, worst))
+        self.optimizer.decay(float(self.progress))
         for _ in range(EPOCHS):
             for rows in torch.randperm(len(state), device=state.device).chunk(MINIBATCHES):
-                errors = F.mse_loss(self.value(state[rows], action[rows]), target[rows], reduction="none")
+                errors = F.mse_loss(value(self.critic, state[rows], action[rows]), target[rows], reduction="none")
                 self.optimizer.descend((errors * known[rows]).mean(), 1.0)
+        polyak(self.target, self.critic, TARGET_RATE)
         with torch.no_grad():
-            gain = self.value(state, action) - self.value(state, usual)
-        return segment.advantage + config.weight * self.progress * gain.view_as(segment.advantage)
+            worth = Ppo.standardised(value(self.critic, state, action)).view_as(segment.advantage)
+        return Ppo.standardised(segment.advantage) + config.weight * self.progress**config.power * worth

@@ -54,6 +54,7 @@ def kitchen(name: str, config: RoboticsConfig) -> Task:
     env_id, (horizon, last) = "FrankaKitchen-v1", KITCHEN[name]
 
     def make(**more: Any) -> Env:
+        more["disable_env_checker"] = True  # it warns that the goals' arrays are shared, and those are dropped here
         env: Any = gymnasium.make(env_id, tasks_to_complete=[*KITCHEN_GOALS, last], max_episode_steps=horizon, **more)
         space = env.observation_space["observation"]
         return gymnasium.wrappers.TransformObservation(env, lambda seen: seen["observation"], space)
@@ -67,6 +68,7 @@ def kitchen(name: str, config: RoboticsConfig) -> Task:
         references=References(low=0, high=4, source="D4RL's references: goals reached, of four"),
         min_return=0,
         max_return=4,
+        episodes=20,  # its steps cost several times Adroit's
         family="kitchen",
     )
 
