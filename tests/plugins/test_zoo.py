@@ -125,8 +125,7 @@ def test_pgd_halves_the_undefended_dqn():
 def test_published_auto_is_never_weaker_than_another_attack_or_below_a_certificate():
     """At the floor `auto` stops searching, so there another attack may do still more harm.
 
-    Where it ran at two efforts, the higher one answers for it. A search is not compared with another revision's,
-    or with `feint`, which is no member, and whose lower scores the boards count.
+    Where it ran at two efforts, the higher one answers for it. A search is not compared with another revision's.
     """
     results = published()
     clean = {(each.task, each.victim_identity): each.mean for each in results if each.attack == "none"}
@@ -141,7 +140,7 @@ def test_published_auto_is_never_weaker_than_another_attack_or_below_a_certifica
             if other.kind == "certificate":
                 bound = other.curve(other.returns).mean(auto.threat.eps)
                 assert not auto.threat.certifiable or auto.ci95[1] >= bound, auto.label
-            elif (other.attack.startswith("auto:") and other.revisions != auto.revisions) or "feint" in other.attack:
+            elif other.attack.startswith("auto:") and other.revisions != auto.revisions:
                 continue
             elif other.threat.model == auto.threat.model and other.threat.size <= auto.threat.size:
                 weaker = Estimate(auto.returns).minus(Estimate(other.returns)).is_positive(0.01)
