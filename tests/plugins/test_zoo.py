@@ -12,6 +12,8 @@ import pytest
 import robustbench_rl
 from helpers import ROOT, run
 from robustbench_rl.estimates import Estimate
+from robustbench_rl.plugin import AttackPlugin
+from robustbench_rl.registry.discovery import installed
 from robustbench_rl.registry.specs import parse
 from robustbench_rl.store import weights as store
 from robustbench_rl.store.limits import at_floor
@@ -51,14 +53,20 @@ def asked_for(card):
     return {"task": card.task, "agent": agent, "defense": defense, "attack": card.attack}
 
 
+def is_earlier(card):
+    """Of a search that has been revised since, which only `verify` plays again."""
+    search = installed().find(AttackPlugin, "auto")
+    return (card.attack or "").startswith("auto:") and card.revisions["attack"] < search.revision
+
+
 def test_every_folder_is_found_by_default_keys_and_was_scored(monkeypatch):
     monkeypatch.setenv("ROBUSTBENCH_RL_HOME", os.devnull)  # nothing can be trained, because nothing can be stored
     scored = {used.sha256 for result in published() for used in result.provenance.weights}
     scored |= {result.provenance.attacker.sha256 for result in published() if result.provenance.attacker}
     for folder in store.folders([ZOO]):
         weights = store.Weights.open(folder)
-        earlier = weights.card.winner  # of a search at one budget, which only `verify` plays again
-        if not earlier and ("dapg" not in weights.card.task or find_spec("gymnasium_robotics")):
+        buildable = "dapg" not in weights.card.task or find_spec("gymnasium_robotics")
+        if buildable and not is_earlier(weights.card) and "kitchen" not in weights.card.task:  # see test_robotics
             assert robustbench_rl.train(**asked_for(weights.card) | player(weights.card), quiet=True).folder == folder
         second_model = weights.card.data and weights.card.defense in ("kalman:seed=1", "kalman:seed=3")  # league's
         assert weights.sha256 in scored or second_model, folder
