@@ -72,7 +72,7 @@ def test_it_is_self_reported_until_a_maintainer_has_rerun_it(install):
     filed = {path: path.read_bytes() for path in Path("leaderboards").rglob("*.json")}
 
     install(False)
-    assert cli_json("submit leaderboards --dry-run") == {"filed": [], "present": 10, "self_reported": 5}
+    assert cli_json("submit leaderboards --dry-run") == {"filed": [], "present": 10, "self_reported": 5, "unbuilt": {}}
     assert {each["status"] for each in cli_json("verify leaderboards --sample 4 --seed 0 --jobs 1")} == {"agrees"}
     assert "install, lab-plugin 1.2 from https://example.org/lab" in refusal("verify leaderboards --record")
     marked = {("none", "", False), ("lab", "self-reported", True)}

@@ -35,7 +35,7 @@ def test_complete_results_are_filed_once():
     assert {each.identity for each in robustbench_rl.load_results("leaderboards")} == {
         each.identity for each in results
     }
-    assert cli_json("submit results") == {"filed": [], "present": 6, "self_reported": 6}
+    assert cli_json("submit results") == {"filed": [], "present": 6, "self_reported": 6, "unbuilt": {}}
 
     run(agent="homing", attack="uniform:eps=0.3", out="more")  # what is filed already makes it complete
     assert len(cli_json("submit more")["filed"]) == 1
