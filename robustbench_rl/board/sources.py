@@ -10,6 +10,7 @@ from robustbench_rl.board.entries import Entry
 from robustbench_rl.board.ledger import sourced
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.commands import command
+from robustbench_rl.store.identity import VictimIdentity
 from robustbench_rl.store.results import read_all
 from robustbench_rl.store.schema import Result
 
@@ -40,7 +41,7 @@ class Shelf:
 
 
 def read(own: Sequence[Path], public: Path | None, environments: Collection[str] = ()) -> Shelf:
-    """A result that is in both places shows once, as published. Published entries go by their specs alone.
+    """A victim whose results are all in both places shows once, as published. Published entries have no labels.
 
     If environments are named, only their published results are read.
     """
@@ -51,8 +52,8 @@ def read(own: Sequence[Path], public: Path | None, environments: Collection[str]
     known = grouped(shared, _glance)
     found = sourced(shared, public, problems.append) if public else []
     for place, results in private.items():
-        fresh = [r for r in results if not any(_is_copy(r, other) for other in known.get(_glance(r), ()))]
-        for source, result in sourced(fresh, place, problems.append):
+        fresh = {_victim(r) for r in results if not any(_is_copy(r, other) for other in known.get(_glance(r), ()))}
+        for source, result in sourced([r for r in results if _victim(r) in fresh], place, problems.append):
             found.append((", ".join(filter(None, [OWN if public else "", source])), result))
     return Shelf(
         boards(found, published=bool(public)), problems, [place for place, results in private.items() if not results]
@@ -81,6 +82,10 @@ def _is_copy(own: Result, filed: Result) -> bool:
     """But for what `submit` changes."""
     made = filed.provenance
     return own.labelled({}).noting(elsewhere=made.elsewhere, plugins=made.plugins, tracks=made.tracks) == filed
+
+
+def _victim(result: Result) -> tuple[str, str, VictimIdentity]:
+    return result.task, result.protocol, result.victim_identity
 
 
 def _glance(result: Result) -> tuple[str, float | None]:

@@ -252,3 +252,9 @@ def test_own_results_sit_beside_published_ones_and_a_copy_shows_once():
     shared = entry("a", *[[1, 2] * 10] * 3)
     (board,) = sources.read([stored(shared + entry("b", *[[3, 4] * 10] * 3))], stored(shared, "public")).boards
     assert [each.entry.label for each in standings(board)] == ["b + none (yours)", "a + none"]
+
+
+def test_an_entry_that_is_only_partly_published_keeps_all_its_own_results():
+    whole = entry("a", [5, 7] * 10, [1, 3] * 10, [3, 5] * 10)
+    (board,) = sources.read([stored(whole)], stored(whole[:2], "public")).boards
+    assert [(each.entry.label, each.score.mean) for each in standard(board).ranked] == [("a + none (yours)", 2)]
