@@ -91,7 +91,7 @@ def _axes(plugin: AttackPlugin, spec: Spec, victim: VictimSpec, protocol: str, c
             telling = len(plugin.sizes) > 1 or size.key not in ("eps", size.unit, *plugin.name.split("-"))
             start, limits = size.start(task.horizon), [choice.values[size.key]] if size.key in given else size.limits
             for direction, reach in _directions([limit - start for limit in limits], example).items():
-                for sensor in [keys["sensors"]] if "sensors" in keys else [None, *_sensors(choice, task)]:
+                for sensor in [choice.values["sensors"]] if keys.get("sensors") else [None, *_sensors(choice, task)]:
                     yield Axis(
                         fault=plugin.name,
                         label=label + f" {size.key}" * telling,

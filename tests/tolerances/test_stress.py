@@ -88,6 +88,12 @@ def test_tolerances_are_within_a_tenth_of_their_closed_forms():
     assert "harm does not rise with size: it keeps 70% at 0.3, and 100% at" in band.note
 
 
+def test_a_sensor_goes_by_its_name_however_it_was_given():
+    task = replace(task_of(VICTIM["task"]), sensors=("ramp", "level", "unused", "band"))
+    found = stress(["bias:sensors=1", "drift:sensors=Level"], task=task).tolerances
+    assert [each.sensor for each in found] == ["level", "level"]
+
+
 def test_a_random_fault_and_another_share_to_keep():
     (found,) = stress("gaussian:sensors=0", keep=0.8, episodes=20).tolerances
     assert found.size == pytest.approx(0.2 * math.sqrt(math.pi / 2), rel=0.1)
