@@ -34,14 +34,18 @@ def replaces(agent: Agent, defense: Defense | None) -> bool:
 def suited(defenses: Sequence[Defense], agent: Agent) -> tuple[Defense, ...]:
     """Each with its defaults for what follows it. Its spec names those keys, so that it means the same when read."""
     return tuple(
-        _suited(each, agent.needs.union(*(later.offers for later in defenses[place + 1 :])))
+        _suited(each, agent, agent.needs.union(*(later.offers for later in defenses[place + 1 :])))
         for place, each in enumerate(defenses)
     )
 
 
-def _suited(defense: Defense, company: frozenset[str]) -> Defense:
+def _suited(defense: Defense, agent: Agent, company: frozenset[str]) -> Defense:
+    """A pupil takes its original's training seed, so that each seed of the agent is a seed of the whole entry."""
     assert defense.task
-    if not (values := defense.plugin.defaults_beside and defense.plugin.defaults_beside(company, defense.task)):
+    values = {**defense.plugin.defaults_beside(company, defense.task)} if defense.plugin.defaults_beside else {}
+    if replaces(agent, defense) and agent.plugin.trainer and agent.values.get("seed") and "seed" in defense.values:
+        values["seed"] = agent.values["seed"]
+    if not values:
         return defense
     given = {**values, **{key: defense.values[key] for key in defense.given}}
     return replace(defense.resolve(defense.plugin, given, defense.task), label=defense.label, pinned=frozenset(values))

@@ -42,6 +42,14 @@ def test_the_world_is_a_model_for_an_agent_that_has_only_a_dataset(agent, defens
     assert catalog.victim(task, agent, defense).defense_spec == spec == catalog.victim(task, agent, spec).defense_spec
 
 
+@pytest.mark.parametrize(("defense", "seed"), [("league", 2), ("league:seed=0", 0), ("league:seed=5", 5)])
+def test_a_copy_trains_from_its_originals_seed_unless_it_has_its_own(defense, seed):
+    catalog = Catalog()
+    (task,) = catalog.tasks("hopper-medium-replay")
+    spec = catalog.victim(task, "cql:seed=2", defense).defense_spec
+    assert spec == f"league:seed={seed},world=model" == catalog.victim(task, "cql:seed=2", spec).defense_spec
+
+
 def test_a_model_needs_a_dataset():
     assert "needs 'dataset'" in refusal("train --task hopper --agent ppo --defense league:world=model")
 
