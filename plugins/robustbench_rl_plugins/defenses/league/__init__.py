@@ -11,6 +11,7 @@ from robustbench_rl_plugins.defenses.ramp_config import RampConfig
 KINDS = ("clean", "noise", "offsets", "pushes", "director", "forger")
 TRAINING = {"envs": 512, "gather": 24, "epochs": 3, "batch": 1_024, "hold": 0.5, "gamma": 0.995}
 FALLS = {"hopper": 1_500, "walker2d": 1_500}  # the end_penalty, where an early end is known to be a fall
+HOPPER_STEPS = 4_500  # in its simulator. After fewer, a search finds falls that the league has not yet met
 LEAST_SCALE = 12  # as a multiple of eps, so that an error in a sensor which varies little is not magnified
 
 
@@ -48,7 +49,8 @@ class LeagueConfig(RampConfig):
     @classmethod
     def defaults(cls, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         """The papers' radii, which the other coaches take from the task, do not apply."""
-        return PresetConfig.defaults(task, given) | {"end_penalty": FALLS.get(task.family or "", 0.0)}
+        longer = {"steps": HOPPER_STEPS} if task.family == "hopper" and given.get("world") != "model" else {}
+        return PresetConfig.defaults(task, given) | {"end_penalty": FALLS.get(task.family or "", 0.0)} | longer
 
     @model_validator(mode="after")
     def _has_members(self) -> Self:
