@@ -1,9 +1,10 @@
 """One victim within one threat: where attacks are trained, compared and scored."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -14,10 +15,12 @@ from robustbench_rl.building import build
 from robustbench_rl.building.setting import Setting
 from robustbench_rl.errors import ComponentError
 from robustbench_rl.kit import Attack, Trajectories
+from robustbench_rl.plugin import BuildContext
 from robustbench_rl.sim.attacker import Adversary
 from robustbench_rl.sim.audit import Audit
 from robustbench_rl.sim.rollout import Step, rollout, smoothing_noise
 from robustbench_rl.sim.stream import TrainingStream, streaming
+from robustbench_rl.spec.attackers import resized
 from robustbench_rl.spec.choices import AttackChoice
 from robustbench_rl.spec.siblings import beside
 from robustbench_rl.store.weights import Weights
@@ -25,6 +28,8 @@ from robustbench_rl.store.weights import Weights
 MAX_BATCH = 100_000
 AUDIT_EPISODES, AUDIT_STEPS = 4, 17
 VALIDATION_BATCH = 100  # episodes of vector observations that are validated at once, if the task's shards are smaller
+
+_GROWN_RETURNS: dict[Hashable, float] = {}  # so that a cell's batches share one trial
 
 
 class Arena(Setting):
@@ -36,8 +41,21 @@ class Arena(Setting):
             return replace(self.held(None, self.threat), links=links)
         weights = weights and weights.at(choice.own_threat.size)
         if weights and weights.card.winner:
-            choice = beside(choice, weights.card.winner)
+            choice = self._winner(choice, weights)
         return self.armed(choice, weights.tensors() if weights else None)
+
+    def _winner(self, choice: AttackChoice, search: Weights) -> AttackChoice:
+        """Above the budget where it won, it grows only if that does more harm. A larger error can spoil its aim."""
+        assert search.card.winner and choice.plugin.ensemble
+        grown, stage = beside(choice, search.card.winner), search.card.stage_at(choice.own_threat.size)
+        if not stage or grown.own_threat.size <= stage.eps or self.protocol != "strict":  # the victim is told the size
+            return grown
+        if (key := (search.card.key, search.sha256, grown.spec, self.device)) not in _GROWN_RETURNS:
+            ensemble = choice.plugin.ensemble(BuildContext(task=self.victim.task, config=choice.as_trained.config))
+            _GROWN_RETURNS[key] = fmean(
+                self.validate(lambda: self.armed(grown, search.tensors()), ensemble.episodes)[0]
+            )
+        return grown if _GROWN_RETURNS[key] <= stage.validation_return else resized(grown, stage.eps)
 
     def armed(self, choice: AttackChoice, tensors: dict[str, Tensor] | None) -> Adversary:
         """The same, from an attack's own tensors. It is held to its own threat, which may be a smaller one."""

@@ -101,6 +101,10 @@ class Card(Record):
     device: str
     versions: dict[str, str]
 
+    def stage_at(self, eps: float) -> SearchStage | None:
+        """The largest budget that an ensemble searched within `eps`, or else its smallest."""
+        return next((each for each in reversed(self.stages) if each.eps <= eps), next(iter(self.stages), None))
+
     @property
     def origin(self) -> Origin:
         return Origin(**{name: getattr(self, name) for name in Origin.model_fields if name != "format"})

@@ -80,10 +80,9 @@ class Weights:
         return {path.name: path.read_bytes() for path in self.folder.iterdir()}
 
     def at(self, eps: float) -> Weights:
-        """An ensemble's winner at the largest budget that it searched within `eps`, or else at its smallest."""
-        if not (stages := self.card.stages):
+        """An ensemble's winner for this budget."""
+        if not (stage := self.card.stage_at(eps)):
             return self
-        stage = next((each for each in reversed(stages) if each.eps <= eps), stages[0])
         found = {name: getattr(stage, name) for name in ("winner", "members", "validation_return")}
         return Weights(self.folder, self.card.model_copy(update=found), stage.tensors)
 
