@@ -24,6 +24,7 @@ PUBLISHED = ROOT / "leaderboards"
 # The agents and defenses that the zoo holds with other keys than the defaults.
 EXTRAS = {
     ("dqn", "noisynet:sigma=0.6"),
+    ("ppo:memory=lstm", "atla"),
     ("ppo:batch=1024,envs=256,epochs=3,steps=400", "atla:eps=0.05,units=raw"),
 }
 
