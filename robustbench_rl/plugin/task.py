@@ -25,6 +25,7 @@ DISCRETE_ATTACKS = (*_NOISE, "pgd:eps=0.1")
 CONTINUOUS_ATTACKS = (*_NOISE, "mad:eps=0.1", "minq:eps=0.1", "pgd:eps=0.05", "pgd:eps=0.1")
 SENSOR_NOISE = ("gaussian:eps=0.05", "gaussian:eps=0.1", "gaussian:eps=0.15", "uniform:eps=0.1")
 MASKS = (1, 3)
+SENSOR_BIAS, LATE_OR_LOST = "bias:eps=0.05", ("delay:steps=1", "dropout:rate=0.5")
 LADDER = (0.00625, 0.0125, 0.025, 0.05, 0.1)
 BRIGHTEST = 255
 
@@ -146,7 +147,7 @@ class Task:
     For pixels from 0 to 255, the default's budgets are 255 times as large.
     """
     noise_attacks: tuple[str, ...] = ()
-    """The `noise` track's. The default is Gaussian and uniform noise and, in a vector, hidden dimensions."""
+    """The `noise` track's. The default is noise, a bias, late and lost readings and, in a vector, hidden sensors."""
     ladder: tuple[float, ...] = ()
     """The `adversary` track's budgets, rising. An undefended agent should keep most at the first, little at the last.
 
@@ -201,11 +202,11 @@ class Task:
                 raise InputError(f"the {name} of {self.env_id} must be above zero, finite and rising, not {sizes}")
 
     def _usual_noise(self, scale: int) -> tuple[str, ...]:
-        *normal, uniform = _scaled(SENSOR_NOISE, scale)
+        *normal, uniform, bias = _scaled((*SENSOR_NOISE, SENSOR_BIAS), scale)
         shape, chosen = getattr(self.observation_space, "shape", None) or (), self.attackable
         size = 0 if len(shape) != 1 else math.prod(shape) if chosen is None else int(chosen.sum())
         masks = sorted({min(dims, size // 2) for dims in MASKS} - {0})  # at least half stays in sight
-        return *normal, f"{uniform},norm=linf", *(f"mask:dims={dims}" for dims in masks)
+        return *normal, f"{uniform},norm=linf", *(f"mask:dims={dims}" for dims in masks), bias, *LATE_OR_LOST
 
     def _attacks_pixels(self) -> bool:
         space, chosen = self.observation_space, self.attackable

@@ -23,10 +23,11 @@ def test_what_is_left_out_has_a_default():
     )
     assert {cell[:3] for cell in main} == {("hopper-medium-replay", "cql", name) for name in ("none", "dmbp")}
     noise = [*(f"gaussian:eps={eps}" for eps in (0.05, 0.1, 0.15)), "uniform:eps=0.1", "mask:dims=1", "mask:dims=3"]
+    noise += ["bias:eps=0.05", "delay:steps=1", "dropout:rate=0.5"]
     papers = ["mad:eps=0.1", "minq:eps=0.1", "pgd:eps=0.05", "pgd:eps=0.1"]
     ladder = [f"auto:eps={eps}" for eps in (0.00625, 0.0125, 0.025, 0.05, 0.1)]
     assert [cell[3] for cell in main] == 2 * ["none", *noise, *papers, *ladder]
-    assert cells("--defense dmbp --no-baseline") == main[16:]
+    assert cells("--defense dmbp --no-baseline") == main[19:]
     planned = cli_json("run --defense dmbp --agent cql --dry-run")
     assert {(cell["action"], cell["episodes"], cell["seconds"]) for cell in planned} == {("run", 50, 0)}
     assert cells("--task hopper-medium-replay --defense smoothing:sigma=0.1")[0][1] == "cql"

@@ -34,8 +34,8 @@ def test_a_ladder_stops_at_the_floor_and_the_entry_is_whole():
 def test_with_no_attack_and_no_track_run_gives_the_whole_verdict_cheap_rows_first():
     printed, task = cli(f"run {ASKED}"), task_of("steep")
     order = re.findall(r"under (\S+) on steep: \S+ \[", printed.stderr)
-    assert order[:6] == ["none", *(spec.removesuffix(",norm=linf") for spec in task.noise_attacks)]
-    assert sorted(order[6:]) == ["best:eps=0.01,members=bump", "best:eps=5,members=bump", "pgd:eps=0.1", "pgd:eps=0.2"]
+    assert order[:9] == ["none", *(spec.removesuffix(",norm=linf") for spec in task.noise_attacks)]
+    assert sorted(order[9:]) == ["best:eps=0.01,members=bump", "best:eps=5,members=bump", "pgd:eps=0.1", "pgd:eps=0.2"]
     assert {each.episodes for each in robustbench_rl.load_results()} == {task.episodes}
     assert "noise track score" in printed.stdout and "adversary track score" in printed.stdout
 
@@ -101,6 +101,7 @@ def test_default_noise_suits_the_observations():
     assert masks(spaces_task((1,), True)) == masks(spaces_task((1, 8, 8), True)) == []
     threats = [cell["attack"] for cell in run(agent="dqn", track="noise", dry_run=True)]
     assert "uniform:eps=0.1,norm=linf" in threats
+    assert threats[-3:] == ["bias:eps=0.05", "delay:steps=1", "dropout:rate=0.5"]
 
 
 @pytest.mark.parametrize("ladder", [(0.2, 0.1), (0, 1), (0.1, 0.1), (float("nan"),), (1, float("inf"))])
