@@ -17,6 +17,7 @@ def printed(line, encoding):
     return done.stdout.decode(encoding)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["certify --help", "list attacks", "report --format markdown", "report"])
 def test_a_character_that_the_encoding_lacks_is_escaped(line):
     run(agent="homing:label=σ-模型", attack=["none", "pgd:eps=0.1"], episodes=2)

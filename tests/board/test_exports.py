@@ -112,6 +112,7 @@ def test_up_to_nine_lines_have_a_colour_each_and_a_wild_interval_does_not_set_th
     assert figure.series[0].points[1].ends[1] > 500 and -20 < figure.heights()[0] < 100 < figure.heights()[1] < 120
 
 
+@pytest.mark.slow
 def test_no_table_has_an_empty_column_and_each_part_of_a_split_one_has_its_source():
     published = "report --published --task hopper --protocol strict --format latex"
     parts = cli(f"{published} --view paper").stdout.split(r"\toprule")[1:]

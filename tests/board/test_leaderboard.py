@@ -200,6 +200,7 @@ def test_names_stay_text(hostile):
     assert any("<img src=x" in (each.text or "") and "$x^2$" in each.text for each in drawn.iter())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex")
 def test_the_latex_compiles_alone_and_inside_a_paper(hostile):
     cli("report --published --variants --view scores --view certificates --view paper --output all.tex")

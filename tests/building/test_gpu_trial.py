@@ -21,6 +21,7 @@ def noisy(x):
     return -x + 0.1 * torch.randn_like(x)
 
 
+@pytest.mark.slow
 def test_a_closure_over_a_network_and_a_call_of_numpy_are_caught():
     network = torch.nn.Linear(2, 2)
     assert "device" in fault(lambda x: network(x), device=META)

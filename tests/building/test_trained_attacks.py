@@ -33,6 +33,7 @@ def test_it_learns_the_worst_corner_and_is_recorded_apart_from_the_victims_weigh
     assert [each.status for each in robustbench_rl.verify("results", jobs=1)] == ["agrees"] * 2
 
 
+@pytest.mark.slow
 def test_any_change_to_the_victim_or_the_threat_retrains_it_and_nothing_else_does():
     Path("notes.txt").write_text("one")
     changes = [

@@ -87,6 +87,7 @@ def test_bad_input_gets_one_message_and_status_2(line, message):
     assert Path("file.txt").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_training_with_the_defense_none_trains_the_agent():
     assert cli_json("train --agent drift --defense none")["folder"] == cli_json("train --agent drift")["folder"]
 

@@ -106,6 +106,7 @@ def test_the_first_page_names_each_tracks_leader_and_compares_defenses():
     assert re.search(r"On 5 shared tasks.* shield 80\.0 \[80\.0, 80\.0\] wins on 5 none .*50\.0", text)
 
 
+@pytest.mark.slow
 def test_nothing_that_fails_the_baselines_looks_like_a_winner(shelf):
     shown = Shown("leaderboard", shelf, task="highway", track="standard", variants="yes")
     rows = re.findall(r'<tr class="([a-z ]*)">(.*?)</tr>', shown.html)

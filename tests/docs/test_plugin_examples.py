@@ -32,6 +32,7 @@ def examples(project):
     restart()
 
 
+@pytest.mark.slow
 def test_every_hook_has_an_example_and_every_example_conforms():
     assert {f"examples/{name}.py" for name in ENTRY_POINTS} == FILES.keys() - {"pyproject.toml"}
     hooks = {name for name in vars(Hooks) if name.startswith("register_")}

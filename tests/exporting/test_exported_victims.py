@@ -72,6 +72,7 @@ def play_beside(path, victim, env_id, noise=0.0):
     return steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "agent", "defense", "output"),
     [
@@ -103,6 +104,7 @@ def counting(observation, state, context):
     return estimate, {"mean": mean.double(), "sign": ~state["sign"], "count": state["count"] + 1}
 
 
+@pytest.mark.slow
 def test_live_objects_are_exported_and_their_file_scores_as_they_do():
     victim = {"task": TASK, "agent": torch.nn.Linear(3, 2), "defense": Filtering(counting)}
     assert not export("victim.onnx", **victim).random

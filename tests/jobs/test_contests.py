@@ -45,6 +45,7 @@ def both_ways(monkeypatch, **grid):
     return spread
 
 
+@pytest.mark.slow
 def test_a_contest_ends_as_on_one_core_though_members_are_played_past_the_floor(shuffled, monkeypatch):
     (large,) = both_ways(monkeypatch, attack="best:eps=0.9,members=uniform bump minq mad pgd")
     members = large.provenance.attacker.members
@@ -72,6 +73,7 @@ def test_a_broken_member_counts_only_if_one_core_would_have_reached_it(attack, s
     assert both_ways(monkeypatch, attack=attack)[0].status == status
 
 
+@pytest.mark.slow
 def test_an_interrupted_contest_keeps_its_bouts(shuffled, monkeypatch):
     def interrupt(self, step):
         raise KeyboardInterrupt

@@ -76,6 +76,7 @@ def test_train_names_a_segfault():
     assert errors.splitlines()[-1].startswith("Error: its worker process died, with status -11 (Segmentation fault")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
 def test_a_worker_that_hangs_in_c_does_not_outlive_the_command(how):
     process = spawn("run --agent homing:fault=hang --attack none --jobs 1")
@@ -110,6 +111,7 @@ def test_train_carries_on_to_the_same_weights(how):
         assert json.loads(resumed.stdout)[field] == whole[field]
 
 
+@pytest.mark.slow
 def test_collect_carries_on_to_the_same_dataset():
     line = "collect --agent homing:pause=0.01,fault=noise --steps 800 --id"
     process = spawn(f"{line} mine/cut-v0")

@@ -60,6 +60,7 @@ def is_earlier(card):
     return (card.attack or "").startswith("auto:") and card.revisions["attack"] < search.revision
 
 
+@pytest.mark.slow
 def test_every_folder_is_found_by_default_keys_and_was_scored(monkeypatch):
     monkeypatch.setenv("ROBUSTBENCH_RL_HOME", os.devnull)  # nothing can be trained, because nothing can be stored
     scored = {used.sha256 for result in published() for used in result.provenance.weights}
@@ -92,11 +93,13 @@ def planned(suite):
         pytest.skip(str(error))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suite", sorted(PUBLISHED.glob("suites/*.toml")), ids=lambda path: path.stem)
 def test_the_leaderboards_suites_train_nothing(suite):
     assert set() < planned(suite) - {"skip"} <= {"run", "reuse"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suite", sorted(PUBLISHED.glob("suites/papers/*.toml")), ids=lambda path: path.stem)
 def test_the_papers_suites_can_be_planned(suite):
     assert planned(suite) <= {"run", "reuse", "train"}
@@ -131,6 +134,7 @@ def test_pgd_halves_the_undefended_dqn():
     assert clean.mean > 195 and attacked.mean < clean.mean / 2
 
 
+@pytest.mark.slow
 def test_published_auto_is_never_weaker_than_another_attack_or_below_a_certificate():
     """At the floor `auto` stops searching, so there another attack may do still more harm.
 

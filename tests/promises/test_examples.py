@@ -55,6 +55,7 @@ def test_every_plugin_conforms(commands):
         testing.assert_conforms(plugin.name, kind=plugin.kind)
 
 
+@pytest.mark.slow
 def test_every_command_is_understood(commands):
     group = typer.main.get_command(app)
     for line in commands:

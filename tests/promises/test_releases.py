@@ -69,6 +69,7 @@ def lost(then, now, where=""):
         yield f"{where} was {then!r}, and is {now!r}"
 
 
+@pytest.mark.slow
 def test_a_program_and_its_plugin_run_as_they_did(release, monkeypatch):
     """They train from nothing, and another machine rounds differently, so the numbers need only be near."""
     plugin = importlib.import_module("released_plugin")

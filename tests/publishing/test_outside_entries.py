@@ -64,6 +64,7 @@ def rewrite(change, folder="leaderboards"):
         change(robustbench_rl.load_results(path)[0]).write(path)
 
 
+@pytest.mark.slow
 def test_it_is_self_reported_until_a_maintainer_has_rerun_it(install):
     *_, result = run(agent="homing", defense=["none", "lab:label=none"], track="standard")
     assert [each.origin for each in result.provenance.plugins] == ["lab-plugin 1.2 from https://example.org/lab"]

@@ -61,6 +61,7 @@ def test_where_its_task_lacks_a_package_it_is_partly_checked_and_a_new_result_is
     assert refused.exit_code == 2 and "pip install points" in refused.stderr
 
 
+@pytest.mark.slow
 def test_it_outlives_a_default(change):
     filed = publish()
 

@@ -71,6 +71,7 @@ def reload_as_told():
     exec(re.search("run: (.*)", str(refusal.value))[1], {"importlib": importlib, "sys": sys})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "old", "new", "expected"), EDITS)
 def test_a_new_process_scores_an_edit_afresh_and_nothing_else(name, old, new, expected):
     first = score(**CELL)

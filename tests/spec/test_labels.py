@@ -27,6 +27,7 @@ def test_a_label_trains_and_scores_nothing_and_names_all_of_its_victims_results(
     assert stored_labels() == [{}, {}]
 
 
+@pytest.mark.slow
 def test_it_survives_a_suite_workers_a_rerun_and_verify():
     Path("suite.toml").write_text(
         'agent = "homing:gain=1,gain=2,label=Homer"\nattack = "none"\n'

@@ -50,6 +50,7 @@ def test_it_finds_the_modules_that_python_imports(graph):
     assert found == {name for name in [*sys.modules] if name.startswith("node") and sys.modules.pop(name)}
 
 
+@pytest.mark.slow
 def test_the_hash_follows_the_contents_and_not_the_folder_or_line_endings():
     def hashed(folder, ending, value):
         write({f"{folder}/policy.py": f"import helper{ending}", f"{folder}/helper.py": f"X = {value}{ending}Y = 0"})

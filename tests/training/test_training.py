@@ -63,6 +63,7 @@ def test_damaged_weights_are_named_and_left_alone(name, damage):
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_training_that_diverges_fails_its_cells_and_saves_nothing():
     (result,) = cli_json("run --agent drift:rate=1e30,steps=50,validations=1 --attack none", status=1)
     assert "diverged" in result["reason"]

@@ -106,6 +106,7 @@ def own_values(model, step):
     return torch.cat(values, 1) if isinstance(values, tuple) else values.mean(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(78))
 def test_episodes_and_values_are_the_librarys_own(seed):
     """Each algorithm has six turns, in which it goes through its kinds of action. The first has pixels."""

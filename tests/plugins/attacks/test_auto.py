@@ -183,6 +183,7 @@ def test_tilt_finds_the_harm_of_a_steady_push_against_a_smoothed_threshold():
     assert run(agent="threshold", attack=attack)[0].status == "skipped"
 
 
+@pytest.mark.slow
 def test_auto_needs_no_critic_or_gradient_and_takes_a_plugins_attack_as_a_member(ladder_alone):
     task = replace(task_of("point"), ladder=(0.3,))
     result = score(task=task, agent="homing:fault=numpy", attack="auto:eps=0.3,effort=low,also=bump")
@@ -203,6 +204,7 @@ def test_the_members_go_by_what_a_task_is_like_and_not_by_its_name(name):
     )
 
 
+@pytest.mark.slow
 def test_no_member_and_no_choice_among_them_sees_an_evaluation_seed(monkeypatch, ladder_alone):
     reset, played = Walkers.reset, []
     monkeypatch.setattr(

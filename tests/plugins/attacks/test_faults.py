@@ -318,6 +318,7 @@ def test_dropout_well_above_its_rate_is_flagged():
     assert played(task_of(HOPPER), attack(), episodes=20).flags == {"noise-above-threat"}
 
 
+@pytest.mark.slow
 def test_a_chain_is_stored_reused_and_sent_to_workers_whole():
     cell = {"agent": "homing", "defense": "ema", "episodes": 4}
     chain = "delay:steps=1+bump:eps=0.2,steps=2+action-gain:gain=0.5,gain=2"

@@ -83,6 +83,7 @@ def test_each_original_has_its_own_copy(brief):
     assert toward.mean > -10 and away.mean < -40
 
 
+@pytest.mark.slow
 def test_in_a_model_the_simulator_plays_only_validation_episodes(brief, monkeypatch):
     seeds = []
 

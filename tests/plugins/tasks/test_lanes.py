@@ -141,6 +141,7 @@ def test_with_no_cuda_a_device_gets_the_cpus_lanes_and_the_reason(monkeypatch, c
     assert "stays on the CPU, because its CUDA kernel could not be built" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_scoring_waits_for_no_compiler(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
     code = "import sys, helpers; [helpers.task_of(each).make_envs(1) for each in ('hopper', 'gym:id=Hopper-v5')]"

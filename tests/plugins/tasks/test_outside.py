@@ -32,6 +32,7 @@ def test_a_factory_in_a_file_or_a_module_is_scored_and_attacked(policy):
     assert "Reusing 2" in again.stderr and "raw returns, because" in again.stdout
 
 
+@pytest.mark.slow
 def test_a_changed_checkpoint_is_scored_afresh_though_no_key_names_it(policy):
     line = f"run --task gym:id={LOPSIDED} --attack none --agent {policy}"
     (before,) = cli_json(line)
@@ -89,6 +90,7 @@ def test_hdf5_rows_split_into_episodes():
     assert [frames for frames, *_ in episodes()] == [[0, 1, 2, 3, 3], [4, 5, 6, 7], [8, 9]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -114,6 +116,7 @@ def test_offline_methods_train_on_collected_and_hdf5_data(policy):
     assert changed["provenance"]["weights"][0]["data"]["sha256"] != first
 
 
+@pytest.mark.slow
 def test_code_that_a_datasets_metadata_names_is_not_run(policy):
     collected = cli_json(f"collect --task gym:id={LOPSIDED} --agent {policy} --steps 10")
     path = Path(collected["folder"], "data/metadata.json")
@@ -199,6 +202,7 @@ def test_adroit_downloads_d4rls_dataset_when_it_trains(hub):
     assert json.loads(output)["data"]["id"] == "D4RL/pen/expert-v2" and Path("minari/D4RL/pen/expert-v2/data").exists()
 
 
+@pytest.mark.slow
 def test_a_missing_dataset_with_no_network(monkeypatch):
     with socket.socket() as closed:  # bound, so that no other program has the port, but not listening
         closed.bind(("127.0.0.1", 0))
