@@ -89,6 +89,20 @@ STATES, CONTROLS = springs(64, 1)
 NOISE = np.random.default_rng(2).standard_normal(STATES.shape)
 
 
+def test_trying_other_readings_and_actions_first_changes_no_estimate(kalman):
+    (first, second, *_), (control, *_) = (torch.tensor(each).float() for each in springs(4, 1))
+
+    def step(model, reading, action, state=None):
+        return model(reading, state, kit.StepContext(step=int(state is not None), last_action=action, rng=None))
+
+    untried = copy.deepcopy(kalman)
+    state = step(kalman, first, 0 * control)[1]
+    wanted = step(untried, second, control, state)[1].belief
+    for reading, action in ((second + 0.01, control), (second, -control)):
+        step(kalman, reading, action, state)
+        assert all(map(torch.equal, step(kalman, second, control, state)[1].belief, wanted))
+
+
 @pytest.mark.parametrize("noise", [(0.02,) * 3, (0.1,) * 3, (0.5,) * 3])
 def test_its_error_under_gaussian_noise_is_within_a_tenth_of_the_optimal_filters(kalman, noise):
     readings = STATES + NOISE * noise

@@ -43,6 +43,7 @@ class Kalman(Filter):
     def __init__(self, context: BuildContext[KalmanConfig]) -> None:
         super().__init__()
         self.config, self.model = context.config, WorldModel(context.task, context.config.hidden)
+        self._last: tuple[Tensor, Tensor, Tensor] | None = None
 
     def forward(self, observation: Tensor, state: Memory | None, context: StepContext) -> tuple[Tensor, Memory]:
         seen = torch.ones_like(observation) if context.mask is None else (~context.mask).float()
@@ -103,11 +104,20 @@ class Kalman(Filter):
     def _covariance(self, before: Belief, action: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         """Of the prediction: the last belief's, carried through the model by divided differences, plus its own."""
         points = before.mean[:, None] + REACH * before.root.mT
-        moved = self.model.expected(points, action[:, None].expand(-1, points.shape[1], -1))
-        slopes = ((moved - mean[:, None]) / REACH).double()
+        slopes = ((self._moved(points, action) - mean[:, None]) / REACH).double()
         std, surprise = variance.sqrt().double(), self.model.surprise
         surprise = (surprise + surprise.T) / 2 + 0.01 * torch.eye(len(surprise), device=surprise.device)
         return torch.baddbmm(std[:, None] * std[:, :, None] * surprise.double(), slopes.mT, slopes)
+
+    def _moved(self, points: Tensor, action: Tensor) -> Tensor:
+        """Half of a step's work, and the same for every reading that an attack tries. So a CPU keeps the last one."""
+        keeps = points.is_cpu and not (torch.compiler.is_compiling() or points.requires_grad or action.requires_grad)
+        if keeps and (last := self._last) and points.equal(last[0]) and action.equal(last[1]):
+            return last[2]
+        moved = self.model.expected(points, action[:, None].expand(-1, points.shape[1], -1))
+        if keeps and not moved.requires_grad:
+            self._last = points, action, moved
+        return moved
 
     def _caught_up(self, estimate: Tensor, actions: Tensor, lag: Tensor) -> Tensor:
         """The present frame, predicted across the lag. A CPU skips the steps that no row needs."""
