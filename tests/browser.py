@@ -26,8 +26,8 @@ JUMP = """window.ran = false;
 const app = document.querySelector('[data-test-script-state]');
 const watcher = new MutationObserver(() => { window.ran = true; watcher.disconnect(); });
 watcher.observe(app, {attributeFilter: ['data-test-script-state']});
-setTimeout(() => { window.ran ||= window.jumped === arguments[0]; }, 15000); // a quick run may not show in the state
-window.jumped = arguments[0];
+clearTimeout(window.patience);
+window.patience = setTimeout(() => { window.ran = true; }, 15000); // a quick run may not show in the state
 history.pushState({}, '', arguments[0]);
 dispatchEvent(new PopStateEvent('popstate'));"""
 

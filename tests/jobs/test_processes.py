@@ -77,7 +77,7 @@ def test_train_names_a_segfault():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_worker_that_hangs_in_c_does_not_outlive_the_command(how):
     process = spawn("run --agent homing:fault=hang --attack none --jobs 1")
     wait_until(Path("hanging").exists)
