@@ -162,7 +162,7 @@ def test_the_cuda_kernels_statements_agree_with_mujoco_on_the_cpu(name, monkeypa
     monkeypatch.setattr(threads, "kernel", kernel)
     monkeypatch.setattr(device, "checked_kernel", cache(device.checked_kernel.__wrapped__))
     task = task_of(name)
-    assert_steps_as_the_cpu_does(task, CPU, device.DeviceLanes, count=3, steps=2)
+    assert_steps_as_the_cpu_does(task, CPU, device.DeviceLanes, count=200, steps=10)
     before, actions, after = (torch.tensor(each[::5]) for each in lanes.trial(task.env_id))
     practice = task.make_device_practice_envs(len(before), CPU)
     practice.states[:] = before
