@@ -7,6 +7,7 @@ the checkout of another release, if one is given.
 import argparse
 import itertools
 import resource
+from functools import partial
 from pathlib import Path
 
 import speed
@@ -22,26 +23,25 @@ from robustbench_rl.spec.catalog import Catalog
 LADDER = "run --task hopper --agent ppo --defense ema:alpha=1 --no-baseline --track adversary --device cpu --jobs 1"
 
 
+def annealing(victim, keys, device=CPU):
+    """A function that gives the steps a second of `anneal`'s next update, with its learning."""
+    spec, assets = entry(*victim), Assets(reporter=Reporter(True), device=device)
+    (attack,) = Catalog().attacks(f"anneal:eps=0.001,{keys}", spec.task.built)
+    spent, updates = Spent(), itertools.count()
+    learner = assets.workshop(assets.attacker(spec, attack, "strict"), None).learner(spent)
+
+    def rate():
+        spent.take_steps()
+        taken = seconds(lambda: learner.update(next(updates)))
+        return spent.take_steps() / taken
+
+    return rate
+
+
 def anneal(_):
-    """Its own updates, in the race and in PPO, with their learning."""
-    spec, episodes, assets = (
-        entry("hopper", "ppo"),
-        scored("hopper", "ppo"),
-        Assets(reporter=Reporter(True), device=CPU),
-    )
+    bare = partial(physics, "Hopper-v5", [scored("hopper", "ppo")])
     for phase, keys in (("its race", "race=1"), ("its PPO", "starts=0")):
-        (attack,) = Catalog().attacks(f"anneal:eps=0.001,{keys}", spec.task.built)
-        spent, updates = Spent(), itertools.count()
-        learner = assets.workshop(assets.attacker(spec, attack, "strict"), None).learner(spent)
-
-        def ours(learner=learner, spent=spent, updates=updates):
-            spent.take_steps()
-            taken = seconds(lambda: learner.update(next(updates)))
-            return spent.take_steps() / taken
-
-        compare(
-            f"`anneal` in {phase}, against bare `mj_step`", ours, lambda: physics("Hopper-v5", [episodes]), "steps/s", 5
-        )
+        compare(f"`anneal` in {phase}, against bare `mj_step`", annealing(("hopper", "ppo"), keys), bare, "steps/s", 5)
 
 
 def ladder(options):

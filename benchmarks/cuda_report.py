@@ -6,10 +6,12 @@ It needs a clone, installed with [dev]. It exits with 0 if all went well, 1 if n
 import argparse
 import os
 import platform
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -18,11 +20,11 @@ from robustbench_rl.version import versions
 
 ROOT = Path(__file__).resolve().parents[1]
 TESTS = "tests/sim/test_cuda.py"  # alone, since the other tests import packages that these do not need
-SECONDS = 570
+SECONDS, GRACE = 570, 10
 # Each step's title, its arguments to Python, and its share of the time that is left.
 STEPS = (
-    ("Tests", ["-m", "pytest", TESTS, "-n0", "-v", "--tb=short", "-p", "no:cacheprovider"], 0.5),
-    ("Benchmarks", ["benchmarks/speed.py", "cuda"], 1.0),
+    ("Tests", ["-m", "pytest", TESTS, "-n4", "-v", "--durations=5", "--tb=short", "-p", "no:cacheprovider"], 0.5),
+    ("Benchmarks", ["benchmarks/gpu.py"], 1.0),
 )
 KEPT_CHARACTERS = 25_000  # of each step's output: an issue holds 65,536
 
@@ -42,13 +44,17 @@ def perform(words, seconds):
     """How a step ended, and what it had printed by then."""
     variables = os.environ | {"PYTHONIOENCODING": "utf-8", "PYTHONUNBUFFERED": "1"}
     with tempfile.TemporaryFile() as log:
+        step = subprocess.Popen([sys.executable, *words], cwd=ROOT, env=variables, stdout=log, stderr=log)
         try:
-            status = subprocess.call(
-                [sys.executable, *words], cwd=ROOT, env=variables, stdout=log, stderr=log, timeout=seconds
-            )
+            status = step.wait(seconds)
             ending = f"failed, with status {status}" if status else "passed"
         except subprocess.TimeoutExpired:
             ending = "ran out of time"
+            step.send_signal(signal.SIGINT)  # pytest then prints the failures that it has seen
+            with suppress(subprocess.TimeoutExpired):
+                step.wait(GRACE)
+        finally:
+            step.kill()
         log.seek(0)
         return ending, log.read().decode(errors="replace")
 

@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import closing
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -26,15 +26,13 @@ import robustbench_rl
 from robustbench_rl import kit
 from robustbench_rl.building import build
 from robustbench_rl.building.assets import Assets
-from robustbench_rl.errors import describe
-from robustbench_rl.kit.graphs import SWITCH
 from robustbench_rl.kit.simulators import DeviceSimulators, Simulators
 from robustbench_rl.progress import Reporter
 from robustbench_rl.spec.catalog import Catalog
 
-CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+CPU = torch.device("cpu")
 HOPPER, ROBOTS = "hopper-medium-replay", ("hopper", "walker2d", "halfcheetah")
-MAIN_JOB = "run --agent cql --defense dmbp --device cpu"
+MAIN_JOB = "run --agent cql --defense dmbp"
 HEADER = "| Work | Rates | Ratio |\n|---|---|---|"
 
 clock = time.perf_counter
@@ -217,12 +215,12 @@ def certificate(_):
     compare("A CartPole certificate", ours, lambda: 1 / seconds(one_episode, 40), "episodes/s")
 
 
-def decisions(spec, batch, device, repeats):
+def decisions(spec, batch, repeats):
     found = entry(HOPPER, "cql", spec)
-    denoiser = build.filter_of(found.task.built, found.defenses[0], None, device)
-    frame = torch.randn(batch, 11, device=device)
-    rng = kit.Rng(torch.Generator(device), torch.arange(batch, device=device), batch)
-    context = kit.StepContext(step=10, last_action=torch.zeros(batch, 3, device=device), rng=rng)
+    denoiser = build.filter_of(found.task.built, found.defenses[0], None, CPU)
+    frame = torch.randn(batch, 11)
+    rng = kit.Rng(torch.Generator(), torch.arange(batch), batch)
+    context = kit.StepContext(step=10, last_action=torch.zeros(batch, 3), rng=rng)
     with torch.no_grad():
         _, state = denoiser(frame, None, context)
         seconds(lambda: denoiser(frame, state, context), 5)
@@ -230,16 +228,16 @@ def decisions(spec, batch, device, repeats):
 
 
 def denoising(_):
-    theirs = partial(decisions, "dmbp:preset=paper", 1, CPU, 5)
+    theirs = partial(decisions, "dmbp:preset=paper", 1, 5)
     for preset in ("compact", "full"):
-        ours = partial(decisions, f"dmbp:preset={preset}", 20, CPU, 200)
+        ours = partial(decisions, f"dmbp:preset={preset}", 20, 200)
         compare(f"A DMBP decision, `{preset}`", ours, theirs, "decisions/s")
 
 
-def updating(agent, device, defense="none"):
+def updating(agent, device, defense="none", dataset=None, warm_up=10):
     training, assets = entry(HOPPER, agent, defense).trainings[-1], Assets(reporter=Reporter(True), device=device)
-    learner, steps = assets.learner(training, assets.dataset(training.task), Counter()), iter(range(10**6))
-    seconds(lambda: learner.update(next(steps)), 10)
+    learner, steps = assets.learner(training, dataset or assets.dataset(training.task), Counter()), iter(range(10**6))
+    seconds(lambda: learner.update(next(steps)), warm_up)
     return lambda repeats: 1 / seconds(lambda: learner.update(next(steps)), repeats)
 
 
@@ -281,7 +279,7 @@ def on_two_cores(name, line):
 
 
 def grid(_):
-    on_two_cores("The README's grid", MAIN_JOB)
+    on_two_cores("The README's grid", f"{MAIN_JOB} --device cpu")
 
 
 def members(_):
@@ -292,46 +290,12 @@ def release(options):
     if not options.release:
         print("| The README's grid, against another release | not measured: give --release | |")
         return
-    ours, theirs = (partial(runs_an_hour, MAIN_JOB, source) for source in (None, options.release))
+    ours, theirs = (partial(runs_an_hour, f"{MAIN_JOB} --device cpu", source) for source in (None, options.release))
     compare("The README's grid, against another release", ours, theirs, "runs/h", 1)
 
 
-def cuda(_, device=CUDA, updates=200):
-    if device == CUDA and not torch.cuda.is_available():
-        print("| CUDA | not measured: there is no CUDA device | |")
-        return
-
-    def switched(eager, measure):
-        os.environ[SWITCH] = "1" * eager
-        return measure()
-
-    def certifying(on):
-        return 10_000 / scoring(robustbench_rl.certify, defense="camp", device=on.type)
-
-    graphed = {
-        f"`{name}` updates": lambda name=name: updating(f"{name}:preset=paper", device)(updates)
-        for name in ("td3bc", "cql", "rorl")
-    }
-    graphed["`dmbp` updates"] = lambda: updating("cql", device, "dmbp:preset=paper")(1 + updates // 10)
-    graphed["`dmbp:preset=paper` decisions"] = lambda: decisions("dmbp:preset=paper", 1, device, 1 + updates // 2)
-    rows = {"CartPole episodes, against one CPU core": (partial(certifying, device), partial(certifying, CPU))}
-    for name, measure in graphed.items():
-        rows[f"{name}, graphs against eager"] = partial(switched, False, measure), partial(switched, True, measure)
-    sides = [cache(partial(practice, "hopper", on)) for on in (device, CPU)]
-    rows["Hopper's practice steps, against one CPU core"] = [lambda side=side: side()() for side in sides]
-    failed = False
-    for name, sides in rows.items():
-        try:
-            compare(name, *sides, "a second")
-        except Exception as error:  # the other rows still say something
-            print(f"| {name} | failed: {describe(error)[:300]} | |", flush=True)
-            failed = True
-    if failed:
-        sys.exit(1)
-
-
 if __name__ == "__main__":
-    every = lanes, locomotion, sb3, certificate, denoising, updates, grid, members, release, cuda
+    every = lanes, locomotion, sb3, certificate, denoising, updates, grid, members, release
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--d3rlpy", metavar="PYTHON")

@@ -32,7 +32,7 @@ def test_the_files_that_it_runs_are_there(report):
 
 def test_each_step_is_reported_however_it_ends(report, monkeypatch):
     steps = [
-        ("Hanging", ["-c", "import time; time.sleep(600)"], 0.001),
+        ("Hanging", ["-c", "import time\ntry: time.sleep(600)\nfinally: print('last words')"], 0.004),
         ("Failing", ["-c", "import os; print('start', 'x' * 10**6); exit(os.getcwd() + ' \\u03c3')"], 1),
         ("Passing", ["-c", "print('| a | 2 |')"], 1),
     ]
@@ -41,7 +41,7 @@ def test_each_step_is_reported_however_it_ends(report, monkeypatch):
     text = Path("cuda-report.md").read_text(encoding="utf-8")
     for part in ("Made Up 9, 24 GB", torch.__version__, "Hanging: ran out of time", "Failing: failed, with status 1"):
         assert part in text
-    assert "start x" in text and ". σ" in text and "| a | 2 |" in text
+    assert "last words" in text and "start x" in text and ". σ" in text and "| a | 2 |" in text
     assert len(text) < 30_000 and str(ROOT) not in text
     monkeypatch.setattr(report, "STEPS", steps[2:])
     assert report.main(["--output", "other.md"]) == 0 and "Passing: passed" in Path("other.md").read_text()
