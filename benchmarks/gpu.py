@@ -8,7 +8,7 @@ from functools import cache, partial
 
 import torch
 from attacks import annealing
-from speed import CPU, HEADER, HOPPER, MAIN_JOB, compare, practice, runs_an_hour, scored, scoring, updating
+from speed import CPU, HEADER, HOPPER, MAIN_JOB, compare, decisions, practice, runs_an_hour, scored, scoring, updating
 
 import robustbench_rl
 from robustbench_rl.errors import describe
@@ -36,8 +36,13 @@ def attacking(task, agent, defense, device):
     return annealing((task, agent, defense), "starts=0,horizon=16", device)
 
 
-def command(line, device):
-    return partial(runs_an_hour, f"{line} --device {device.type}")
+def denoising(device):
+    return partial(decisions, "dmbp:preset=paper", 50, 1, device)
+
+
+def command(line, gpu, device):
+    """`gpu` is how the command is told of the GPU."""
+    return partial(runs_an_hour, f"{line} --device {'cpu' if device == CPU else gpu}")
 
 
 # Each row's title, what makes the function that gives its rate on a device, its unit, and its turns.
@@ -57,12 +62,10 @@ ROWS = (
         (f"`anneal` against `cql` behind `{defense}`", partial(attacking, HOPPER, "cql", defense), "steps/s", 3)
         for defense in ("dmbp", "kalman")
     ),
-    ("The README's grid, on all cores", partial(command, MAIN_JOB), "runs/h", 1),
-    (
-        "Pong under `pgd`, on all cores",
-        partial(command, "run --task pong --attack pgd:eps=0.004 --episodes 5"),
-        "runs/h",
-        1,
+    ("Decisions of `dmbp:preset=paper`, 50 at once", denoising, "a second", 3),
+    *(
+        (f"The README's grid on all cores, with `--device {gpu}`", partial(command, MAIN_JOB, gpu), "runs/h", 1)
+        for gpu in ("cuda", "auto")
     ),
 )
 

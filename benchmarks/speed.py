@@ -215,12 +215,12 @@ def certificate(_):
     compare("A CartPole certificate", ours, lambda: 1 / seconds(one_episode, 40), "episodes/s")
 
 
-def decisions(spec, batch, repeats):
+def decisions(spec, batch, repeats, device=CPU):
     found = entry(HOPPER, "cql", spec)
-    denoiser = build.filter_of(found.task.built, found.defenses[0], None, CPU)
-    frame = torch.randn(batch, 11)
-    rng = kit.Rng(torch.Generator(), torch.arange(batch), batch)
-    context = kit.StepContext(step=10, last_action=torch.zeros(batch, 3), rng=rng)
+    denoiser = build.filter_of(found.task.built, found.defenses[0], None, device)
+    frame = torch.randn(batch, 11, device=device)
+    rng = kit.Rng(torch.Generator(device), torch.arange(batch, device=device), batch)
+    context = kit.StepContext(step=10, last_action=torch.zeros(batch, 3, device=device), rng=rng)
     with torch.no_grad():
         _, state = denoiser(frame, None, context)
         seconds(lambda: denoiser(frame, state, context), 5)

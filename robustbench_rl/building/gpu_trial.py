@@ -18,6 +18,15 @@ TOLERANCE = 1e-3  # relative to the largest output
 NOISE_SLACK = 3.0
 
 
+def parameters(build: Callable[[torch.device], Victim]) -> int:
+    """How many the policy and its filters have."""
+    try:
+        victim = build(CPU)
+    except Exception:  # the victim's cells will name it
+        return 0
+    return sum(each.numel() for part in (victim.policy, *victim.filters) for each in part.parameters())
+
+
 def gpu_fault(build: Callable[[torch.device], Victim], device: torch.device) -> str | None:
     """What goes wrong on this device and not on the CPU, in words. `build` makes the victim on a device."""
     try:

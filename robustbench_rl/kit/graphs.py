@@ -99,7 +99,7 @@ class Graphed:
         try:
             # The outer context restores the stream, which a failed capture leaves switched.
             with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
-                output = self._function(*inputs)
+                output = _copy(self._function(*inputs))  # detached, or autograd's nodes would keep this stream
         except RuntimeError as error:  # torch's allocator may still be capturing, so it is not safe to carry on
             cause = str(error).partition("\n")[0]
             raise ComponentError(

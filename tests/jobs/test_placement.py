@@ -16,8 +16,9 @@ from robustbench_rl.jobs import placement
 from robustbench_rl.jobs.batches import BatchJob
 from robustbench_rl.jobs.job import Done, Job
 from robustbench_rl.jobs.resources import Resources
+from robustbench_rl.jobs.training import TrainingJob
 
-AGENTS = ["homing", "homing:fault=numpy"]
+AGENTS = ["homing:ballast=1000000", "homing:ballast=1000000,fault=numpy"]
 
 
 @pytest.fixture
@@ -50,6 +51,22 @@ def test_auto_tries_each_victim_once_and_says_which_must_use_the_cpu(jobs, capsy
     assert f"{AGENTS[1]} + none on point runs on the CPU, because on the GPU it fails with TypeError" in warning
 
 
+@pytest.mark.parametrize(("asked", "used"), [("auto", "cpu"), ("cuda", "cuda")])
+def test_a_small_victim_plays_on_the_gpu_only_if_that_is_asked_for(asked, used, jobs, monkeypatch, capsys):
+    monkeypatch.setattr(build, "find_device", lambda name: CPU)
+    run(agent="homing:ballast=999999", attack=["none", "bump"], episodes=4, device=asked, jobs=2)
+    assert [job.device for job in jobs if isinstance(job, BatchJob | TrainingJob)] == [used] * 3
+    assert not capsys.readouterr().err
+
+
+def test_a_small_agent_still_trains_on_the_gpu_and_its_stored_scores_draw_no_warning(jobs, capsys):
+    small = "bc:steps=2,validations=1,validation_episodes=1"
+    for agents in ([small], [small, "homing"]):
+        run(agent=agents, attack="none", episodes=2, device="auto", jobs=2)
+    assert [job.device for job in jobs if isinstance(job, BatchJob | TrainingJob)] == ["cuda", "cpu", "cpu"]
+    assert "Warning" not in capsys.readouterr().err
+
+
 def test_cuda_fails_with_the_cause_before_anything_is_scored(jobs, monkeypatch):
     monkeypatch.setattr(build, "find_device", lambda name: CPU)
     with pytest.raises(InputError, match=r"fault=numpy .* cannot run on the GPU: .* to numpy"):
@@ -58,7 +75,7 @@ def test_cuda_fails_with_the_cause_before_anything_is_scored(jobs, monkeypatch):
 
 
 def test_simulators_get_the_cores_that_joined_shards_leave_idle(jobs):
-    (joined,) = run(agent="homing", attack="none", episodes=100, device="auto", jobs=16)
+    (joined,) = run(agent=AGENTS[0], attack="none", episodes=100, device="auto", jobs=16)
     assert [(job.episodes, job.cores) for job in jobs if isinstance(job, BatchJob)] == [
         (range(64), 8),
         (range(64, 100), 8),

@@ -70,7 +70,7 @@ def test_a_captured_update_equals_an_eager_one(agent, monkeypatch):
         monkeypatch.setenv(graphs.SWITCH, eager)
         learner = assets.learner(training, assets.dataset(training.task), Counter())
         with warnings.catch_warnings():
-            warnings.filterwarnings("error", "Running without a CUDA graph")
+            warnings.filterwarnings("error", "Running without a CUDA graph|The AccumulateGrad node's stream")
             for step in range(12):
                 learner.update(step)
         ends.append(torch.nn.utils.parameters_to_vector(learner.model.parameters()).detach())
@@ -129,9 +129,10 @@ def test_bundled_victims_pass_their_trial(task, agent, defense):
     assert gpu_fault(partial(build.victim, entry, {each.key: each.find() for each in entry.trainings}), CUDA) is None
 
 
-def test_workers_keep_a_victim_that_calls_numpy_on_the_cpu():
-    results = run(agent=["homing", "homing:fault=numpy"], attack="none", device="auto", jobs=2)
-    assert [each.provenance.device for each in results] == ["cuda", "cpu"]
+def test_workers_keep_a_victim_that_calls_numpy_or_is_small_on_the_cpu():
+    agents = ["homing:ballast=1000000", "homing:ballast=1000000,fault=numpy", "homing"]
+    results = run(agent=agents, attack="none", device="auto", jobs=2)
+    assert [each.provenance.device for each in results] == ["cuda", "cpu", "cpu"]
 
 
 @pytest.mark.parametrize(

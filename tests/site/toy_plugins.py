@@ -133,6 +133,7 @@ class HomingConfig(plugin.Config):
     fault: str = ""
     pause: float = 0.0
     notes: Path | None = None
+    ballast: int = 0
 
 
 class Homing(kit.Policy):
@@ -141,6 +142,8 @@ class Homing(kit.Policy):
     def __init__(self, context):
         super().__init__()
         self.config = context.config
+        if self.config.ballast:
+            self.ballast = torch.nn.Parameter(torch.zeros(self.config.ballast))
 
     def act(self, observation, context):
         time.sleep(self.config.pause)
