@@ -62,7 +62,7 @@ ROWS = (
         (f"`anneal` against `cql` behind `{defense}`", partial(attacking, HOPPER, "cql", defense), "steps/s", 3)
         for defense in ("dmbp", "kalman")
     ),
-    ("Decisions of `dmbp:preset=paper`, 50 at once", denoising, "a second", 3),
+    ("Decisions of `dmbp:preset=paper`, 50 at once", denoising, "a second", 1),
     *(
         (f"The README's grid on all cores, with `--device {gpu}`", partial(command, MAIN_JOB, gpu), "runs/h", 1)
         for gpu in ("cuda", "auto")
@@ -70,10 +70,10 @@ ROWS = (
 )
 
 
-def main(device, rows=ROWS):
+def main(device):
     print(HEADER)
     failed = False
-    for title, make, unit, turns in rows:
+    for title, make, unit, turns in ROWS:
         try:
             compare(title, make(device), make(CPU), unit, turns)
         except Exception as error:  # the other rows still say something
