@@ -20,7 +20,12 @@ def specs(flag: str, text: str) -> Any:
 
 
 Tasks = Annotated[list[str] | None, specs("task", "Default: the agent's usual task.")]
-Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where networks run.")]
+Device = Annotated[
+    str,
+    typer.Option(
+        metavar="auto|cpu|cuda", help="Where networks run. With auto, a GPU takes training and large victims."
+    ),
+]
 Jobs = Annotated[int | None, typer.Option(metavar="N", help="Cores to use. Default: all.")]
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run the work on.")]
 NoTrain = Annotated[bool, typer.Option("--no-train", help="Refuse to train missing weights.")]
