@@ -21,6 +21,7 @@ from robustbench_rl.errors import DamagedFileError, InputError, NewerFormatError
 from robustbench_rl.seeds import MAX_EPISODES
 
 PACKED = ".gz"
+SMALL = 32_000  # bytes
 MOST_UNPACKED = 50_000_000  # bytes, so that a small file cannot fill the memory
 MOST_VALUES, MOST_BYTES = 250_000, 5_000_000  # in a record, besides its returns
 
@@ -69,7 +70,9 @@ def stored_bytes(path: Path) -> bytes:
     """A record's JSON, which is compressed if the file's name says so."""
     try:
         with (gzip.open if path.suffix == PACKED else open)(path, "rb") as file:
-            content: bytes = file.read(MOST_UNPACKED + 1)
+            # A read sets aside room for all that it asks for, which costs more than reading a small file.
+            if len(content := bytes(file.read(SMALL))) == SMALL:
+                content += file.read(MOST_UNPACKED + 1 - SMALL)
     except (EOFError, zlib.error) as error:
         raise InputError(str(error)) from None
     if len(content) > MOST_UNPACKED:

@@ -1,6 +1,6 @@
 """Where results are read from: the published ones, and the user's folders."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -52,12 +52,20 @@ def read(own: Sequence[Path], public: Path | None, environments: Collection[str]
     known = grouped(shared, _glance)
     found = sourced(shared, public, problems.append) if public else []
     for place, results in private.items():
-        fresh = {_victim(r) for r in results if not any(_is_copy(r, other) for other in known.get(_glance(r), ()))}
-        for source, result in sourced([r for r in results if _victim(r) in fresh], place, problems.append):
+        for source, result in sourced(_unpublished(results, known), place, problems.append):
             found.append((", ".join(filter(None, [OWN if public else "", source])), result))
     return Shelf(
         boards(found, published=bool(public)), problems, [place for place, results in private.items() if not results]
     )
+
+
+def _unpublished(results: list[Result], known: Mapping[tuple[str, float | None], list[Result]]) -> list[Result]:
+    """All the results of each victim that has one which is no copy."""
+    new = [r for r in results if not any(_is_copy(r, other) for other in known.get(_glance(r), ()))]
+    if len(new) == len(results):
+        return new
+    victims = set(map(_victim, new))
+    return [result for result in results if _victim(result) in victims]
 
 
 def _holding(public: Path, environments: Collection[str]) -> list[Path]:

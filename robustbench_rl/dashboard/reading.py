@@ -9,7 +9,7 @@ from pathlib import Path
 
 from robustbench_rl.board import sources
 from robustbench_rl.board.ranking import default_ranking, ranking
-from robustbench_rl.board.tracks import TRACKS
+from robustbench_rl.board.tracks import RANKED_TRACKS
 
 _LOCK = threading.Lock()
 
@@ -32,7 +32,7 @@ def _read(own: tuple[Path, ...], public: Path | None, signature: int) -> sources
     try:
         shelf = sources.read(own, public)
         for board in shelf.boards:
-            for track in TRACKS:
+            for track in RANKED_TRACKS:
                 ranking(board, track)
         return shelf
     finally:

@@ -93,8 +93,8 @@ def _packed(path: Path) -> Path:
 
 def _files(folder: Path, pattern: str) -> list[Path]:
     """Where a file was unpacked beside its compressed form, it counts once."""
-    plain = [path for path in folder.glob(pattern) if not _packed(path).exists()]
-    return sorted([*plain, *folder.glob(pattern + PACKED)], key=attrgetter("parts"))
+    found = {str(path).removesuffix(PACKED): path for ending in ("", PACKED) for path in folder.glob(pattern + ending)}
+    return sorted(found.values(), key=attrgetter("parts"))
 
 
 def read_result(path: Path, respeller: Respeller | None = None) -> Result:
@@ -102,7 +102,8 @@ def read_result(path: Path, respeller: Respeller | None = None) -> Result:
     stored, respeller = parse_result(path), respeller or Respeller()
     task = None if stored.provenance.live else respeller.task(stored.task)
     result = respeller(upgrade.result(stored, path.name.partition(".json")[0], task), task)
-    return result.model_copy(update={"ci95": result.interval(result.returns)}) if result.returns else result
+    interval = result.interval(result.returns) if result.returns else result.ci95
+    return result if interval == result.ci95 else result.model_copy(update={"ci95": interval})
 
 
 def _readable(path: Path, respeller: Respeller, warn: Warn) -> Result | None:

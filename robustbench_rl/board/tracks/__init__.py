@@ -15,7 +15,7 @@ _ALL = (
     Track(
         "noise",
         "How much is kept when sensors are faulty, with no adversary?",
-        "The score is the mean under the task's kinds of noise, a bias, and hidden, late and lost readings.",
+        "The score is the mean over the task's list of faults, such as noise, a bias, and late or lost readings.",
         attacked.noise,
     ),
     Track(

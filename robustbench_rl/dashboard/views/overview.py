@@ -1,6 +1,7 @@
 """The first page: one chart, which defense to try, and who leads."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import streamlit as st
 
@@ -38,10 +39,10 @@ def _link(board: Board, track: str) -> str:
 
 def _defenses(boards: Sequence[Board]) -> None:
     page.heading("Which defense helps, across tasks?")
-    found = {name: overview.rivalries(boards, name) for name in TRACKS}
-    usual = next((name for name in RANKED_TRACKS if found[name]), RANKED_TRACKS[0])
+    found = cache(partial(overview.rivalries, boards))
+    usual = next(filter(found, RANKED_TRACKS), RANKED_TRACKS[0])
     track = address.one("Track", "track", [*TRACKS], usual=usual, look="row")
-    if not (shown := found[track][:MAX_RIVALRIES]):
+    if not (shown := found(track)[:MAX_RIVALRIES]):
         page.notes([f"No two defenses have a score on the {track} track for the same agents on two tasks or more."])
         return
     made = [overview.table(each) for each in shown]
