@@ -91,7 +91,8 @@ def advice(boards: Sequence[Board]) -> Iterator[Advice]:
         rivals = [each for each in found.contenders if kind in (None, each.entry.had_simulator)] if found else []
         if found and rivals:
             evidence = (_proof if kind is None else _attack)(found, rivals[0])
-            yield Advice(*case, found, rivals[0], " ".join([evidence, *_caveats(found, rivals[0], rivals)]))
+            others = _elsewhere(boards, found, rivals[0])
+            yield Advice(*case, found, rivals[0], " ".join([evidence, *_caveats(found, rivals[0], rivals), *others]))
         else:
             yield Advice(*case)
 
@@ -124,6 +125,21 @@ def _proof(found: Ranking, placing: Placing) -> str:
         f"On {found.board.task}, its {found.unit.lower()} is {_value(found, first)} when the {found.x_label} is "
         f"{first.x:.3g}, and {_value(found, last)} at {last.x:.3g}. One such budget must last a whole episode."
     )
+
+
+def _elsewhere(boards: Sequence[Board], found: Ranking, placing: Placing) -> Iterator[str]:
+    """The same method's worst task, if that is another, since one task may flatter it."""
+    own = placing.entry
+    alike = (
+        (each.breaking, board.task)
+        for board in boards
+        if board.protocol == found.board.protocol
+        for each in ranking(board, found.track.name).ranked
+        if (each.entry.methods, each.entry.had_simulator) == (own.methods, own.had_simulator)
+    )
+    broken = [(point.budget, task) for point, task in alike if point and point.budget and point.unit == found.x_label]
+    if broken and (earliest := min(broken))[1] != found.board.task:
+        yield f"On {earliest[1]}, it has broken by {earliest[0]:.3g}."
 
 
 def _caveats(found: Ranking, placing: Placing, rivals: Sequence[Placing]) -> Iterator[str]:

@@ -158,7 +158,7 @@ def curve(figure: Figure, places: int) -> Table:
     for series in figure.series:
         found = {point.x: measured(point, places) for point in series.points}
         scores = [found.get(size, Item("–", "gap", hint=NOT_RUN)) for size in sizes]
-        scores.append(Item("; ".join(f"{item} at {size:.3g}" for size, item in found.items() if size not in sizes)))
+        scores.append(Item("; ".join(f"at {size:.3g}: {item}" for size, item in found.items() if size not in sizes)))
         table.rows.append([Item(series.label), *scores, Item(series.detail), Item(", ".join(series.doubts))])
         table.records += [
             {**figure.about, **series.about, "attack": p.label, "size": p.x, "value": p.y}

@@ -59,6 +59,12 @@ def test_each_piece_of_advice_has_its_budget_and_its_ties():
     assert data.command == "robustbench-rl run --task toy --agent off --defense dream --track adversary"
 
 
+def test_advice_names_another_task_on_which_its_method_breaks_sooner():
+    other = climbed("on", "armour", 99, 99, 99, task="b") + climbed("off", "dream", 20, 10, 5, data="d", task="b")
+    simulator, data, _ = advice.advice([board_of(field()), board_of(other)])
+    assert data.evidence.endswith("On b, it has broken by 0.1.") and "On b" not in simulator.evidence
+
+
 def test_nothing_is_advised_that_fails_to_beat_a_blind_agent_or_no_defense():
     blind = entry("random", [60] * 200, provenance=ABOUT | {"blind": True})
     assert [each.choice for each in advice.advice([board_of(field(), blind)])] == ["try armour", "", ""]

@@ -62,7 +62,9 @@ def test_cells_off_the_ladder_change_no_score_and_add_no_column():
         assert "auto:eps=0.15" not in text and "not run" not in text
     assert "0.15 (0.1, 0.15]" in (text := robustbench_rl.report(folder)) and "above 0.55" in text
     drawn = tables.curve(sweeps.robustness(board_of(plain + extra))[0], 1)
-    assert drawn.header[1:6] == ["0", "0.1", "0.2", "0.4", "Other sizes"] and drawn.rows[1][5].text.endswith("at 0.15")
+    assert drawn.header[1:6] == ["0", "0.1", "0.2", "0.4", "Other sizes"] and drawn.rows[1][5].text.startswith(
+        "at 0.15: "
+    )
 
     rows = csv.DictReader(io.StringIO(robustbench_rl.report(folder, format="csv")))
     found = {row["agent"]: (row["value"], row["low"], row["high"]) for row in rows if row["attack"] == "breaking point"}

@@ -30,7 +30,7 @@ def show(boards: Sequence[Board]) -> None:
     with first:
         sigmas = [*dict.fromkeys(f"{each.sigma:g}" for each in everyone)]
         own = next((f"{each.sigma:g}" for each in everyone if is_own(each.entry)), None)
-        sigma = address.one("Smoothing σ", "sigma", [*sigmas, *[ALL] * (len(sigmas) > 1)], usual=own)
+        sigma = address.one("Smoothing σ", "sigma", [*[ALL] * (len(sigmas) > 1), *sigmas], usual=own)
     floor = everyone[0].certificate.min_return
     with second:
         best = max(each.certificate.mean or 0 for each in everyone)
