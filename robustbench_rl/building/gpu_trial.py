@@ -1,5 +1,6 @@
 """Trying a victim on the GPU for a few steps against the CPU, before anything is scored there."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -18,12 +19,12 @@ TOLERANCE = 1e-3  # relative to the largest output
 NOISE_SLACK = 3.0
 
 
-def parameters(build: Callable[[torch.device], Victim]) -> int:
-    """How many the policy and its filters have."""
+def parameters(build: Callable[[torch.device], Victim]) -> float:
+    """How many the policy and its filters have. One that cannot be built on the CPU counts as large."""
     try:
         victim = build(CPU)
-    except Exception:  # the victim's cells will name it
-        return 0
+    except Exception:
+        return math.inf
     return sum(each.numel() for part in (victim.policy, *victim.filters) for each in part.parameters())
 
 

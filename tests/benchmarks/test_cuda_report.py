@@ -9,6 +9,8 @@ import torch
 
 from helpers import ROOT
 
+HANGING = "import signal, time; signal.signal(signal.SIGINT, lambda *_: exit('last words')); time.sleep(600)"
+
 
 @pytest.fixture
 def report(monkeypatch):
@@ -32,7 +34,7 @@ def test_the_files_that_it_runs_are_there(report):
 
 def test_each_step_is_reported_however_it_ends(report, monkeypatch):
     steps = [
-        ("Hanging", ["-c", "import time\ntry: time.sleep(600)\nfinally: print('last words')"], 0.004),
+        ("Hanging", ["-c", HANGING], 0.004),
         ("Failing", ["-c", "import os; print('start', 'x' * 10**6); exit(os.getcwd() + ' \\u03c3')"], 1),
         ("Passing", ["-c", "print('| a | 2 |')"], 1),
     ]
