@@ -76,7 +76,7 @@ class GpuTrial(Job[bool]):
         from robustbench_rl.building import build, gpu_trial
 
         make = partial(build.victim, self.victim, self.weights)
-        if gpu_trial.parameters(make) < self.least_parameters:
+        if self.least_parameters and gpu_trial.parameters(make) < self.least_parameters:
             return False
         if fault := gpu_trial.gpu_fault(make, build.find_device(self.device)):
             raise ComponentError(fault)
