@@ -15,7 +15,7 @@ from robustbench_rl.estimates import Estimate
 from robustbench_rl.grouping import grouped
 from robustbench_rl.store.rounding import decimals, rounded_down
 
-MAX_RUNS = 6
+MAX_PEERS_LENGTH = 60  # characters
 NAMES = ("Agent", "Defense", "Trained on")
 SHARED_WEIGHTS = (
     "(shared) Runs that share an agent's or a defense's weights are not independent. The count is that of the part "
@@ -141,9 +141,8 @@ def peers(ranks: Sequence[tuple[int, int]], *, whole: bool = False) -> str:
             runs[-1] = runs[-1][0], max(high, runs[-1][1])
         else:
             runs.append((low, high))
-    if len(runs) > MAX_RUNS and not whole:
-        return f"some of {runs[0][0]} to {runs[-1][1]}"
-    return ", ".join(str(low) if low == high else f"{low} to {high}" for low, high in runs)
+    listed = ", ".join(str(low) if low == high else f"{low} to {high}" for low, high in runs)
+    return listed if whole or len(listed) <= MAX_PEERS_LENGTH else f"some of {runs[0][0]} to {runs[-1][1]}"
 
 
 def curve(figure: Figure, places: int) -> Table:

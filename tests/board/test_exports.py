@@ -141,6 +141,11 @@ def test_adjacent_ranks_make_one_run():
     assert tables.peers([(1, 1), (2, 5)]) == "1 to 5"
 
 
+def test_a_list_of_ranks_is_cut_by_its_length_and_not_by_its_gaps():
+    assert tables.peers([(rank, rank) for rank in range(1, 21, 2)]) == "1, 3, 5, 7, 9, 11, 13, 15, 17, 19"
+    assert tables.peers([(rank, rank) for rank in range(1, 201, 2)]) == "some of 1 to 199"
+
+
 def test_pooled_evaluation_seeds_are_noted():
     first = entry("a", *[[1, 2]] * 3)
     assert not any("evaluation seeds" in note for note in leaderboard(board_of(first)).notes)
