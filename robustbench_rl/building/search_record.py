@@ -53,8 +53,9 @@ class SearchRecord:
         """Return the news, if there is any."""
         self.update({bout.key: trial})
         if not bout.spec:
-            seconds = self._ensemble.steps * trial.seconds / trial.steps
-            return f"  As fast as this victim plays, that takes {roughly(seconds)} on one core." if seconds else None
+            if not (seconds := self._ensemble.steps * trial.seconds / trial.steps):
+                return None
+            return f"  Unattacked, they would take {roughly(seconds)} on one core. Attacks can take several times that."
         if bout.spec in self._ensemble.scouts and not bout.source:
             return f"  {bout.spec}: {trial.reason or 'trained'}"
         if bout.origin != bout or (trial.reason and bout.eps != next(iter(self._ensemble.budgets), bout.eps)):
