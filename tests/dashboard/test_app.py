@@ -281,7 +281,7 @@ def test_the_page_of_report_opens_from_a_file_and_fits_a_phone(browser, request)
     assert not browser.driver.execute_script("return performance.getEntriesByType('resource')")
     assert not (spec := browser.all(".rb-board code")[0]).is_displayed()
     browser.click("css selector", ".rb-board summary")
-    assert "--agent dqn" in spec.text
+    assert "--agent ppo --defense smoothing:sigma=0.4+kalman" in spec.text
 
 
 @pytest.mark.slow

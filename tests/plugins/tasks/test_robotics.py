@@ -70,7 +70,7 @@ def test_kitchens_published_results_pass_every_check_and_one_is_played_again():
     built("kitchen-complete")
     (folder,) = PUBLISHED.glob("kitchen*")
     checked = robustbench_rl.submit(folder, to=PUBLISHED, dry_run=True)
-    assert checked.present == 16 and not checked.filed and not checked.unbuilt
+    assert checked.present == 22 and not checked.filed and not checked.unbuilt
     (verdict,) = robustbench_rl.verify(*folder.glob("bc_none_none_*"), episodes=4, jobs=1)
     assert verdict.status == "agrees" and verdict.rerun_mean >= 0.75
 
